@@ -7,8 +7,6 @@
 pub mod codec;
 #[cfg(test)]
 mod fuzz;
-#[cfg(test)]
-mod golden;
 pub mod limits;
 pub mod link;
 pub mod minion;

@@ -17,9 +17,7 @@ mod sources;
 use std::path::Path;
 use std::process::Command;
 
-use brine_harness::{
-    Fleet, Master, Mesh, Minion, Outcome, Relay, wait_until, wait_until_formed,
-};
+use brine_harness::{Fleet, Master, Mesh, Minion, Outcome, Relay, wait_until, wait_until_formed};
 use serde_json::{Value, json};
 
 fn members(master: &Master) -> Value {

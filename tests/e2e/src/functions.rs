@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use brine_harness::{Fleet, Master, Minion, Outcome, wait_for, wait_until};
+use brine_harness::{Fleet, Master, Minion, Outcome, require, wait_for, wait_until};
 use nix::unistd::{Uid, User};
 use serde_json::{Value, json};
 
@@ -114,10 +114,7 @@ fn a_command_gets_its_directory_environment_and_input() {
 
 #[test]
 fn runas_drops_every_privilege_of_root() {
-    if !Uid::effective().is_root() {
-        assert!(std::env::var_os("CI").is_none(), "runas needs root");
-        return eprintln!("skipped runas_drops_every_privilege_of_root: it needs root");
-    }
+    require!(Uid::effective().is_root(), "root");
     let fleet = Fleet::new();
     let minion = LocalMinion::new(&fleet, json!({}));
     let User { uid, gid, .. } = User::from_name("nobody").unwrap().unwrap();

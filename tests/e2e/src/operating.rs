@@ -8,6 +8,7 @@ mod fixture;
 mod formats;
 mod full_disk;
 mod manual;
+mod metrics;
 mod packages;
 mod restore;
 mod running_damage;

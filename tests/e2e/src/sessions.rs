@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
-use brine_harness::{Fleet, Master, program, spawn_tied, wait_until};
+use brine_harness::{Fleet, Master, program, require, spawn_tied, wait_until};
 use serde_json::json;
 
 use crate::inventories::{from_file, relayed};
@@ -76,10 +76,8 @@ fn a_masters_name_is_resolved_again_for_each_attempt() {
         unshare.arg(&hosts).stdin(Stdio::null());
         unshare
     };
-    if !with_hosts().arg("true").output().is_ok_and(|output| output.status.success()) {
-        assert!(std::env::var_os("CI").is_none(), "unshare cannot make a mount namespace");
-        return eprintln!("skipped: a_masters_name_is_looked_up_afresh_for_each_try needs unshare");
-    }
+    let trial = with_hosts().arg("true").output();
+    require!(trial.is_ok_and(|it| it.status.success()), "user and mount namespaces");
     let name = format!("moved.test:{}", master.address().port());
     let minion = fleet.prepare_minion("web", &[], json!({"master": name}));
     let mut command = with_hosts();

@@ -8,8 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-pub(crate) use brine_harness::skip;
-use brine_harness::{Fleet, Master, Minion, Outcome, spawn_tied, wait_for, wait_until};
+use brine_harness::{Fleet, Master, Minion, Outcome, require, spawn_tied, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
 use serde_json::{Value, json};
@@ -49,9 +48,8 @@ impl Sshd {
     /// `command` must end with the path of `sshd`, or with options that override its configuration
     /// file.
     fn start_with(fleet: &Fleet, mut command: Command) -> Option<Self> {
-        if !Path::new(SSHD).exists() || Command::new("ssh").arg("-V").output().is_err() {
-            return skip("it needs OpenSSH's client and server");
-        }
+        require!(Path::new(SSHD).exists(), "OpenSSH's server");
+        require!(Command::new("ssh").arg("-V").output().is_ok(), "OpenSSH's client");
         if Uid::effective().is_root() {
             fs::create_dir_all("/run/sshd").unwrap();
         }
@@ -349,9 +347,7 @@ fn sudo_and_runas_choose_the_user() {
     let minion = fleet.prepare_minion("a", &[], settings(&fleet, &roster));
     let became = call(&minion, "???*", &["cmd.run", "echo $BECAME"]).ok().json();
     assert_eq!(became["local"], json!({"plain": "", "root": "root", "www": "www"}));
-    if !Uid::effective().is_root() {
-        return skip("`runas` needs root").unwrap_or_default();
-    }
+    require!(Uid::effective().is_root(), "root, for `runas`");
     let user = call(&minion, "plain", &["cmd.run", "id -un", "runas=nobody"]).ok().json();
     assert_eq!(user["local"], "nobody");
     call(&minion, "plain", &["cmd.run", "id", "runas=no'one"]).fails(1, "no'one does not exist");
@@ -394,9 +390,8 @@ fn password_authentication_works() {
     let mut unshare = Command::new("unshare");
     let hash = Command::new("openssl").args(["passwd", "-6", SECRET]).output();
     let isolates = Command::new("unshare").args(["-m", "true"]).status().is_ok_and(|s| s.success());
-    let (Ok(hash), true) = (hash, isolates) else {
-        return skip("it needs openssl, and root with `unshare -m`").unwrap_or_default();
-    };
+    require!(hash.is_ok() && isolates, "openssl, and root with `unshare -m`");
+    let hash = hash.unwrap();
     // Only this `sshd` sees the substitute password file.
     let shadow = format!("root:{}:19000:0:99999:7:::\n", Outcome::from(hash).ok().stdout.trim());
     unshare.args(["-m", "sh", "-c", r#"mount --bind "$0" /etc/shadow && exec "$@""#]);

@@ -3,10 +3,10 @@
 use std::process::Command;
 use std::sync::Arc;
 
+use brine_harness::{program, repo_path, require, write_tree};
 use brine_runtime::yaml;
 use brine_sls::template::{Functions, Scope, Templates};
 use brine_sls::tree::{Directory, TreePath};
-use brine_harness::{program, repo_path, skip, write_tree};
 use brine_wire::Call;
 use brine_wire::value::{Value, text};
 
@@ -41,10 +41,7 @@ fn render(case: &Value) -> Result<String, String> {
 #[test]
 fn generated_templates_give_salts_text_or_fail_where_it_fails() {
     let python = program("brine").parent().unwrap().with_file_name("salt").join("bin/python");
-    if !python.exists() {
-        skip::<()>("it needs Salt, which tests/install-salt installs");
-        return;
-    }
+    require!(python.exists(), "Salt, which tests/install-salt installs");
     let setting = |name, default: &str| std::env::var(name).unwrap_or(default.into());
     let (seed, rounds) = (setting("FUZZ_SEED", "0"), setting("FUZZ_ROUNDS", "4000"));
     let mut generator = Command::new(python);

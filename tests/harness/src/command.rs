@@ -8,19 +8,29 @@ use std::sync::OnceLock;
 use nix::sys::resource::{Resource, setrlimit};
 use serde_json::Value;
 
-use crate::skip;
+use crate::require;
 
 /// The path of one of Brine's programs, built in the same profile as the caller.
 pub fn program(name: &str) -> PathBuf {
     static BIN_DIR: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    match BIN_DIR.get_or_init(build) {
+    match BIN_DIR.get_or_init(find_programs) {
         Ok(dir) => dir.join(name),
         Err(why) => panic!("cannot build the programs:\n{why}"),
     }
 }
 
+fn find_programs() -> Result<PathBuf, String> {
+    if std::env::var_os("BRINE_TEST_NO_BUILD").is_none() {
+        build()?;
+    }
+    let exe = std::env::current_exe().expect("this program has a path");
+    let dir = exe.ancestors().skip(1).find(|dir| dir.join("brine-master").is_file());
+    Ok(dir.expect("the programs are built beside this one").to_owned())
+}
+
 /// Runs `cargo build`, because Cargo does not build one package's binaries for another's tests.
-fn build() -> Result<PathBuf, String> {
+/// `BRINE_TEST_NO_BUILD` turns this off, for tests that run while another build has Cargo's lock.
+fn build() -> Result<(), String> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .args(["build", "--quiet", "--workspace", "--bins"])
@@ -41,19 +51,16 @@ fn build() -> Result<PathBuf, String> {
     if !built.status.success() {
         return Err(String::from_utf8_lossy(&built.stderr).into_owned());
     }
-    let exe = std::env::current_exe().expect("this program has a path");
-    let dir = exe.ancestors().skip(1).find(|dir| dir.join("brine-master").is_file());
-    Ok(dir.expect("the programs are built beside this one").to_owned())
+    Ok(())
 }
 
 /// The directory where `tests/previous-release` put the last release's programs. Skips the test if
 /// they are missing.
 pub fn previous_release() -> Option<PathBuf> {
     let directory = program("brine").parent()?.with_file_name("previous-release");
-    if directory.join("commit").exists() {
-        return Some(directory);
-    }
-    skip("it needs the last release, which tests/previous-release builds from the git history")
+    let is_built = directory.join("commit").exists();
+    require!(is_built, "the last release, which tests/previous-release builds from git");
+    Some(directory)
 }
 
 /// Builds a command that runs `program` with `-c config_dir`.

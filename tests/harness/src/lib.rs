@@ -9,6 +9,7 @@ mod mesh;
 mod process;
 mod relay;
 mod repository;
+mod roles;
 mod sandbox;
 mod server;
 mod site;
@@ -16,17 +17,19 @@ mod small_disk;
 pub mod standard_resource;
 pub mod supervisor;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use command::{Outcome, previous_release, program};
 pub use digests::{wait_for_equal_digests, wait_until_formed};
-pub use fleet::{Fleet, Master, Minion};
+pub use fleet::Fleet;
 pub use mesh::Mesh;
 pub use process::{Daemon, memory_of, spawn_tied};
 pub use relay::Relay;
 pub use repository::Repository;
+pub use roles::{Master, Minion};
 pub use sandbox::Sandbox;
 pub use server::Server;
 pub use site::{Site, StateRun, write_tree};
@@ -60,12 +63,26 @@ pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
     wait_for(what, || check().then_some(()));
 }
 
-/// Reports that the current test is skipped, and why. In CI it fails the test instead.
-pub fn skip<T>(why: &str) -> Option<T> {
+/// Skips the rest of the test unless the condition holds, by returning `()` or `None`. The other
+/// arguments format what the test needs. In CI it fails the test instead.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $($need:tt)+) => {
+        if !$condition {
+            $crate::report_skip(&format!($($need)+));
+            return Default::default();
+        }
+    };
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub fn report_skip(need: &str) {
     let thread = std::thread::current();
-    assert!(std::env::var_os("CI").is_none(), "{why}");
-    eprintln!("{} is skipped: {why}", thread.name().unwrap_or_default());
-    None
+    let test = thread.name().unwrap_or_default();
+    assert!(std::env::var_os("CI").is_none(), "{test} needs {need}");
+    // The test runner captures `eprintln!`, and shows it only for a test that fails.
+    let _ = writeln!(std::io::stderr(), "{test} is skipped: it needs {need}");
 }
 
 /// Resolves a path relative to the repository root.

@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
 use tempfile::TempDir;
 
-use crate::{Outcome, program, skip, spawn_tied, wait_for, wait_until};
+use crate::{Outcome, program, require, spawn_tied, wait_for, wait_until};
 
 const SET_UP: &str = include_str!("sandbox.sh");
 const CAPABILITIES: &str =
@@ -41,9 +41,7 @@ impl Sandbox {
 
     /// A sandbox booted by systemd, with none of the host's units enabled.
     pub fn booted() -> Option<Self> {
-        if !Path::new(SYSTEMD).exists() {
-            return skip("it needs systemd");
-        }
+        require!(Path::new(SYSTEMD).exists(), "systemd");
         let root = Self::start(&[SYSTEMD, "--unit=basic.target", "--log-target=null"], true)?;
         wait_until("systemd to boot", || {
             let state = Outcome::of(root.command("systemctl").arg("is-system-running")).stdout;
@@ -53,17 +51,14 @@ impl Sandbox {
     }
 
     fn start(init: &[&str], needs_cgroup: bool) -> Option<Self> {
-        if !Uid::effective().is_root() || !Path::new("/etc/debian_version").exists() {
-            return skip("it needs root, on Debian or one of its family");
-        }
+        require!(Uid::effective().is_root(), "root");
+        require!(Path::new("/etc/debian_version").exists(), "Debian or one of its family");
         let dir =
             tempfile::Builder::new().prefix("brine-").tempdir().expect("a directory is created");
         let (mount, log) = (dir.path().join("mount"), dir.path().join("log"));
         fs::create_dir(&mount).expect("a directory is created");
-        let cgroup = match needs_cgroup {
-            true => Some(new_cgroup(dir.path()).or_else(|| skip("it needs a cgroup2"))?),
-            false => None,
-        };
+        let cgroup = needs_cgroup.then(|| new_cgroup(dir.path())).flatten();
+        require!(cgroup.is_some() || !needs_cgroup, "a cgroup2");
         let enter = r#"[ -z "$0" ] || echo $$ > "$0/cgroup.procs" && exec "$@""#;
         let mut unshare = Command::new("sh");
         unshare.args(["-c", enter]).arg(cgroup.clone().unwrap_or_default());
@@ -83,10 +78,8 @@ impl Sandbox {
                 .exists()
                 .then_some(Some(init_pid))
         });
-        if root.init_pid.is_none() {
-            let output = fs::read_to_string(root.dir.path().join("log")).unwrap_or_default();
-            return skip(&format!("it needs namespaces and an overlay: {output}"));
-        }
+        let output = fs::read_to_string(root.dir.path().join("log")).unwrap_or_default();
+        require!(root.init_pid.is_some(), "namespaces and an overlay: {output}");
         Some(root)
     }
 

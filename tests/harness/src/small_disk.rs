@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use crate::{Daemon, skip, spawn_tied, wait_for};
+use crate::{Daemon, require, spawn_tied, wait_for};
 
 pub struct SmallDisk {
     holder: Child,
@@ -31,9 +31,7 @@ impl SmallDisk {
             Ok(None) => data.exists().then_some(true),
             _ => Some(false),
         });
-        if !is_mounted {
-            return skip("it needs user and mount namespaces");
-        }
+        require!(is_mounted, "user and mount namespaces");
         let link = daemon.data_dir();
         fs::create_dir_all(link.parent().unwrap_or(Path::new("/")))
             .expect("the directory is created");

@@ -11,6 +11,11 @@ pub trait Request: Into<Self::Message> {
     type Reply: Serialize + DeserializeOwned;
 }
 
+/// Lists the reply types of a set of messages, which the set's enum does not name.
+pub trait ReplyVisitor {
+    fn visit<Reply: Serialize + DeserializeOwned>(&mut self, request: &'static str);
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// A one-way message.
@@ -60,13 +65,10 @@ macro_rules! messages {
         pub enum $set {
             $($variant($body),)*
         }
-        #[cfg(test)]
         impl $set {
-            pub(crate) fn golden_replies() -> Vec<String> {
-                use brine_fuzz::golden::lines;
-                [$($(
-                    lines::<$reply>(concat!("reply to ", stringify!($variant)), $crate::codec::encode),
-                )?)*].concat()
+            /// Calls the visitor with the reply type of each request.
+            pub fn visit_replies(visitor: &mut impl $crate::link::packet::ReplyVisitor) {
+                $($(visitor.visit::<$reply>(stringify!($variant));)?)*
             }
         }
         $(

@@ -5,14 +5,13 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, thread};
 
-use brine_harness::{Fleet, Server, wait_for_equal_digests};
+use brine_harness::{Fleet, Server, require, wait_for_equal_digests};
 use serde_json::json;
 
 use super::events::wait_until_released;
 use super::*;
 use crate::events::{logged, send};
 use crate::inventories::status;
-use crate::ssh::skip;
 
 const HAPROXY: &str = "/usr/sbin/haproxy";
 const IDLE_SECONDS: u64 = 5;
@@ -68,9 +67,7 @@ fn link(minion: &Minion, haproxy: &Server) -> Value {
 
 #[test]
 fn minions_behind_haproxy_lose_and_repeat_nothing_while_the_masters_restart_in_turn() {
-    if !Path::new(HAPROXY).exists() {
-        return skip("it needs HAProxy").unwrap_or_default();
-    }
+    require!(Path::new(HAPROXY).exists(), "HAProxy");
     let fleet = Fleet::new();
     let mut masters = fleet.cluster::<3>(json!({}));
     let haproxy = start_haproxy(&fleet, &masters);

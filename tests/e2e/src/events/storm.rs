@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use brine_harness::{Fleet, Minion, Relay, wait_until};
 use brine_runtime::arguments;
 use brine_runtime::ipc::Replies;
-use brine_harness::{Fleet, Minion, Relay, wait_until};
 use serde_json::{Value, json};
 
 const EVENTS: usize = 10_000;

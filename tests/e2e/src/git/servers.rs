@@ -4,22 +4,20 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use brine_harness::{Outcome, Relay, Server, wait_until};
+use brine_harness::{Outcome, Relay, Server, require, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::faults::files;
 use super::refs::use_git;
 use super::*;
-use crate::ssh::{SECRET, Sshd, skip};
+use crate::ssh::{SECRET, Sshd};
 
 const HAPROXY: &str = "/usr/sbin/haproxy";
 
 /// Serves the fleet's repositories under `/cgi-bin/git/`, to the accounts in `users`.
 fn serve_http(fleet: &Fleet, users: &str) -> Option<Server> {
-    if Command::new("busybox").args(["httpd", "--help"]).output().is_err() {
-        return skip("it needs busybox");
-    }
+    require!(Command::new("busybox").args(["httpd", "--help"]).output().is_ok(), "busybox");
     fs::create_dir(fleet.dir().join("cgi-bin")).unwrap();
     let backend = format!(
         "#!/bin/sh\nGIT_PROJECT_ROOT={} GIT_HTTP_EXPORT_ALL=1 exec git http-backend\n",
@@ -36,9 +34,8 @@ fn serve_http(fleet: &Fleet, users: &str) -> Option<Server> {
 /// A TLS proxy for an HTTP server, with a certificate from a new CA in `ca.crt`. It redirects
 /// `/plain/PATH` to `/PATH` on the HTTP server.
 fn serve_https(fleet: &Fleet, http: &Server) -> Option<Server> {
-    if !fs::exists(HAPROXY).unwrap() || Command::new("openssl").arg("version").output().is_err() {
-        return skip("it needs haproxy and openssl");
-    }
+    require!(fs::exists(HAPROXY).unwrap(), "HAProxy");
+    require!(Command::new("openssl").arg("version").output().is_ok(), "openssl");
     let address = fleet.free_address();
     let certify = |name: &str, more: &str| {
         let arguments = format!(

@@ -1,12 +1,26 @@
 //! Checks the manual against the programs.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::*;
 
 fn page(name: &str) -> String {
     fs::read_to_string(repo_path(name)).unwrap()
+}
+
+/// The Markdown files in a directory, at any depth.
+fn pages_in(dir: &Path) -> Vec<PathBuf> {
+    let mut pages = Vec::new();
+    for path in fs::read_dir(dir).unwrap().map(|it| it.unwrap().path()) {
+        if path.is_dir() {
+            pages.extend(pages_in(&path));
+        } else if path.extension().is_some_and(|it| it == "md") {
+            pages.push(path);
+        }
+    }
+    pages
 }
 
 fn describe(role: &str, what: &str) -> String {
@@ -57,9 +71,8 @@ fn every_default_of_the_packaged_settings_can_be_set() {
 
 #[test]
 fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
-    let names = fs::read_dir(repo_path("docs")).unwrap().map(|it| it.unwrap().path());
     let mut broken = Vec::new();
-    for path in names.filter(|it| it.is_file()).chain([repo_path("README.md")]) {
+    for path in pages_in(&repo_path("docs")).into_iter().chain([repo_path("README.md")]) {
         let text = fs::read_to_string(&path).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|it| !it.starts_with("http") && !it.contains('\'')) {

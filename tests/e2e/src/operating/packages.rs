@@ -32,6 +32,12 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     root.sh("dpkg --purge brine-minion");
     // Slim images leave documentation out.
     root.sh("rm -f /etc/dpkg/dpkg.cfg.d/*; dpkg -i /tmp/1/*.deb; dpkg --verify brine-master brine-minion");
+    let diff = Command::new("diff")
+        .arg("-r")
+        .arg(repo_path("docs"))
+        .arg(root.path("/usr/share/doc/brine-minion/docs"))
+        .output();
+    Outcome::from(diff.unwrap()).ok();
     root.sh("systemctl is-active brine-master && systemctl is-active brine-minion");
     assert_eq!(
         root.sh("systemd-analyze verify --man=no /lib/systemd/system/brine-*.service 2>&1"),

@@ -81,8 +81,7 @@ fn metrics_and_status_count_activity_and_promtool_accepts_the_metrics() {
     }
 
     let page = File::open(fleet.write("metrics", page)).unwrap();
-    match Command::new("promtool").args(["check", "metrics"]).stdin(page).output() {
-        Ok(verdict) => drop(Outcome::from(verdict).ok()),
-        Err(_) => drop(skip::<()>("its last check needs promtool")),
-    }
+    let output = Command::new("promtool").args(["check", "metrics"]).stdin(page).output();
+    require!(output.is_ok(), "promtool, for its last check");
+    Outcome::from(output.unwrap()).ok();
 }

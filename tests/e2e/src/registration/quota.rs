@@ -1,8 +1,6 @@
 //! Inventories have a byte quota, and the largest is refused first.
 
-use brine_harness::{
-    Fleet, Master, Minion, SmallDisk, previous_release, wait_for, wait_until,
-};
+use brine_harness::{Fleet, Master, Minion, SmallDisk, previous_release, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::inventories::{

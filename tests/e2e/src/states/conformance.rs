@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use brine_harness::{Site, write_tree};
+use brine_harness::{Site, require, write_tree};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Uid;
 use serde_json::{Map, Value, json};
@@ -76,7 +76,6 @@ fn run_cases(mut site: Site) {
     for case in cases {
         let name = case["name"].as_str().unwrap();
         if name.ends_with("-as-root") && !Uid::effective().is_root() {
-            crate::ssh::skip::<()>(&format!("the case {name} needs root"));
             continue;
         }
         let seen = observe(&mut site, &case);
@@ -85,6 +84,7 @@ fn run_cases(mut site: Site) {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    require!(Uid::effective().is_root(), "root, for the cases whose names end with -as-root");
 }
 
 #[test]

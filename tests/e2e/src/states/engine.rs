@@ -276,9 +276,8 @@ fn an_interrupted_call_kills_its_command() {
     let mut call = site.minion.command("brine-call");
     call.args(["--local", "state.apply", "main"]);
     let mut call = brine_harness::spawn_tied(call);
-    let pid = brine_harness::wait_for("the command", || {
-        site.read("pid").filter(|it| it.ends_with('\n'))
-    });
+    let pid =
+        brine_harness::wait_for("the command", || site.read("pid").filter(|it| it.ends_with('\n')));
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(call.id() as i32), nix::sys::signal::SIGINT)
         .unwrap();
     assert_eq!(call.wait().unwrap().code(), Some(130));

@@ -12,7 +12,7 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::sync::mpsc;
 
-use brine_harness::{Outcome, Site, StateRun, program};
+use brine_harness::{Outcome, Site, StateRun, program, require};
 use nix::unistd::Uid;
 use serde_json::{Value, json};
 
@@ -84,14 +84,6 @@ const APPLY: &str = r#""$CALL" -c "$CONF" --local --out=json state.apply s"#;
 
 /// A script whose output differs after any write, rename, or change of owner or mode.
 const SNAPSHOT: &str = r"find . ! -type d -printf '%p %i %C@\n' -o -printf '%p %m %U\n' | sort";
-
-fn is_skipped(test: &str, can_run: bool, need: &str) -> bool {
-    if !can_run {
-        assert!(std::env::var_os("CI").is_none(), "{test} needs {need}");
-        eprintln!("skipped {test}: it needs {need}");
-    }
-    !can_run
-}
 
 /// A state for the file `f`, a setup script, and a script that must pass afterwards. `is TEXT`
 /// checks the content of `f`, and `has MODE PATH` checks a mode.
@@ -289,13 +281,7 @@ fn a_temp_file_is_private_and_one_left_by_a_kill_is_cleaned_up() {
 fn a_full_disk_leaves_the_old_file() {
     let host = Host::new("mkdir d; seq 100000 >new");
     let (unshare, mount) = (["unshare", "-rm"], "mount -t tmpfs -o size=64k tmpfs d");
-    if is_skipped(
-        "a_full_disk_leaves_the_old_file",
-        host.shell(&unshare, mount).code == 0,
-        "unshare",
-    ) {
-        return;
-    }
+    require!(host.shell(&unshare, mount).code == 0, "unshare");
     host.write_states(&[
         "managed: [name: '@/d/f', source: '@/new']",
         "append: [name: '@/d/f', source: '@/new', template: False]",

@@ -146,13 +146,8 @@ fn the_manuals_example_brings_up_three_units_and_initialises_them_once() {
     let [store, homes, pillar] = ["store", "homes", "pillar"].map(|name| fleet.dir().join(name));
     fs::create_dir(&store).unwrap();
     let values = json!({"ledger": {"store": store, "homes": homes}}).to_string();
-    brine_harness::write_tree(
-        &pillar,
-        [("top.sls", "base: {'*': [a]}"), ("a.sls", &values)],
-    );
-    let tree = brine_harness::repo_path("docs/examples/ledger")
-        .canonicalize()
-        .unwrap();
+    brine_harness::write_tree(&pillar, [("top.sls", "base: {'*': [a]}"), ("a.sls", &values)]);
+    let tree = brine_harness::repo_path("docs/examples/ledger").canonicalize().unwrap();
     let master = fleet
         .master("m1", json!({"file_roots": {"base": [tree]}, "pillar_roots": {"base": [pillar]}}));
     master.answer(&["plan.set", "ledger", "units=3", "tgt=G@role:ledger"]);

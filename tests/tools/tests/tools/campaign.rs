@@ -2,12 +2,11 @@
 
 use std::process::Command;
 
-use brine_harness::{Outcome, program, skip};
+use brine_harness::{Outcome, program, require};
 
 fn campaign(flags: &str) -> Option<Outcome> {
-    if !Command::new("unshare").args(["-rm", "true"]).status().is_ok_and(|it| it.success()) {
-        return skip("it needs user and mount namespaces");
-    }
+    let unshare = Command::new("unshare").args(["-rm", "true"]).status();
+    require!(unshare.is_ok_and(|it| it.success()), "user and mount namespaces");
     Some(Outcome::of(Command::new(program("brine-campaign")).args(flags.split(' '))))
 }
 

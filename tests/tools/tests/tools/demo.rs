@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use brine_harness::{Fleet, Outcome, program, skip, spawn_tied, wait_for, wait_until};
+use brine_harness::{Fleet, Outcome, program, require, spawn_tied, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -137,10 +137,7 @@ fn the_benchmark_gets_right_answers_in_every_group() {
     assert_eq!(report.matches("\n## ").count(), 11, "{report}");
     assert!(report.contains("Salt is left out"), "{report}");
     fixture.assert_nothing_is_left();
-    if report.contains("SQLite is left out") {
-        skip::<()>("sqlite3 is not installed");
-        return;
-    }
+    require!(!report.contains("SQLite is left out"), "sqlite3");
     assert!(report.contains("| Among 4,000, target a rack ("), "{report}");
     let chart = fs::read_to_string(fixture.0.dir().join("chart.svg")).unwrap();
     assert!(chart.contains("Time, beside SQLite") && !chart.contains("NaN"), "{chart}");

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 
-use brine_harness::Site;
+use brine_harness::{Site, require};
 
 use super::Host;
 
@@ -57,9 +57,7 @@ fn edits_by_jobs_and_calls_are_serialized() {
 #[test]
 fn states_of_separately_configured_minions_are_serialized() {
     let is_root = nix::unistd::Uid::effective().is_root();
-    if super::is_skipped("states_of_minions_with_settings_of_their_own", is_root, "root") {
-        return;
-    }
+    require!(is_root, "root");
     let shared = Host::new("seq 1 12 | sed 's/.*/#on&;/' >toggled");
     std::thread::scope(|scope| {
         for n in 1..=WRITERS {

@@ -1,9 +1,9 @@
 //! The results and leftover files when a disk fails or a process is killed.
 
-use brine_harness::{Site, StateRun};
+use brine_harness::{Site, StateRun, require};
 use serde_json::json;
 
-use super::{APPLY, Host, is_skipped};
+use super::{APPLY, Host};
 
 #[test]
 fn a_change_that_cannot_be_synced_is_reported_and_fires_its_watchers() {
@@ -13,9 +13,7 @@ fn a_change_that_cannot_be_synced_is_reported_and_fires_its_watchers() {
     );
     let strace = Vec::from_iter(strace.split(' '));
     let can_run = host.shell(&strace, "true").code == 0;
-    if is_skipped("a_change_that_cannot_be_synced", can_run, "strace") {
-        return;
-    }
+    require!(can_run, "strace");
     let states = [
         "managed: [name: '@/d/managed', contents: new]",
         "replace: [name: '@/d/replace', pattern: old, repl: new]",

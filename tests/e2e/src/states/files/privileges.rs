@@ -1,15 +1,14 @@
 //! Owners, attributes and other users' links.
 
+use brine_harness::require;
 use nix::unistd::Uid;
 use serde_json::json;
 
-use super::{Host, SNAPSHOT, is_skipped};
+use super::{Host, SNAPSHOT};
 
 #[test]
 fn a_file_keeps_its_owner_and_its_attributes() {
-    if is_skipped("a_file_keeps_its_owner_and_its_attributes", Uid::effective().is_root(), "root") {
-        return;
-    }
+    require!(Uid::effective().is_root(), "root");
     // An ACL that lets user 7 read.
     let acl = "02000000 01000600ffffffff 0200040007000000 04000000ffffffff 10000400ffffffff 20000000ffffffff";
     let set = format!("os.setxattr('f', 'system.posix_acl_access', bytes.fromhex('{acl}'))");
@@ -28,9 +27,7 @@ fn a_file_keeps_its_owner_and_its_attributes() {
 
 #[test]
 fn new_content_does_not_inherit_capabilities() {
-    if is_skipped("new_content_does_not_inherit_capabilities", Uid::effective().is_root(), "root") {
-        return;
-    }
+    require!(Uid::effective().is_root(), "root");
     let host = Host::new("echo old >f");
     let python = |code: &str| host.sh(&format!(r#"python3 -c "import os; {code}""#));
     // cap_net_raw=ep
@@ -52,9 +49,7 @@ fn new_content_does_not_inherit_capabilities() {
 
 #[test]
 fn root_does_not_follow_a_users_symlinks() {
-    if is_skipped("root_is_not_led_through_a_users_links", Uid::effective().is_root(), "root") {
-        return;
-    }
+    require!(Uid::effective().is_root(), "root");
     let host = Host::new(
         "mkdir -p etc home/own; echo secret >etc/f; cd home; ln -s ../etc s; ln -s ../etc/f a
          ln -s ../etc/new dangling; ln -s own current; chown -hR 5 .",

@@ -1,6 +1,6 @@
 //! `user.*`, `group.*` and `cron.*`, with the real tools.
 
-use brine_harness::{Sandbox, skip};
+use brine_harness::{Sandbox, require};
 use serde_json::{Value, json};
 
 use super::Host;
@@ -203,9 +203,7 @@ PATH=/bin
 
 fn with_crontab() -> Option<Host> {
     let host = Host::on(Sandbox::new())?;
-    if host.sh("command -v crontab || true").is_empty() {
-        return skip("it needs cron");
-    }
+    require!(!host.sh("command -v crontab || true").is_empty(), "cron");
     host.write("/tmp/crontab", CRONTAB);
     host.sh("crontab /tmp/crontab");
     Some(host)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::report::{Baseline, MB, SECONDS, Unit};
+use crate::report::{Baseline, MB, Pair, SECONDS};
 
 const WIDTH: u32 = 900;
 const MARGIN: u32 = 16;
@@ -20,21 +20,12 @@ const FOOT: u32 = 12;
 
 const BRINE: &str = "#0b62a4";
 
-/// Brine's and the baseline's medians for one workload, in seconds or bytes.
-pub(crate) struct Pair {
-    pub(crate) baseline: Baseline,
-    pub(crate) what: String,
-    pub(crate) unit: Unit,
-    pub(crate) medians: [f64; 2],
-}
-
 /// `Display` writes SVG. Each baseline gets one panel for times and one for sizes.
-#[derive(Default)]
-pub(crate) struct Chart(pub(crate) Vec<Pair>);
+pub(crate) struct Chart<'a>(pub(crate) &'a [Pair]);
 
-impl fmt::Display for Chart {
+impl fmt::Display for Chart<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut panels = Vec::from_iter(self.0.iter());
+        let mut panels = Vec::from_iter(self.0);
         let panel_of = |pair: &&Pair| (pair.baseline, pair.unit != SECONDS);
         panels.sort_by_key(panel_of);
         let panels = Vec::from_iter(panels.chunk_by(|a, b| panel_of(a) == panel_of(b)));

@@ -1,7 +1,7 @@
 //! Benchmarks forming a cluster, adding a member, and sharding an inventory over a ring.
 
-use brine_harness::{Fleet, Master, wait_for};
 use brine_harness::standard_resource::Ids;
+use brine_harness::{Fleet, Master, wait_for};
 use serde_json::{Value, json};
 
 use crate::Sizes;

@@ -7,8 +7,8 @@ use brine_harness::{Fleet, Master, Minion};
 use serde_json::json;
 
 use crate::Sizes;
-use crate::load::{Load, Workload};
-use crate::load_minion::EVENT_TAG;
+use crate::load::Load;
+use crate::load_minion::{EVENT_TAG, Workload};
 use crate::measure::{LineReader, Subscriber, cpu_seconds, repeat, timed};
 use crate::report::Target::{AtLeast, AtMost, Unset};
 use crate::report::{MICROS, MS, PER_SECOND, Report, format_number};

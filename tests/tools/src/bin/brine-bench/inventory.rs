@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Instant;
 
-use brine_harness::{Fleet, Master, Minion};
 use brine_harness::standard_resource::{self, Ids, Resource};
+use brine_harness::{Fleet, Master, Minion};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempPath};
 

@@ -1,12 +1,13 @@
 //! Benchmarks `test.ping` on one minion, on many resources and on many minions.
 
-use brine_harness::{Fleet, Master, Outcome};
 use brine_harness::standard_resource::Ids;
+use brine_harness::{Fleet, Master, Outcome};
 use serde_json::json;
 
 use crate::Sizes;
 use crate::inventory::Inventory;
-use crate::load::{Load, Workload, minion_id};
+use crate::load::{Load, minion_id};
+use crate::load_minion::Workload;
 use crate::measure::{
     PeakSampler, assert_same, cpu_seconds, memory, repeat, run_with_peak_rss, timed,
 };

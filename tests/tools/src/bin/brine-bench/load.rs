@@ -6,33 +6,20 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use brine_runtime::daemon::{self, blocking};
 use brine_harness::Master;
 use brine_harness::standard_resource::{Ids, resources};
+use brine_runtime::daemon::{self, blocking};
 use brine_transport::Address;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::task::JoinSet;
 
-use crate::load_minion::{self, Minion};
+use crate::load_minion::{self, Minion, Workload};
 use crate::measure::LineReader;
 
 const MINIONS_PER_PROCESS: u32 = 2_500;
 
 /// Enough for a DEALER socket and its monitor, with a margin.
 const FDS_PER_MINION: u64 = 8;
-
-/// What each minion does besides answering jobs.
-#[derive(Debug, Clone, Copy, clap::Args)]
-pub(crate) struct Workload {
-    pub(crate) resources: u32,
-    pub(crate) batches: u32,
-    /// The number of events in each batch.
-    pub(crate) batch: u32,
-}
-
-impl Workload {
-    pub(crate) const NONE: Self = Self { resources: 0, batches: 0, batch: 0 };
-}
 
 /// The range of minions that one process runs.
 #[derive(clap::Args)]

@@ -17,8 +17,6 @@ use brine_wire::{
     Probe, Record, ResourceType, Scope, SealedChunk, StoreId, ToMaster, ToMinion, random,
 };
 
-use crate::load::Workload;
-
 pub(crate) const EVENT_TAG: &str = "bench/load";
 
 /// These match a real minion's defaults.
@@ -28,6 +26,19 @@ const CHUNK_RECORDS: u32 = 10_000;
 const ATTEMPTS: u32 = 15;
 
 type Session = brine_transport::Session<ToMaster, ToMinion>;
+
+/// What each minion does besides answering jobs.
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(crate) struct Workload {
+    pub(crate) resources: u32,
+    pub(crate) batches: u32,
+    /// The number of events in each batch.
+    pub(crate) batch: u32,
+}
+
+impl Workload {
+    pub(crate) const NONE: Self = Self { resources: 0, batches: 0, batch: 0 };
+}
 
 pub(crate) struct Minion {
     credentials: Credentials<MinionClaim>,

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use brine_harness::{self as harness, supervisor};
+use brine_harness::{program, supervisor};
 use clap::{Parser, ValueEnum};
 
 use report::Report;
@@ -148,7 +148,7 @@ fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
         ensure!(dir.join(".").is_dir(), "there is no directory {} for the chart", dir.display());
     }
     eprintln!("Building the programs");
-    harness::program("brine");
+    program("brine");
     let sizes = if small { &SMALL } else { &FULL };
     let (mut report, mut failed) = (Report::new(!small), Vec::new());
     for group in if groups.is_empty() { Group::value_variants() } else { groups } {
@@ -173,7 +173,7 @@ fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
     }
     print!("{report}");
     if let Some(path) = chart {
-        let written = std::fs::write(path, report.chart.to_string());
+        let written = std::fs::write(path, chart::Chart(&report.charted).to_string());
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     ensure!(failed.is_empty(), "these groups failed, for the reasons above: {failed:?}");

@@ -1,7 +1,7 @@
 //! Benchmarks inventory registration and the memory of idle daemons.
 
-use brine_harness::{Fleet, Relay};
 use brine_harness::standard_resource::Ids;
+use brine_harness::{Fleet, Relay};
 use serde_json::json;
 
 use crate::Sizes;

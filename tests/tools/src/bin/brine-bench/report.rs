@@ -5,8 +5,6 @@ use std::time::Instant;
 
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
-use crate::chart::{Chart, Pair};
-
 /// A display unit: its suffix, and its size in base units (seconds, bytes or a ratio).
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Unit(&'static str, f64);
@@ -36,9 +34,17 @@ pub(crate) enum Baseline {
     Sqlite,
 }
 
+/// Brine's and the baseline's medians for one workload, in seconds or bytes.
+pub(crate) struct Pair {
+    pub(crate) baseline: Baseline,
+    pub(crate) what: String,
+    pub(crate) unit: Unit,
+    pub(crate) medians: [f64; 2],
+}
+
 /// `Display` writes Markdown. All samples are in base units: seconds, bytes or a ratio.
 pub(crate) struct Report {
-    pub(crate) chart: Chart,
+    pub(crate) charted: Vec<Pair>,
     /// Whether to compare medians with their targets, which apply only to the full sizes.
     check_targets: bool,
     began: Instant,
@@ -56,7 +62,7 @@ struct Group {
 impl Report {
     pub(crate) fn new(check_targets: bool) -> Self {
         let (began, machine) = (Instant::now(), machine());
-        Self { chart: Chart::default(), check_targets, began, machine, groups: Vec::new() }
+        Self { charted: Vec::new(), check_targets, began, machine, groups: Vec::new() }
     }
 
     pub(crate) fn begin_group(&mut self, name: &str) {
@@ -124,7 +130,7 @@ impl Report {
         // A process that exited before it was sampled gives zero, which a log scale cannot show.
         if other.iter().all(|sample| *sample > 0.0) && !other.is_empty() {
             let medians = [brine, other].map(median);
-            self.chart.0.push(Pair { baseline, what: what.into(), unit, medians });
+            self.charted.push(Pair { baseline, what: what.into(), unit, medians });
         }
     }
 

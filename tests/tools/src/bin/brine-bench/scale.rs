@@ -1,7 +1,7 @@
 //! Benchmarks how costs grow, from a tenth of the usual inventory size to ten times it.
 
-use brine_harness::wait_for;
 use brine_harness::standard_resource::Ids;
+use brine_harness::wait_for;
 
 use crate::Sizes;
 use crate::inventory::{Inventory, Registered};

@@ -1,12 +1,13 @@
 //! Benchmarks target resolution, timing whole commands.
 
-use brine_harness::{Fleet, Master, Outcome};
 use brine_harness::standard_resource::{Ids, Resource, resources};
+use brine_harness::{Fleet, Master, Outcome};
 use serde_json::json;
 
 use crate::Sizes;
 use crate::inventory::Inventory;
-use crate::load::{Load, Workload};
+use crate::load::Load;
+use crate::load_minion::Workload;
 use crate::measure::{assert_same, files, repeat, timed};
 use crate::report::Target::{AtMost, Unset};
 use crate::report::{COUNT, MS, Report, SECONDS, format_number};

@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::history::{HistoryEntry, MasterState, Observation, Stamps};
-use crate::workload::PILLAR_KEYS;
+use crate::testbed::PILLAR_KEYS;
 
 const NOTHING_LOST: &str = "nothing acknowledged is lost";
 const EVENT_ONCE: &str = "each event is logged once and in order";

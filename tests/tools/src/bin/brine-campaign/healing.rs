@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::checker::last_versions;
 use crate::history::{MasterState, Observation};
-use crate::testbed::{Testbed, runs_file};
-use crate::workload::{Client, EVENT_TAG, Workload};
+use crate::testbed::{EVENT_TAG, Testbed, runs_file};
+use crate::workload::{Client, Workload};
 
 /// Returns whether the fleet converged in time.
 pub(crate) fn wait(workload: &Workload, timeout: Duration) -> bool {

@@ -5,14 +5,21 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use brine_harness::{
-    Daemon, Fleet, Master, Mesh, Minion, Outcome, Relay, Repository, wait_until,
-};
+use brine_harness::{Daemon, Fleet, Master, Mesh, Minion, Outcome, Relay, Repository, wait_until};
 use nix::sys::statvfs::statvfs;
 use serde_json::json;
 
 use crate::history::{History, HistoryEntry, Observation};
-use crate::workload::{EVENT_TAG, REACTION, pillar_files};
+
+pub(crate) const EVENT_TAG: &str = "campaign/event";
+
+const REACTION: &str = "note:
+  local.cmd.run:
+    - tgt: {{ data.id }}
+    - arg: ['echo event{{ data.data.n }} >> $RUNS']
+";
+
+pub(crate) const PILLAR_KEYS: [&str; 4] = ["a", "b", "c", "d"];
 
 const DISK_SIZE: &str = "2g";
 
@@ -144,4 +151,13 @@ impl Disk {
         let options = ["--options-mode=ignore", "-o", &format!("remount,size={size}")];
         Outcome::of(Command::new("mount").args(options).arg(&self.0))
     }
+}
+
+/// Puts each key in its own file, with the version as its value. The last key's value is off by
+/// `skew`.
+pub(crate) fn pillar_files(version: u64, skew: u64) -> Vec<(String, String)> {
+    let value = |key| version + if key == "d" { skew } else { 0 };
+    let files = PILLAR_KEYS.map(|key| (format!("{key}.sls"), format!("{key}: {}", value(key))));
+    let top = ("top.sls".into(), json!({"base": {"*": PILLAR_KEYS}}).to_string());
+    files.into_iter().chain([top]).collect()
 }

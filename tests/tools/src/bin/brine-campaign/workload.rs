@@ -13,17 +13,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::history::{History, Observation, Stamps};
-use crate::testbed::Testbed;
-
-pub(crate) const EVENT_TAG: &str = "campaign/event";
-
-pub(crate) const REACTION: &str = "note:
-  local.cmd.run:
-    - tgt: {{ data.id }}
-    - arg: ['echo event{{ data.data.n }} >> $RUNS']
-";
-
-pub(crate) const PILLAR_KEYS: [&str; 4] = ["a", "b", "c", "d"];
+use crate::testbed::{EVENT_TAG, Testbed, pillar_files};
 
 /// The maximum pause between two steps of one kind, in milliseconds.
 const MAX_PAUSE_MS: u64 = 400;
@@ -286,15 +276,6 @@ impl Workload {
     fn some_minions(&self, rng: &mut Rng) -> String {
         rng.choose_multiple(self.minions.iter().map(|minion| minion.id.as_str()), 3).join(",")
     }
-}
-
-/// Puts each key in its own file, with the version as its value. The last key's value is off by
-/// `skew`.
-pub(crate) fn pillar_files(version: u64, skew: u64) -> Vec<(String, String)> {
-    let value = |key| version + if key == "d" { skew } else { 0 };
-    let files = PILLAR_KEYS.map(|key| (format!("{key}.sls"), format!("{key}: {}", value(key))));
-    let top = ("top.sls".into(), json!({"base": {"*": PILLAR_KEYS}}).to_string());
-    files.into_iter().chain([top]).collect()
 }
 
 fn pick<'a, T>(all: &'a [T], rng: &mut Rng) -> &'a T {

@@ -7,9 +7,9 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_runtime::terminal::{is_unsafe_char, sanitize};
-use brine_harness::{Fleet, Master};
 use brine_harness::standard_resource::{self, Ids};
+use brine_harness::{Fleet, Master};
+use brine_runtime::terminal::{is_unsafe_char, sanitize};
 use serde_json::{Value, json};
 
 use crate::screen::Progress;

@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use brine_harness::{Fleet, Master, Minion, program, wait_until};
 use brine_harness::supervisor;
+use brine_harness::{Fleet, Master, Minion, program, wait_until};
 use clap::Parser;
 use inventory::Inventory;
 use screen::{heading, show, suggest};

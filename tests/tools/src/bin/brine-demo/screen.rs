@@ -4,8 +4,8 @@ use std::io::{IsTerminal, stderr, stdout};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use brine_runtime::terminal::sanitize;
 use brine_harness::{Daemon, program};
+use brine_runtime::terminal::sanitize;
 use indicatif::{ProgressBar, ProgressStyle};
 
 const SHOWN_LINES: usize = 6;

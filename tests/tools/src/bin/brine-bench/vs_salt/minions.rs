@@ -3,8 +3,8 @@
 use brine_harness::{Fleet, Master, Minion};
 use serde_json::json;
 
-use crate::load::Workload;
 use crate::load_minion::EVENT_TAG;
+use crate::load_minion::Workload;
 use crate::measure::{Subscriber, TIMEOUT, repeat, run_with_timeout, timed, try_repeat};
 use crate::process_groups::ProcessGroups;
 use crate::report::Baseline::Salt as SALT;

@@ -1,7 +1,7 @@
 //! Compares Brine and Salt at registering, targeting and pinging standard resources.
 
-use brine_harness::{Fleet, Outcome, Relay, write_tree};
 use brine_harness::standard_resource::Ids;
+use brine_harness::{Fleet, Outcome, Relay, write_tree};
 use serde_json::json;
 
 use crate::inventory::Inventory;
