@@ -100,18 +100,14 @@ fn assert_survives(damage: fn(&Path)) {
     });
 }
 
+/// Only one fixture exists at a time, so separate tests would keep threads waiting for it.
 #[test]
-fn truncated_files() {
+fn truncated_files_flipped_bits_and_empty_files_are_survived() {
+    eprintln!("truncated files");
     assert_survives(truncate_file);
-}
-
-#[test]
-fn files_with_flipped_bits() {
+    eprintln!("flipped bits");
     assert_survives(flip_bits);
-}
-
-#[test]
-fn files_that_are_empty() {
+    eprintln!("empty files");
     assert_survives(empty);
 }
 

@@ -27,9 +27,11 @@ pub(super) struct Fixture {
 
 impl Fixture {
     pub(super) fn new() -> Self {
-        static LINE: Mutex<()> = Mutex::new(());
-        let place = LINE.lock().unwrap_or_else(PoisonError::into_inner);
-        let turn = wait_for("the stage to be free", || TcpListener::bind((HOST, 24_000)).ok());
+        static LOCK: Mutex<()> = Mutex::new(());
+        let guard = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
+        let port = wait_for("another process to release the fixture", || {
+            TcpListener::bind((HOST, 24_000)).ok()
+        });
         let fleet = Fleet::fixed("brine-fixture", HOST);
         let rule = "a:\n  local.test.echo:\n    - tgt: web\n    - arg: [reacted]\n";
         let masters = fleet.prepare_cluster(json!({
@@ -47,7 +49,7 @@ impl Fixture {
         let roster = json!({"ssh": {"roster": fleet.dir().join("roster")}});
         let settings = json!({"master_type": "failover", "resource_sources": roster});
         let db = fleet.prepare_minion("db", &masters.each_ref(), settings);
-        Self { web, db, masters, fleet, _lock: (turn, place) }
+        Self { web, db, masters, fleet, _lock: (port, guard) }
     }
 
     pub(super) fn unpack(archive: &Path) -> Self {

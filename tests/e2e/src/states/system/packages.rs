@@ -73,7 +73,7 @@ fn packages_are_installed_upgraded_held_and_removed() {
         ("pkg.removed name: 'b*'", "not the name of a package"),
         ("pkg.installed name: alpha+, refresh: false", "no repository has"),
         ("pkg.installed pkgs: [alpha, gamm.], refresh: false", "gamm.: no repository has"),
-        ("pkg.installed name: alpha, version: '9', refresh: false", "of 1.5, 1.0"),
+        ("pkg.installed name: alpha, version: '9', refresh: false", "available: 1.5, 1.0"),
         ("pkg.installed sources: [other: /tmp/salt/loose_1.0_all.deb]", "holds the package loose"),
         ("pkg.installed name: alpha, pkg_verify: true", "`pkg_verify`"),
     ]);
