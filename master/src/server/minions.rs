@@ -22,7 +22,7 @@ pub(super) fn dispatch(
         ToMaster::SourceFailed(failure) => {
             master.registry.source_failed(id, epoch, failure, responder)
         }
-        ToMaster::AwaitSpread(AwaitReplication {}) => {
+        ToMaster::AwaitReplication(AwaitReplication {}) => {
             let (id, cluster, sync_digest) =
                 (id.clone(), master.cluster.clone(), master.sync_digest.clone());
             tokio::spawn(async move {
@@ -38,7 +38,7 @@ pub(super) fn dispatch(
             responder.fail("the master is catching up with its cluster");
         }
         ToMaster::Events(batch) => master.events.receive(id, epoch, batch, responder),
-        ToMaster::ConfirmCopies(_) => master.events.confirm(&master.cluster, responder),
+        ToMaster::ConfirmReplication(_) => master.events.confirm(&master.cluster, responder),
         ToMaster::Claim(claim) => master.jobs.claim((id, epoch, minion.daemon()), claim, responder),
         ToMaster::Returns(returns) => master.jobs.handle_returns((id, epoch), returns, responder),
         ToMaster::MineUpdate(update) => master.mine.update(id, epoch, update, responder),

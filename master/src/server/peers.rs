@@ -42,11 +42,11 @@ pub(super) async fn dispatch(
 ) {
     match message {
         // `membership::serve` answers `GetPeerState` itself.
-        ToPeer::Prove(_) | ToPeer::Greet(_) => responder.fail("the secret is already proved"),
-        ToPeer::Consensus(call) => {
+        ToPeer::Prove(_) | ToPeer::GetPeerState(_) => responder.fail("the secret is already proved"),
+        ToPeer::RaftCall(call) => {
             responder.finish::<RaftCall>(master.raft.handle_message(call).await.map(ByteBuf::from));
         }
-        ToPeer::AskState(ask) => {
+        ToPeer::GetStateDigest(ask) => {
             responder.reply::<GetStateDigest>(&master.raft.state_digest(ask).await)
         }
         ToPeer::AnnounceKey(AnnounceKey(version)) => {
@@ -54,26 +54,26 @@ pub(super) async fn dispatch(
             let updated = rotation::announce_locally(version, &master.cluster, listeners).await;
             responder.reply::<AnnounceKey>(&updated);
         }
-        ToPeer::ListWaiting(ListPendingKeys { after }) => {
+        ToPeer::ListPendingKeys(ListPendingKeys { after }) => {
             responder.reply::<ListPendingKeys>(&master.keys.list_pending(after).await);
         }
-        ToPeer::SettleKeys(changes) => {
+        ToPeer::ApplyKeyRecords(changes) => {
             responder.finish::<ApplyKeyRecords>(master.keys.apply(changes).await);
         }
         ToPeer::FollowPresence(follow) => {
             responder.reply::<FollowPresence>(&master.connections.presence_changes(follow).await)
         }
-        ToPeer::RollCall(PingMinions { minions, limit_ms }) => {
+        ToPeer::PingMinions(PingMinions { minions, limit_ms }) => {
             let releases =
                 master.connections.ping_local_minions(&minions, Duration::from_millis(limit_ms));
             responder.reply::<PingMinions>(&releases.await);
         }
-        ToPeer::Challenge(challenge) => {
+        ToPeer::CheckDuplicate(challenge) => {
             let conflict =
                 sessions::handle_challenge(challenge, &master.connections, &master.events);
             responder.reply::<CheckDuplicate>(&conflict.await)
         }
-        ToPeer::RelayNudges(RelayJobsAvailable(minions)) => {
+        ToPeer::RelayJobsAvailable(RelayJobsAvailable(minions)) => {
             drop(master.connections.notify_jobs_locally(from, minions))
         }
         ToPeer::RelayClaim(claim) => master.jobs.handle_relayed_claim(claim, responder),
@@ -84,14 +84,14 @@ pub(super) async fn dispatch(
             responder.finish::<CancelJob>(master.jobs.cancel_local(jid).await)
         }
         ToPeer::TailBank(tail) => responder.finish::<TailBank>(master.banks.tail(from, tail).await),
-        ToPeer::SurveyBank(digest_request) => {
+        ToPeer::GetBankDigest(digest_request) => {
             responder.finish::<GetBankDigest>(master.banks.digest(from, digest_request).await)
         }
         ToPeer::ReadBank(read) => responder.finish::<ReadBank>(master.banks.page(read).await),
         ToPeer::InheritBanks(from) => {
             responder.finish::<InheritBanks>(master.banks.take_over(from).await)
         }
-        ToPeer::SumUp(GetChecksums {}) => {
+        ToPeer::GetChecksums(GetChecksums {}) => {
             responder.finish::<GetChecksums>(status::local_checksums(master).await)
         }
         ToPeer::RelayRefresh(refresh) => {
@@ -113,7 +113,7 @@ pub(super) async fn dispatch(
         ToPeer::UpdateGit(request) => {
             responder.finish::<UpdateGit>(master.git.update(&request).await.map(drop))
         }
-        ToPeer::DateGitChange(change) => {
+        ToPeer::ReportGitChange(change) => {
             responder.reply::<ReportGitChange>(&master.git.timestamp_of(change))
         }
         ToPeer::Follow(follow) => {
@@ -124,10 +124,10 @@ pub(super) async fn dispatch(
             responder.reply::<FetchManifests>(&master.registry.manifests(heads).await);
         }
         ToPeer::ReadShards(request) => shards::serve(request, responder, &master.registry),
-        ToPeer::AskCustody(GetChunkStates(chunks)) => {
+        ToPeer::GetChunkStates(GetChunkStates(chunks)) => {
             responder.reply::<GetChunkStates>(&master.registry.chunk_states(chunks).await);
         }
-        ToPeer::AskHeld(GetShardStats {}) => {
+        ToPeer::GetShardStats(GetShardStats {}) => {
             responder.reply::<GetShardStats>(&master.registry.shard_stats(&master.cluster).await);
         }
         ToPeer::ChunksLost(ChunksLost(chunks)) => {

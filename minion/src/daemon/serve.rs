@@ -50,7 +50,7 @@ pub(super) async fn serve(
                 return Err(SessionError::Duplicate(conflict));
             }
             ToMinion::Admission(_) => {}
-            ToMinion::Nudge(JobsAvailable { origin }) => {
+            ToMinion::JobsAvailable(JobsAvailable { origin }) => {
                 minion.jobs.notify_jobs_available(&minion.ctx, origin, &master)
             }
             ToMinion::Probe(_) => responder.reply::<Probe>(&()),

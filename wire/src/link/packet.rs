@@ -11,6 +11,11 @@ pub trait Request: Into<Self::Message> {
     type Reply: Serialize + DeserializeOwned;
 }
 
+/// Lists the reply types of a set of messages, which the set's enum does not name.
+pub trait ReplyVisitor {
+    fn visit<Reply: Serialize + DeserializeOwned>(&mut self, request: &'static str);
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// A one-way message.
@@ -53,20 +58,21 @@ impl<'a> Packet<'a> {
 }
 
 /// Declares the enum of messages that one role accepts. `-> Reply` makes a message a [`Request`].
+/// `as "Name"` gives a message's name on the wire, if that is not its variant's.
 macro_rules! messages {
-    ($(#[$doc:meta])* $set:ident { $($variant:ident($body:ty) $(-> $reply:ty)?,)* }) => {
+    ($(#[$doc:meta])* $set:ident { $($variant:ident $(as $released:literal)? ($body:ty) $(-> $reply:ty)?,)* }) => {
         $(#[$doc])*
         #[derive(Debug, serde::Serialize, serde::Deserialize)]
         pub enum $set {
-            $($variant($body),)*
+            $($(#[serde(rename = $released)])? $variant($body),)*
         }
-        #[cfg(test)]
         impl $set {
-            pub(crate) fn golden_replies() -> Vec<String> {
-                use brine_fuzz::golden::lines;
-                [$($(
-                    lines::<$reply>(concat!("reply to ", stringify!($variant)), $crate::codec::encode),
-                )?)*].concat()
+            /// Calls the visitor with the reply type of each request.
+            pub fn visit_replies(visitor: &mut impl $crate::link::packet::ReplyVisitor) {
+                $(
+                    let _name = [$($released,)? stringify!($variant)][0];
+                    $(visitor.visit::<$reply>(_name);)?
+                )*
             }
         }
         $(

@@ -67,9 +67,9 @@ messages! {
     ToMaster {
         Register(RegisterCall) -> RegisterReply,
         SourceFailed(SourceFailure) -> (),
-        AwaitSpread(AwaitReplication) -> (),
+        AwaitReplication as "AwaitSpread" (AwaitReplication) -> (),
         Events(EventBatch) -> EventReply,
-        ConfirmCopies(ConfirmReplication) -> bool,
+        ConfirmReplication as "ConfirmCopies" (ConfirmReplication) -> bool,
         Claim(Claim) -> Vec<JobDispatch>,
         Returns(Returns) -> ReturnAck,
         MineUpdate(MineUpdate) -> MineReply,
@@ -91,7 +91,7 @@ messages! {
         Probe(Probe) -> (),
         Heads(InventoryHeads),
         Refresh(Refresh) -> (),
-        Nudge(JobsAvailable),
+        JobsAvailable as "Nudge" (JobsAvailable),
         KeyChange(KeyChange) -> (),
     }
 }

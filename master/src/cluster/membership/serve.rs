@@ -72,19 +72,19 @@ async fn handle_request<Reply: Future<Output = ()>>(
 ) {
     // Raft needs a link in both directions. A leader that cannot be dialled cannot receive
     // proposals, so it must not stay leader.
-    let needs_link = matches!(message, ToPeer::Consensus(_));
+    let needs_link = matches!(message, ToPeer::RaftCall(_));
     let is_authorized = |view: &View| {
         let is_member = view.member_list()?.contains(caller.store)
             && view.matches_pinned_key(caller.store, caller.key);
         (is_member && (!needs_link || view.is_reachable(caller.store))).then_some(())
     };
-    if !matches!(message, ToPeer::Greet(_))
+    if !matches!(message, ToPeer::GetPeerState(_))
         && timeout(MEMBERSHIP_TIMEOUT, cluster.wait_for(is_authorized)).await.is_err()
     {
         return responder.fail("the two are not members of one cluster, linked both ways");
     }
     match message {
-        ToPeer::Greet(request) => {
+        ToPeer::GetPeerState(request) => {
             cluster.record_caller(caller.store, request);
             responder.reply::<GetPeerState>(&next_peer_state(caller, cluster).await);
         }
