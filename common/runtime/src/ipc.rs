@@ -33,7 +33,8 @@ enum Reply<Item> {
     Done,
     Failed(String),
     /// A usage error. Nothing was done.
-    #[serde(rename = "Misused")] UsageError(String),
+    #[serde(rename = "Misused")]
+    UsageError(String),
 }
 
 /// The daemon's listening socket.

@@ -6,7 +6,6 @@
 mod address;
 mod backoff;
 mod connection;
-mod driver;
 mod gauge;
 mod session;
 mod sign_on;
@@ -20,9 +19,9 @@ use brine_wire::link::envelope::EnvelopeError;
 use brine_wire::link::sign_on::SignOnError;
 use brine_wire::link::zmtp::FrameError;
 pub use connection::Connection;
-pub use driver::{Listener, dial};
 pub use session::{CallError, Incoming, PendingReply, Responder, Sender, Session};
 pub use sign_on::{Credentials, KeyOffer, Remote, reject_not_ready};
+pub use socket_task::{Listener, dial};
 
 /// Why a connection failed or ended.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -70,5 +69,6 @@ impl From<zmq::Error> for LinkError {
     }
 }
 
+mod socket_task;
 #[cfg(test)]
 mod tests;

@@ -94,7 +94,11 @@ impl<Own: Serialize> Credentials<Own> {
 
     /// Like [`initiate`](Self::initiate), but `trust` also sees the other side's hello, and that
     /// side is asked to use one of the `trusted` keys.
-    pub async fn initiate_trusting<Who: DeserializeOwned, Out, In: DeserializeOwned + Send + 'static>(
+    pub async fn initiate_trusting<
+        Who: DeserializeOwned,
+        Out,
+        In: DeserializeOwned + Send + 'static,
+    >(
         &self,
         mut connection: Connection,
         trusted: Option<&[KeyDigest]>,

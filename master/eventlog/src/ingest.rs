@@ -34,7 +34,9 @@ impl Ingest<'_> {
             return Ok(Err(BatchError::Superseded));
         }
         let offset = streams.offset(batch.stream);
-        let Some(unseen) = batch.after(offset) else { return Ok(Ok(EventReply { offset: offset })) };
+        let Some(unseen) = batch.after(offset) else {
+            return Ok(Ok(EventReply { offset }));
+        };
         let skipped = batch.start.count.saturating_sub(offset.map_or(0, |offset| offset.count));
         let lost = if sync_status.may_be_stale { skipped } else { unseen.lost };
         if lost > 0 && sync_status.expects_replication {
@@ -96,7 +98,7 @@ impl Ingest<'_> {
         for run in entries.chunk_by(|one, next| one.minion == next.minion) {
             let minion = &run[0].minion;
             let mut streams = self.offsets.get(minion)?;
-            for &StreamEntry { stream: id, offset: offset, ref item, .. } in run {
+            for &StreamEntry { stream: id, offset, ref item, .. } in run {
                 let stream = streams.touch(id);
                 let at =
                     |lost| StreamPosition { minion: minion.as_str(), stream: id, offset, lost };

@@ -26,13 +26,16 @@ pub(super) struct Streams {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Stream {
     id: StreamId,
-    #[serde(rename = "mark")] pub(super) offset: StreamOffset,
+    #[serde(rename = "mark")]
+    pub(super) offset: StreamOffset,
     /// Events numbered below this are no longer accepted: they were removed from the log, or
     /// skipped. From here to the stream's offset, event ids distinguish a duplicate from a cloned
     /// minion's event.
-    #[serde(rename = "closed")] pub(super) min_accepted: u64,
+    #[serde(rename = "closed")]
+    pub(super) min_accepted: u64,
     /// The `seq` of the stream's latest removed event, which is the key of its tombstone.
-    #[serde(rename = "stub")] tombstone: Option<u64>,
+    #[serde(rename = "stub")]
+    tombstone: Option<u64>,
 }
 
 impl Streams {
@@ -44,9 +47,10 @@ impl Streams {
     pub(super) fn touch(&mut self, id: StreamId) -> &mut Stream {
         match self.streams.iter().position(|stream| stream.id == id) {
             Some(index) => self.streams[..=index].rotate_right(1),
-            None => self
-                .streams
-                .insert(0, Stream { id, offset: StreamOffset::ORIGIN, min_accepted: 0, tombstone: None }),
+            None => self.streams.insert(
+                0,
+                Stream { id, offset: StreamOffset::ORIGIN, min_accepted: 0, tombstone: None },
+            ),
         }
         &mut self.streams[0]
     }

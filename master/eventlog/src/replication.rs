@@ -132,5 +132,5 @@ fn entry(
     StreamPosition { minion, stream, offset, .. }: StreamPosition,
     item: StreamItem,
 ) -> Result<StreamEntry> {
-    Ok(StreamEntry { minion: minion.parse()?, stream, offset: offset, item })
+    Ok(StreamEntry { minion: minion.parse()?, stream, offset, item })
 }

@@ -77,7 +77,7 @@ impl Planner {
             (member_list.incarnation.bootstrap_id, member_list.stores_by_member().len() as u32)
         };
         PlanReply {
-            status: status,
+            status,
             cluster: self.cluster.with_view(|view| view.member_list().map(size)),
         }
     }

@@ -92,7 +92,7 @@ pub(super) fn run(
         JobOptions { timeout: flags.timeout.max(MIN_TIMEOUT), queue, batch_wait, failhard };
     let ticket = (!flags.detach).then(|| Ticket(brine_wire::random()));
     let interrupt = InterruptHandler::install(ticket, settings)?;
-    let request = Box::new(JobRequest { call, meta: meta, options, batch, subset });
+    let request = Box::new(JobRequest { call, meta, options, batch, subset });
     let replies = Request::Job { spec, request, ticket }.send(settings);
     let outcome = replies.and_then(|replies| report(replies, flags, printer, &interrupt));
     interrupt.wait_if_interrupted();

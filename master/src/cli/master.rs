@@ -53,7 +53,9 @@ pub fn main() -> Result<ExitCode> {
         let old_path = backup::reset(&paths()?.data, file)?;
         println!("The {name} database is now empty.");
         old_path.inspect(|old_path| println!("The old one is {}.", old_path.display()));
-    } else if let Some((settings, reloads)) = daemon_flags.start(Role::Master, check, help_chapters)? {
+    } else if let Some((settings, reloads)) =
+        daemon_flags.start(Role::Master, check, help_chapters)?
+    {
         let config = Config::read(&settings)?;
         let threads =
             available_parallelism().map_or(2, |cores| cores.get().clamp(2, MAX_IO_THREADS));

@@ -39,7 +39,7 @@ impl CatchUp {
     }
 
     pub(super) fn sync_status(&self) -> SyncStatus {
-        let CatchUpState { may_be_stale, active_syncs: active_syncs, .. } = *self.state();
+        let CatchUpState { may_be_stale, active_syncs, .. } = *self.state();
         let is_connecting = may_be_stale && self.started.elapsed() < CONNECT_TIMEOUT;
         SyncStatus { may_be_stale, expects_replication: active_syncs > 0 || is_connecting }
     }

@@ -63,7 +63,8 @@ impl EventLog {
         let cluster = cluster.clone();
         tokio::spawn(async move {
             let all_replicated = |positions: &PeerPositions| {
-                let is_replicated = |(_, store): &(MemberId, _)| positions.get(store) >= Some(&last);
+                let is_replicated =
+                    |(_, store): &(MemberId, _)| positions.get(store) >= Some(&last);
                 cluster.with_view(View::others).iter().all(is_replicated)
             };
             let any_unreachable = |view: &View| {

@@ -347,7 +347,7 @@ impl Dispatcher {
                 let (call, meta) = (header.call.clone(), header.meta.clone());
                 let valid_ms = header.options.timeout.as_millis() as u64;
                 dispatches.push((
-                    JobDispatch { jid: *jid, call, meta: meta, valid_ms, parts: Vec::new() },
+                    JobDispatch { jid: *jid, call, meta, valid_ms, parts: Vec::new() },
                     numbers,
                 ));
             }
@@ -503,9 +503,9 @@ impl Dispatcher {
 impl JobDeps {
     fn jid_after(&self, last: Jid) -> Jid {
         let earliest = Timestamp::now().0.max(last.0 + 1);
-        let member_index = self
-            .cluster
-            .with_view(|view| view.member_list()?.members.keys().position(|it| *it == self.store_id));
+        let member_index = self.cluster.with_view(|view| {
+            view.member_list()?.members.keys().position(|it| *it == self.store_id)
+        });
         Jid(member_index.map_or(earliest, |member_index| {
             earliest.next_multiple_of(JID_STRIDE) + member_index as u64
         }))

@@ -124,7 +124,8 @@ impl Job {
             match report {
                 Report::Returns(number, returns) => {
                     failed |= returns.iter().any(|target_return| target_return.retcode != 0);
-                    let confirming = returns.iter().filter(|target_return| job.ran_function(target_return));
+                    let confirming =
+                        returns.iter().filter(|target_return| job.ran_function(target_return));
                     *confirmed.entry(number).or_default() += confirming.count() as u64;
                     states
                         .entry(number)
@@ -163,7 +164,8 @@ impl Job {
         job.is_cancelled = job_state.is_cancelled;
 
         let options = job.header.options;
-        let is_stale = Timestamp::now().since(job_state.updated_at) > MAX_DOWNTIME + options.batch_wait;
+        let is_stale =
+            Timestamp::now().since(job_state.updated_at) > MAX_DOWNTIME + options.batch_wait;
         if job.is_cancelled {
             job.schedule.stop(NoReturn::after_cancellation());
         }
@@ -222,12 +224,14 @@ impl Job {
         limits: (u64, u64),
     ) {
         if !self.incomplete.remove(&(number, target_return.index)) {
-            if self.budget.reserve((minion, self.header.targets == 1), &target_return.json, limits) {
+            if self.budget.reserve((minion, self.header.targets == 1), &target_return.json, limits)
+            {
                 return;
             }
             self.discard_pieces((minion, number, target_return.index), target_return.pieces);
         }
-        ((target_return.retcode, target_return.json), target_return.pieces) = (cache_full_return(limits.0), 0);
+        ((target_return.retcode, target_return.json), target_return.pieces) =
+            (cache_full_return(limits.0), 0);
     }
 
     fn discard_pieces(&mut self, (minion, number, index): (&MinionId, u32, u32), count: u8) {
@@ -238,7 +242,12 @@ impl Job {
 
     /// Records an expected return. If the job was killed on one target, it is cancelled on the
     /// others.
-    pub(super) fn handle_return(&mut self, number: u32, target_return: &TargetReturn, now: Instant) {
+    pub(super) fn handle_return(
+        &mut self,
+        number: u32,
+        target_return: &TargetReturn,
+        now: Instant,
+    ) {
         let text = target_return.json.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\""));
         if target_return.retcode != 0 && text == Some(KILLED.as_bytes()) && !self.is_cancelled {
             self.cancel();
@@ -279,7 +288,8 @@ impl Job {
     fn ran_function(&self, target_return: &TargetReturn) -> bool {
         let not_available = || format!("\"'{}' is not available", self.header.call.function);
         self.header.percent_batch.is_some()
-            && (target_return.retcode == 0 || !target_return.json.starts_with(not_available().as_bytes()))
+            && (target_return.retcode == 0
+                || !target_return.json.starts_with(not_available().as_bytes()))
     }
 
     fn resize_batch(&mut self) {

@@ -70,7 +70,9 @@ pub(super) fn publish_orphaned(
             if let Report::Returns(number, recorded) = report
                 && number == part.1
             {
-                let recorded = RoaringBitmap::from_iter(recorded.iter().map(|target_return| target_return.index));
+                let recorded = RoaringBitmap::from_iter(
+                    recorded.iter().map(|target_return| target_return.index),
+                );
                 unseen.retain(|target_return| !recorded.contains(target_return.index));
             }
             Ok(true)

@@ -83,7 +83,7 @@ impl LocalRuns {
         };
         let header = JobHeader {
             call,
-            meta: meta,
+            meta,
             targets: 1,
             skipped: Default::default(),
             unknown: Default::default(),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::cancel::Ticket;
 use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
 use super::subset::{Draw, Pool, Sample, Spares};
-use crate::query::targeting::{Conflict, SelectedEntity, Resolved};
+use crate::query::targeting::{Conflict, Resolved, SelectedEntity};
 
 /// The maximum number of targets in a part. It is large enough not to split a chunk of the usual
 /// size.
@@ -26,7 +26,8 @@ const PARTS_PER_BATCH: u64 = 16;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct JobRequest {
     pub(crate) call: Call,
-    #[serde(rename = "about")] pub(crate) meta: JobMeta,
+    #[serde(rename = "about")]
+    pub(crate) meta: JobMeta,
     #[serde(rename = "pace")]
     pub(crate) options: JobOptions,
     pub(crate) batch: Option<BatchSize>,

@@ -67,7 +67,7 @@ impl Jobs {
     pub(crate) fn handle_returns(
         &self,
         (minion, epoch): (&MinionId, Epoch),
-        Returns { origin: origin, batches: batches, only_copy }: Returns,
+        Returns { origin, batches, only_copy }: Returns,
 
         responder: Responder,
     ) {
@@ -80,7 +80,7 @@ impl Jobs {
             grains: self.sync_digest.version(&grains_of(&minion)),
             minion,
             epoch,
-            batches: batches,
+            batches,
         };
         tokio::spawn(async move {
             responder.finish::<Returns>(forward_returns(origin, returns, only_copy, &jobs).await)
@@ -94,7 +94,7 @@ impl Jobs {
 
     /// Handles returns relayed by a peer.
     pub(crate) async fn handle_relayed_returns(&self, returns: RelayReturns, responder: Responder) {
-        let RelayReturns { minion, epoch, batches: batches, grains } = returns;
+        let RelayReturns { minion, epoch, batches, grains } = returns;
         let _ =
             timeout(GRAINS_TIMEOUT, self.sync_digest.wait_for_version(&grains_of(&minion), grains))
                 .await;
@@ -137,7 +137,9 @@ async fn forward_claim(claim: RelayClaim, jobs: &Jobs) -> Result<Vec<JobDispatch
         let _permit = permits.acquire().await?;
         let peer =
             jobs.cluster.peer(origin).context("the master that started the job is unreachable")?;
-        if let Some(dispatches) = peer.sender.call(RelayClaim { max_bytes, ..claim.clone() }).await? {
+        if let Some(dispatches) =
+            peer.sender.call(RelayClaim { max_bytes, ..claim.clone() }).await?
+        {
             return Ok(dispatches);
         }
     }
@@ -164,7 +166,7 @@ async fn forward_returns(
 /// Writes returns to the job cache without going through their origin master, so that they can be
 /// looked up. Pass `events` if the origin will never publish their events.
 async fn store_copy(
-    RelayReturns { minion, epoch, batches: batches, .. }: RelayReturns,
+    RelayReturns { minion, epoch, batches, .. }: RelayReturns,
     store: &Store,
     events: Option<EventLog>,
 ) -> Result<()> {
@@ -219,7 +221,9 @@ fn copy_writes(ReturnBatch { part, content }: ReturnBatch, size: u32) -> Vec<Wri
         {
             vec![Write::Piece(part, index, number, json)]
         }
-        ReturnContent::Unsupported => vec![Write::Copy(jid, Report::Status(number, PartStatus::Unsupported))],
+        ReturnContent::Unsupported => {
+            vec![Write::Copy(jid, Report::Status(number, PartStatus::Unsupported))]
+        }
         ReturnContent::Piece { .. } | ReturnContent::Lost(_) | ReturnContent::LocalRun(_) => {
             Vec::new()
         }
@@ -228,7 +232,9 @@ fn copy_writes(ReturnBatch { part, content }: ReturnBatch, size: u32) -> Vec<Wri
 
 /// Whether the master was removed from the cluster, or rejoined with a different disk.
 pub(super) fn has_left_cluster(origin: StoreId, cluster: &Cluster) -> bool {
-    cluster.with_view(|view| view.member_list().is_some_and(|member_list| !member_list.contains(origin)))
+    cluster.with_view(|view| {
+        view.member_list().is_some_and(|member_list| !member_list.contains(origin))
+    })
 }
 
 fn grains_of(minion: &MinionId) -> Scope {

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct JobHeader {
     pub(crate) call: Call,
-    #[serde(rename = "about")] pub(crate) meta: JobMeta,
+    #[serde(rename = "about")]
+    pub(crate) meta: JobMeta,
     pub(crate) targets: u64,
     /// How many resources of each type were skipped at planning because the type does not have the
     /// function.
@@ -21,7 +22,8 @@ pub(crate) struct JobHeader {
     /// The initial batch size.
     pub(super) batch: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "share")] pub(super) percent_batch: Option<PercentBatch>,
+    #[serde(rename = "share")]
+    pub(super) percent_batch: Option<PercentBatch>,
     /// The job has spares: `targets` grows whenever one replaces a target that does not have the
     /// function.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -85,8 +87,10 @@ impl PlannedPart {
 /// have not returned. A return is final. Otherwise, the latest status applies.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Report {
-    #[serde(rename = "Answers")] Returns(u32, Vec<TargetReturn>),
-    #[serde(rename = "Rest")] Status(u32, PartStatus),
+    #[serde(rename = "Answers")]
+    Returns(u32, Vec<TargetReturn>),
+    #[serde(rename = "Rest")]
+    Status(u32, PartStatus),
 }
 
 impl Report {
@@ -115,7 +119,8 @@ pub(super) fn is_within_limit(pieces: u8, json: &[u8]) -> bool {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum PartStatus {
     Missing(NoReturn),
-    #[serde(rename = "Lacking")] Unsupported,
+    #[serde(rename = "Lacking")]
+    Unsupported,
     /// The master failed the targets itself, for this reason.
     Refused(String),
 }
@@ -126,7 +131,8 @@ pub(crate) enum NoReturn {
     /// The minion was not connected. The job has not run and will not.
     NotConnected,
     /// The minion is not connected. The job runs if it reconnects in time.
-    #[serde(rename = "Held")] Queued,
+    #[serde(rename = "Held")]
+    Queued,
     /// The job has not run and will not, for this reason.
     Expired(String),
     /// The job was started, but its outcome is unknown.

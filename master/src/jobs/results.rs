@@ -182,16 +182,23 @@ impl Results {
                     self.emitted.entry(number).or_default(),
                 );
                 for target_return in returns {
-                    let Some(id) =
-                        ids.get(target_return.index as usize).filter(|_| emitted.insert(target_return.index))
+                    let Some(id) = ids
+                        .get(target_return.index as usize)
+                        .filter(|_| emitted.insert(target_return.index))
                     else {
                         continue;
                     };
                     let json = match target_return.pieces {
                         0 => target_return.json,
-                        count => [view.pieces(part, target_return.index, count)?, target_return.json].concat(),
+                        count => {
+                            [view.pieces(part, target_return.index, count)?, target_return.json]
+                                .concat()
+                        }
                     };
-                    page.add(planned.label(id), TargetStatus::Returned(target_return.retcode, json));
+                    page.add(
+                        planned.label(id),
+                        TargetStatus::Returned(target_return.retcode, json),
+                    );
                 }
                 return Ok(());
             }

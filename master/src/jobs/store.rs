@@ -57,7 +57,8 @@ pub(super) struct JobState {
     pub(super) awaits_late_return: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_cancelled: bool,
-    #[serde(rename = "last")] pub(super) updated_at: Timestamp,
+    #[serde(rename = "last")]
+    pub(super) updated_at: Timestamp,
     /// The run's deduplication key, if the minion started the run itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "adopted")]
@@ -141,7 +142,8 @@ impl View<'_> {
     }
 
     pub(super) fn part(self, part: PartId) -> Result<PlannedPart> {
-        self.find_part(part)?.with_context(|| format!("job {} was removed from the job cache", part.0))
+        self.find_part(part)?
+            .with_context(|| format!("job {} was removed from the job cache", part.0))
     }
 
     /// Visits the job's parts from `first` on, until `visit` returns false.

@@ -42,7 +42,9 @@ pub(super) async fn dispatch(
 ) {
     match message {
         // `membership::serve` answers `GetPeerState` itself.
-        ToPeer::Prove(_) | ToPeer::GetPeerState(_) => responder.fail("the secret is already proved"),
+        ToPeer::Prove(_) | ToPeer::GetPeerState(_) => {
+            responder.fail("the secret is already proved")
+        }
         ToPeer::RaftCall(call) => {
             responder.finish::<RaftCall>(master.raft.handle_message(call).await.map(ByteBuf::from));
         }

@@ -153,7 +153,8 @@ impl Outbox {
             // Poll too, since delivery by another process does not wake this one.
             let next_poll = deadline.min(Instant::now() + link::POLL_INTERVAL);
             let reached = delivered.wait_for(|&count| count > event.number);
-            let is_last_check = timeout_at(next_poll, reached).await.is_ok() || next_poll == deadline;
+            let is_last_check =
+                timeout_at(next_poll, reached).await.is_ok() || next_poll == deadline;
             let status = self.delivery_status(event).await?;
             if status.delivered || is_last_check {
                 return Ok(status.delivered);
@@ -217,7 +218,8 @@ impl Outbox {
 /// are left intact.
 fn mask_secrets(tag: &mut String, data: &mut Value) {
     let reserved_segments = if tag.starts_with("salt/state_result/") { 4 } else { 3 };
-    let end = tag.match_indices('/').nth(reserved_segments - 1).filter(|_| tag.starts_with("salt/"));
+    let end =
+        tag.match_indices('/').nth(reserved_segments - 1).filter(|_| tag.starts_with("salt/"));
     let mut rest = tag.split_off(end.map_or(0, |(at, _)| at));
     if secrets::mask_words(&mut rest) {
         tracing::warn!("a secret is masked in the tag {tag}{rest}, so rules see it that way");

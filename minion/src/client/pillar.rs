@@ -117,7 +117,8 @@ pub(crate) async fn announce_grains(
     settings: &PillarSettings,
 ) -> Result<()> {
     let (grains, environment) = (text::encode_map(grains), settings.options.pillarenv.clone());
-    let request = CompilePillar { grains, environment, is_other_environment: false, only_if_uncached: true };
+    let request =
+        CompilePillar { grains, environment, is_other_environment: false, only_if_uncached: true };
     with_timeout(REQUEST_TIMEOUT, master.call(request)).await.map(drop)
 }
 
@@ -129,7 +130,8 @@ pub(crate) async fn download_pillar(
 ) -> Result<CompiledPillar, PillarError> {
     let (grains, is_other_environment) =
         (text::encode_map(&grains), environment != settings.options.pillarenv);
-    let request = CompilePillar { grains, environment, is_other_environment, only_if_uncached: false };
+    let request =
+        CompilePillar { grains, environment, is_other_environment, only_if_uncached: false };
     let download = move |session| download(session, request.clone());
     masters.request_any_or_rejection(download).await.map_err(|error| match error {
         RequestError::Rejected(error) => PillarError::Compile(error),

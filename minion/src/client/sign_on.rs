@@ -67,7 +67,7 @@ impl Connector {
     /// Generates the minion's key if it has none. `instance` is `None` for a one-shot call.
     pub(crate) fn new(masters: &Masters, instance: Option<InstanceId>) -> Result<Self> {
         let key = key_file::load_or_generate(&masters.paths.pki.join("minion.key"))?;
-        let claim = MinionClaim { id: masters.minion.clone(), instance: instance };
+        let claim = MinionClaim { id: masters.minion.clone(), instance };
         Ok(Self {
             id: masters.minion.clone(),
             fingerprint: key.public().fingerprint(),
@@ -178,7 +178,8 @@ impl Connector {
             session_key = Some(verified.map_err(|error| format!("{error:#}"))?);
             accept_master(&hello.who)
         };
-        let (remote, session) = self.credentials.initiate_trusting(connection, trusted, verify).await?;
+        let (remote, session) =
+            self.credentials.initiate_trusting(connection, trusted, verify).await?;
         let link = Link { address: address.clone(), master: remote.who, session };
         Ok((link, session_key.context("its key was not checked")?))
     }

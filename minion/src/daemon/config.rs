@@ -17,7 +17,7 @@ use super::drain::StopSettings;
 use super::functions::builtin_functions;
 use crate::automation::beacons::Beacon;
 use crate::automation::entries::ConfigEntries;
-use crate::automation::schedule::{Startup, ScheduledJob};
+use crate::automation::schedule::{ScheduledJob, Startup};
 use crate::client::{Masters, PillarSettings};
 use crate::exec::{ExecSettings, HostRegistry};
 use crate::grains;

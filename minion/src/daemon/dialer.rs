@@ -162,8 +162,12 @@ impl Dialer {
         tracing::info!("signed on to master {} at {address}", link.master.member);
         self.warn_once.clear();
         let (began, sender) = (Instant::now(), link.session.sender.clone());
-        let inventory_sync =
-            InventorySync::new(&minion.inventories, sender.clone(), address, link.master.bootstrap_id);
+        let inventory_sync = InventorySync::new(
+            &minion.inventories,
+            sender.clone(),
+            address,
+            link.master.bootstrap_id,
+        );
         reservation.connect(Connected { sender, inventory_sync: inventory_sync.clone() });
         self.is_cluster = link.master.bootstrap_id.is_some();
         let Err(error) = serve(link, key, minion, inventory_sync).await;

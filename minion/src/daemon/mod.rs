@@ -17,7 +17,7 @@ use brine_wire::{Call, InstanceId};
 
 use crate::automation::beacons::{self, Beacons};
 use crate::automation::schedule::{self, Schedule};
-use crate::client::{Connector, Links, CallOrigin};
+use crate::client::{CallOrigin, Connector, Links};
 use crate::exec::{self, CallContext, DaemonHandles, ExecSettings, PillarCache, Process};
 use crate::jobs::{self, Jobs};
 use crate::modules::mine;

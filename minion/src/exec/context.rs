@@ -15,7 +15,7 @@ use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::reactions::{Dedup, SenderId};
 
 use super::{BlockingContext, ExecSettings, PillarCache, RunSnapshot};
-use crate::client::{Links, MasterClient, MasterSession, CallOrigin, Sessions};
+use crate::client::{CallOrigin, Links, MasterClient, MasterSession, Sessions};
 use crate::resources::inventory::Inventories;
 
 pub(crate) type HostRegistry = Registry<CallContext, Return>;

@@ -14,7 +14,7 @@ use brine_wire::{Call, ToMaster};
 
 use super::restrictions::restrictions_in;
 use super::{CallContext, DaemonHandles, Process, grains};
-use crate::client::{CompiledPillar, CallOrigin, PillarError, announce_grains, download_pillar};
+use crate::client::{CallOrigin, CompiledPillar, PillarError, announce_grains, download_pillar};
 
 /// The daemon's cached pillar. It is empty until the first fetch, and after a compile failure.
 #[derive(Clone, Default)]

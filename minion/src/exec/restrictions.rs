@@ -18,7 +18,8 @@ const BLACKOUT_EXEMPT: [&str; 2] = ["saltutil.refresh_grains", "saltutil.refresh
 const COMMAND_LOOKUPS: [&str; 2] = ["cmd.has_exec", "cmd.which"];
 
 pub(crate) async fn check_allowed(call: &Call, ctx: &CallContext) -> Result<()> {
-    let (Process::Daemon(daemon), CallOrigin::Job(_) | CallOrigin::Schedule) = (&ctx.process, &ctx.origin)
+    let (Process::Daemon(daemon), CallOrigin::Job(_) | CallOrigin::Schedule) =
+        (&ctx.process, &ctx.origin)
     else {
         return Ok(());
     };
@@ -26,7 +27,8 @@ pub(crate) async fn check_allowed(call: &Call, ctx: &CallContext) -> Result<()> 
     if call.function != "test.ping" {
         daemon.pillar.await_first().await;
     }
-    check(ctx, |sources| blackout_rule(&call.function, sources).and(command_rule(call, sources))).await
+    check(ctx, |sources| blackout_rule(&call.function, sources).and(command_rule(call, sources)))
+        .await
 }
 
 pub(crate) async fn check_blackout(function: &str, ctx: &CallContext) -> Result<()> {

@@ -11,7 +11,7 @@ use brine_wire::minion::pillar::Revision;
 use brine_wire::value::{Map, Value, json};
 
 use super::{BlockingContext, CallContext, grains, opts, pillar};
-use crate::client::{CompiledPillar, FileServer, CallOrigin};
+use crate::client::{CallOrigin, CompiledPillar, FileServer};
 
 /// Maximum attempts when commits keep arriving between opening the files and compiling the pillar.
 const MAX_ATTEMPTS: usize = 10;

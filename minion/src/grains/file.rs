@@ -105,11 +105,9 @@ fn yaml_flow(value: &Value) -> String {
             format!("[{}]", Vec::from_iter(members.iter().map(yaml_flow)).join(", "))
         }
         Value::Object(entries) => {
-            let entries = Vec::from_iter(
-                entries
-                    .iter()
-                    .map(|(key, value)| format!("{}: {}", yaml_flow(&key.to_value()), yaml_flow(value))),
-            );
+            let entries = Vec::from_iter(entries.iter().map(|(key, value)| {
+                format!("{}: {}", yaml_flow(&key.to_value()), yaml_flow(value))
+            }));
             format!("{{{}}}", entries.join(", "))
         }
         Value::Number(number) if !number.is_plain() => number.to_string(),

@@ -40,7 +40,7 @@ pub(super) async fn claim(
             }
         };
         let sent_at = (Instant::now(), Timestamp::now());
-        let claim = Claim { origin: origin, number, holding: jobs.held_parts(origin) };
+        let claim = Claim { origin, number, holding: jobs.held_parts(origin) };
         jobs.gate.send_modify(|gate| gate.claims_in_flight += 1);
         let dispatches = call(&jobs.routes, origin, &route, claim).await;
         jobs.gate.send_modify(|gate| gate.claims_in_flight -= 1);
@@ -80,7 +80,7 @@ pub(super) async fn deliver(jobs: Jobs, origin: StoreId) {
         // back.
         let (numbers, batches) = queue.next_batches(origin, replicated_through).await;
         let only_copy = replicated_through.is_some() && !batches.is_empty();
-        match call(routes, origin, &route, Returns { origin: origin, batches: batches, only_copy })
+        match call(routes, origin, &route, Returns { origin, batches: batches, only_copy })
             .await
         {
             Ok(ReturnAck::Stored) => {

@@ -27,7 +27,7 @@ use tokio::task::JoinSet;
 
 use super::returns::{ExpiryPolicy, ReturnQueue, ReturnSettings};
 use super::{Job, JobGate};
-use crate::client::{Masters, CallOrigin};
+use crate::client::{CallOrigin, Masters};
 use crate::exec::{self, CallContext};
 
 const FORMAT: Format = Format::SCHEDULE_MASTERS;
@@ -114,7 +114,11 @@ impl LocalRuns {
             killed: Default::default(),
         });
         state.running.push((job.clone(), local_run.is_listed));
-        tokio::spawn(self.clone().run(job, local_run.clone(), ctx.for_origin(CallOrigin::Schedule)));
+        tokio::spawn(self.clone().run(
+            job,
+            local_run.clone(),
+            ctx.for_origin(CallOrigin::Schedule),
+        ));
         true
     }
 
@@ -200,7 +204,8 @@ impl LocalRuns {
             if batches.is_empty() {
                 continue;
             }
-            match sender.call(Returns { origin: origin, batches: batches, only_copy: false }).await {
+            match sender.call(Returns { origin, batches: batches, only_copy: false }).await
+            {
                 Ok(_) => {
                     self.returns.remove(queue_id, &numbers);
                     backoff = Backoff::default();

@@ -203,7 +203,7 @@ impl Jobs {
 
     fn start(
         &self,
-        JobDispatch { jid, call, meta: meta, parts, .. }: JobDispatch,
+        JobDispatch { jid, call, meta, parts, .. }: JobDispatch,
         ctx: &CallContext,
         origin: StoreId,
         sender: &Sender<ToMaster>,

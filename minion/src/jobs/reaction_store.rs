@@ -227,8 +227,9 @@ mod tests {
     #[test]
     fn returns_are_evicted_before_keys_and_an_evicted_key_is_never_new_again() {
         let dir = tempfile::tempdir().unwrap();
-        let open =
-            || ReactionStore::new(dir.path().join("reactions"), Limits { keys: 3, return_bytes: 100 });
+        let open = || {
+            ReactionStore::new(dir.path().join("reactions"), Limits { keys: 3, return_bytes: 100 })
+        };
         let (mut store, now) = (open(), Duration::ZERO);
         assert!(begin(&mut store, &[1, 2, 3, 4], now).iter().all(|it| *it == ReactionStatus::New));
         let outcomes =

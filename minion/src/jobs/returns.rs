@@ -178,7 +178,8 @@ impl ReturnQueue {
         master: StoreId,
         after: Option<u64>,
     ) -> (Vec<u64>, Vec<ReturnBatch>) {
-        let (first, mut batches) = (self.0.queues.borrow().leading_batches(master, after), Vec::new());
+        let (first, mut batches) =
+            (self.0.queues.borrow().leading_batches(master, after), Vec::new());
         for (key, entry) in &first {
             batches.push(self.read(*key, entry).await);
         }

@@ -63,7 +63,8 @@ struct Boolstr {
 
 impl Function<CallContext, Return> for Boolstr {
     const NAME: &str = "slsutil.boolstr";
-    const HELP: &str = "Returns `true` or `false` as a string, or the string given in the argument of that name.";
+    const HELP: &str =
+        "Returns `true` or `false` as a string, or the string given in the argument of that name.";
 
     async fn run(self, _: CallContext) -> Result<Return> {
         let is_true = python::is_true(&self.value);

@@ -73,7 +73,8 @@ impl Masters {
             match self.scenario.bug {
                 Some(InjectedBug::ReplicasLoseOffsets) => entry.stream = StreamId(stream),
                 Some(InjectedBug::ReplicasLoseIds) => {
-                    entry.offset.last = EventId((id ^ u128::from(entry.offset.count)).to_le_bytes());
+                    entry.offset.last =
+                        EventId((id ^ u128::from(entry.offset.count)).to_le_bytes());
                 }
                 _ => {}
             }

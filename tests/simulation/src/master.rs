@@ -36,8 +36,12 @@ pub(crate) struct Master {
 impl Master {
     pub(crate) fn new(name: &str, scenario: Scenario, rng: &mut Rng) -> Self {
         let store = StoreId(rng.u128(..).to_le_bytes());
-        let identity =
-            MasterIdentity { cluster: None, bootstrap_id: None, member: name.parse().unwrap(), store };
+        let identity = MasterIdentity {
+            cluster: None,
+            bootstrap_id: None,
+            member: name.parse().unwrap(),
+            store,
+        };
         let volume = Volume::default();
         let store = open(&volume, scenario);
         volume.state().sync_lies = scenario.bug == Some(InjectedBug::LogSyncLies);

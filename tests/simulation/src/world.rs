@@ -10,7 +10,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use brine_outbox::queue::{
-    Backlog, BatchToken, Bounds, CheckedEvent, Delivery, Queue, QueuedEvent, Recipients, Unconfirmed,
+    Backlog, BatchToken, Bounds, CheckedEvent, Delivery, Queue, QueuedEvent, Recipients,
+    Unconfirmed,
 };
 use brine_transport::Address;
 use brine_wire::minion::events::{ClockReading, EventBatch, EventContent, EventReply};

@@ -44,18 +44,21 @@ pub struct FileEnvironment {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchFile {
-    #[serde(rename = "shelf")] pub location: FileEnvironment,
+    #[serde(rename = "shelf")]
+    pub location: FileEnvironment,
     pub path: String,
     pub offset: u64,
     /// The hash of the minion's cached copy.
-    #[serde(rename = "have")] pub cached_hash: Option<FileHash>,
+    #[serde(rename = "have")]
+    pub cached_hash: Option<FileHash>,
 }
 
 /// Fetches many small files at once, each with the hash of the minion's cached copy. The reply
 /// covers as many as fit, in order, with `None` for a file that is large or unreadable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FetchFiles {
-    #[serde(rename = "shelf")] pub location: FileEnvironment,
+    #[serde(rename = "shelf")]
+    pub location: FileEnvironment,
     pub files: Vec<(String, Option<FileHash>)>,
 }
 
@@ -73,7 +76,8 @@ pub enum FileReply {
 /// Lists paths in order, one page at a time. An empty reply is the end.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ListFiles {
-    #[serde(rename = "shelf")] pub location: FileEnvironment,
+    #[serde(rename = "shelf")]
+    pub location: FileEnvironment,
     pub after: Option<String>,
 }
 

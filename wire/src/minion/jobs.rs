@@ -68,13 +68,15 @@ pub struct PartId(pub Jid, pub u32);
 /// Tells a minion that the origin has job parts for it to claim.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct JobsAvailable {
-    #[serde(rename = "asker")] pub origin: StoreId,
+    #[serde(rename = "asker")]
+    pub origin: StoreId,
 }
 
 /// Claims the available job parts. A minion has at most one claim in flight per origin.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Claim {
-    #[serde(rename = "asker")] pub origin: StoreId,
+    #[serde(rename = "asker")]
+    pub origin: StoreId,
     /// The daemon's sequence number for claims, so that a delayed claim is recognised as stale.
     pub number: u64,
     /// The origin's parts that the minion is running or has queued returns for. Any other part that
@@ -87,7 +89,8 @@ pub struct Claim {
 pub struct JobDispatch {
     pub jid: Jid,
     pub call: Call,
-    #[serde(rename = "about")] pub meta: JobMeta,
+    #[serde(rename = "about")]
+    pub meta: JobMeta,
     /// The deadline for starting the parts, measured on the minion's clock from when it sent the
     /// claim. A minion that was frozen in between thus never runs an abandoned job.
     pub valid_ms: u64,
@@ -102,7 +105,8 @@ pub struct JobMeta {
     pub user: String,
     /// Present if the job is a reaction, which other masters may dispatch too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "once")] pub dedup: Option<Dedup>,
+    #[serde(rename = "once")]
+    pub dedup: Option<Dedup>,
 }
 
 /// Some of a job's targets: the minion itself, or resources of one type.
@@ -119,8 +123,10 @@ pub struct Part {
 /// Returns, in the order in which the minion queued them. Resending is idempotent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Returns {
-    #[serde(rename = "asker")] pub origin: StoreId,
-    #[serde(rename = "parcels")] pub batches: Vec<ReturnBatch>,
+    #[serde(rename = "asker")]
+    pub origin: StoreId,
+    #[serde(rename = "parcels")]
+    pub batches: Vec<ReturnBatch>,
     /// The origin is missing earlier returns, which were [`ReturnAck::Copied`], so these must not
     /// be forwarded to it yet.
     pub only_copy: bool,
@@ -143,7 +149,8 @@ pub struct ReturnBatch {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ReturnContent {
-    #[serde(rename = "Answers")] Returns(Vec<TargetReturn>),
+    #[serde(rename = "Answers")]
+    Returns(Vec<TargetReturn>),
     /// Leading piece `number` of the large return of the target at `index`.
     Piece {
         index: u32,
@@ -152,12 +159,14 @@ pub enum ReturnContent {
         json: Vec<u8>,
     },
     /// The targets that have not returned do not have the function.
-    #[serde(rename = "Lacking")] Unsupported,
+    #[serde(rename = "Lacking")]
+    Unsupported,
     /// The targets that have not returned never will, for this reason.
     Lost(String),
     /// A run that the minion started itself. The part carries the minion's job id, and the master
     /// assigns a new one.
-    #[serde(rename = "Unasked")] LocalRun(Box<LocalRunReport>),
+    #[serde(rename = "Unasked")]
+    LocalRun(Box<LocalRunReport>),
 }
 
 /// The result of a scheduled or startup job that no master dispatched.

@@ -21,7 +21,8 @@ use crate::{BootstrapId, ClusterId, Destination, InstanceId, MemberId, MinionId,
 pub struct MasterIdentity {
     pub cluster: Option<ClusterId>,
     /// Set once it is a member of a cluster, and the same on all members.
-    #[serde(rename = "founding")] pub bootstrap_id: Option<BootstrapId>,
+    #[serde(rename = "founding")]
+    pub bootstrap_id: Option<BootstrapId>,
     pub member: MemberId,
     pub store: StoreId,
 }
@@ -38,7 +39,8 @@ impl MasterIdentity {
 pub struct MinionClaim {
     pub id: MinionId,
     /// Set by the daemon. `None` for a one-shot call, which gets no jobs and replaces no session.
-    #[serde(rename = "service")] pub instance: Option<InstanceId>,
+    #[serde(rename = "service")]
+    pub instance: Option<InstanceId>,
 }
 
 /// The master's first message. After `Pending`, another follows once the operator has decided.

@@ -18,7 +18,8 @@ pub struct CompilePillar {
     pub environment: Option<String>,
     /// The environment is not the minion's default, so this pillar must not be used for targeting.
     #[serde(default)]
-    #[serde(rename = "is_unusual")] pub is_other_environment: bool,
+    #[serde(rename = "is_unusual")]
+    pub is_other_environment: bool,
     /// The minion already has its pillar, and asks only to fill the masters' cache for targeting.
     #[serde(default)]
     pub only_if_uncached: bool,
@@ -26,7 +27,8 @@ pub struct CompilePillar {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum PillarReply {
-    #[serde(rename = "Begun")] Compiled(PillarPiece, Revision),
+    #[serde(rename = "Begun")]
+    Compiled(PillarPiece, Revision),
     /// Compilation failed, for this reason.
     Failed(String),
     /// The reply to `only_if_uncached` when the pillar was already cached.

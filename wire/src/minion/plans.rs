@@ -13,7 +13,8 @@ pub struct PlanQuery {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PlanReply {
     /// The status, or why the master cannot give it.
-    #[serde(rename = "standing")] pub status: Result<UnitStatus, String>,
+    #[serde(rename = "standing")]
+    pub status: Result<UnitStatus, String>,
     /// The master's cluster, if any, and its number of masters.
     pub cluster: Option<(BootstrapId, u32)>,
 }

@@ -112,13 +112,15 @@ pub struct GroupHead {
     /// A tombstone: rows up to this version are deleted, on whichever master they appear.
     pub floor: Option<Version>,
     /// The checksum of the rows' stamps.
-    #[serde(rename = "sum")] pub checksum: Checksum,
+    #[serde(rename = "sum")]
+    pub checksum: Checksum,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
     pub key: Name,
-    #[serde(rename = "mark")] pub stamp: RowStamp,
+    #[serde(rename = "mark")]
+    pub stamp: RowStamp,
     /// Empty in the reply to [`BankQuery::Stamps`].
     pub value: ByteBuf,
 }
@@ -147,7 +149,8 @@ pub struct TailBank {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TailBatch {
-    #[serde(rename = "parcels")] pub batches: Vec<RowBatch>,
+    #[serde(rename = "parcels")]
+    pub batches: Vec<RowBatch>,
     pub through: u64,
 }
 
@@ -160,12 +163,14 @@ pub struct GetBankDigest {
     pub placement: Checksum,
     /// The peer's checksums as of the last completed sync. The follower has everything that they
     /// cover.
-    #[serde(rename = "settled")] pub synced: Checksums,
+    #[serde(rename = "settled")]
+    pub synced: Checksums,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BankDigest {
-    #[serde(rename = "sums")] pub checksums: Checksums,
+    #[serde(rename = "sums")]
+    pub checksums: Checksums,
     /// The slots that the peer owns and has caught up on.
     pub covered: BTreeSet<Slot>,
 }
@@ -185,7 +190,8 @@ pub enum BankQuery {
         from: Name,
     },
     /// The stamps of the rows of these groups, starting at key `from` in the first group.
-    #[serde(rename = "Marks")] Stamps {
+    #[serde(rename = "Marks")]
+    Stamps {
         groups: BTreeSet<Name>,
         from: Name,
     },
@@ -210,7 +216,8 @@ pub struct Pick {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct BankPage {
-    #[serde(rename = "parcels")] pub batches: Vec<RowBatch>,
+    #[serde(rename = "parcels")]
+    pub batches: Vec<RowBatch>,
     /// The first row that did not fit.
     pub next: Option<RowId>,
     pub covered: BTreeSet<Slot>,

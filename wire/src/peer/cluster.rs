@@ -14,10 +14,12 @@ use crate::{BootstrapId, KeyPair, MemberId, StoreId};
 /// `era`, and the new incarnation supersedes the previous one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Incarnation {
-    #[serde(rename = "founding")] pub bootstrap_id: BootstrapId,
+    #[serde(rename = "founding")]
+    pub bootstrap_id: BootstrapId,
     pub era: u32,
     /// Random, so that two survivors that recover separately never mix their logs.
-    #[serde(rename = "draw")] pub nonce: u64,
+    #[serde(rename = "draw")]
+    pub nonce: u64,
 }
 
 /// One master's entry in the member list.
@@ -34,10 +36,12 @@ pub struct MemberInfo {
 /// disk has two for a while: the old voter and the new learner.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemberList {
-    #[serde(rename = "lineage")] pub incarnation: Incarnation,
+    #[serde(rename = "lineage")]
+    pub incarnation: Incarnation,
     /// The Raft log index of this membership.
     pub index: u64,
-    #[serde(rename = "seats")] pub members: BTreeMap<StoreId, MemberInfo>,
+    #[serde(rename = "seats")]
+    pub members: BTreeMap<StoreId, MemberInfo>,
 }
 
 impl MemberList {
@@ -53,7 +57,8 @@ impl MemberList {
 
     /// Maps each member to its current store id.
     pub fn stores_by_member(&self) -> BTreeMap<&MemberId, StoreId> {
-        let with_vote = |voter| self.members.iter().filter(move |(_, member_info)| member_info.voter == voter);
+        let with_vote =
+            |voter| self.members.iter().filter(move |(_, member_info)| member_info.voter == voter);
         with_vote(true)
             .chain(with_vote(false))
             .map(|(store, member_info)| (&member_info.member, *store))
@@ -64,7 +69,8 @@ impl MemberList {
 /// The initial state of an [`Incarnation`]. It never changes, and is sent only to members.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bootstrap {
-    #[serde(rename = "founders")] pub initial_members: MemberList,
+    #[serde(rename = "founders")]
+    pub initial_members: MemberList,
     /// The cluster's first master key, which minions pin. A [`Keyring`] holds the later ones.
     #[serde(with = "serde_bytes")]
     secret: [u8; 32],
@@ -72,12 +78,18 @@ pub struct Bootstrap {
     pub plans: ByteBuf,
     /// The time of the bootstrap, in microseconds since 1970, or 0 if release 0.1.0 did it.
     #[serde(default)]
-    #[serde(rename = "founded")] pub bootstrapped_at: u64,
+    #[serde(rename = "founded")]
+    pub bootstrapped_at: u64,
 }
 
 impl Bootstrap {
     pub fn new(initial_members: MemberList, key: &KeyPair, plans: Vec<u8>) -> Self {
-        Self { initial_members, secret: *key.expose_secret(), plans: plans.into(), bootstrapped_at: 0 }
+        Self {
+            initial_members,
+            secret: *key.expose_secret(),
+            plans: plans.into(),
+            bootstrapped_at: 0,
+        }
     }
 
     pub fn key(&self) -> KeyPair {
@@ -87,16 +99,20 @@ impl Bootstrap {
 
 impl fmt::Debug for Bootstrap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bootstrap").field("initial_members", &self.initial_members).finish_non_exhaustive()
+        f.debug_struct("Bootstrap")
+            .field("initial_members", &self.initial_members)
+            .finish_non_exhaustive()
     }
 }
 
 /// One member's view of its cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterInfo {
-    #[serde(rename = "roll")] pub member_list: MemberList,
+    #[serde(rename = "roll")]
+    pub member_list: MemberList,
     /// See [`Bootstrap::bootstrapped_at`].
-    #[serde(rename = "founded")] pub bootstrapped_at: u64,
+    #[serde(rename = "founded")]
+    pub bootstrapped_at: u64,
 }
 
 /// The state of a master that has taken a new node identity, until a cluster admits it.
@@ -116,7 +132,8 @@ pub struct Rejoining {
 pub struct GetPeerState {
     /// The sender's own entry, if its member list also has the peer's id. This stops a peer that
     /// has lost its disk from bootstrapping a new cluster.
-    #[serde(rename = "seat")] pub member_info: Option<MemberInfo>,
+    #[serde(rename = "seat")]
+    pub member_info: Option<MemberInfo>,
     /// The sender's cluster. A younger cluster may not know the sender's address.
     pub cluster: Option<ClusterInfo>,
 }
@@ -126,22 +143,27 @@ pub struct GetPeerState {
 #[serde(default)]
 pub struct PeerState {
     /// The latest member list that it knows. `None` until it has been a member.
-    #[serde(rename = "roll")] pub member_list: Option<MemberList>,
-    #[serde(rename = "charter")] pub bootstrap: Option<Bootstrap>,
+    #[serde(rename = "roll")]
+    pub member_list: Option<MemberList>,
+    #[serde(rename = "charter")]
+    pub bootstrap: Option<Bootstrap>,
     /// The masters that it has reached through `cluster_peers`, with their addresses.
-    #[serde(rename = "lists")] pub reached: BTreeMap<MemberId, String>,
+    #[serde(rename = "lists")]
+    pub reached: BTreeMap<MemberId, String>,
     /// The entries of its `cluster_peers` that it has not reached yet.
     pub unreached: Vec<String>,
     /// It has minion keys or plans from running standalone.
     pub has_fleet: bool,
     /// It has no member list, but may belong to a cluster whose state it has lost.
-    #[serde(rename = "is_sought")] pub may_have_cluster: bool,
+    #[serde(rename = "is_sought")]
+    pub may_have_cluster: bool,
     /// It has caught up with the cluster's replicated data at least once.
     pub caught_up: bool,
     /// Each bank's routing setting, as text.
     pub routing: BTreeMap<String, String>,
     /// See [`Bootstrap::bootstrapped_at`].
-    #[serde(rename = "founded")] pub bootstrapped_at: u64,
+    #[serde(rename = "founded")]
+    pub bootstrapped_at: u64,
     pub rejoining: Option<Rejoining>,
     /// The key that it presents to minions. Release 0.1.0 omits it.
     pub master_key: Option<KeyVersion>,
@@ -165,7 +187,8 @@ impl PeerState {
 /// A Raft message. The master defines the encoding of the body and of the reply.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RaftCall {
-    #[serde(rename = "lineage")] pub incarnation: Incarnation,
+    #[serde(rename = "lineage")]
+    pub incarnation: Incarnation,
     pub body: ByteBuf,
 }
 
@@ -178,7 +201,8 @@ pub struct GetStateDigest {
 /// A hash of the Raft state machine at one log index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StateDigest {
-    #[serde(rename = "lineage")] pub incarnation: Incarnation,
+    #[serde(rename = "lineage")]
+    pub incarnation: Incarnation,
     pub index: u64,
     pub digest: Checksum,
 }

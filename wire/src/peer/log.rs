@@ -54,8 +54,10 @@ pub struct LogBatch {
 pub struct StreamEntry {
     pub minion: MinionId,
     pub stream: StreamId,
-    #[serde(rename = "mark")] pub offset: StreamOffset,
-    #[serde(rename = "step")] pub item: StreamItem,
+    #[serde(rename = "mark")]
+    pub offset: StreamOffset,
+    #[serde(rename = "step")]
+    pub item: StreamItem,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

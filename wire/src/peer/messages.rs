@@ -119,7 +119,8 @@ pub struct KeyRecord {
     pub key: PublicKey,
     /// When it was requested, in microseconds since 1970, or 0. Deduplicates the reactions to the
     /// members' `salt/key` events.
-    #[serde(rename = "made")] pub requested_at: u64,
+    #[serde(rename = "made")]
+    pub requested_at: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -51,14 +51,16 @@ pub struct RelayClaim {
     pub instance: InstanceId,
     pub claim: Claim,
     /// The largest reply that the sender can accept, in bytes. `None` means no limit.
-    #[serde(rename = "room")] pub max_bytes: Option<u32>,
+    #[serde(rename = "room")]
+    pub max_bytes: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RelayReturns {
     pub minion: MinionId,
     pub epoch: Epoch,
-    #[serde(rename = "parcels")] pub batches: Vec<ReturnBatch>,
+    #[serde(rename = "parcels")]
+    pub batches: Vec<ReturnBatch>,
     /// The version of the minion's grains on the sender. The job may have changed them.
     pub grains: Option<ScopeVersion>,
 }

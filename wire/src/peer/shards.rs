@@ -32,7 +32,8 @@ pub struct ShardPage {
     /// Each chunk's index, its count, and its ids or body.
     pub found: Vec<(u32, u32, ByteBuf)>,
     pub missing: Vec<u32>,
-    #[serde(rename = "effort")] pub cost: QueryCost,
+    #[serde(rename = "effort")]
+    pub cost: QueryCost,
     /// An error that any master would give for this request.
     pub refusal: Option<String>,
 }
@@ -56,7 +57,8 @@ pub enum ChunkState {
     Present,
     /// The master has committed the chunk and knows that it is an owner, so others may drop their
     /// copies.
-    #[serde(rename = "Kept")] Owned,
+    #[serde(rename = "Kept")]
+    Owned,
 }
 
 /// Reports chunks that their owners cannot find on any master. The master connected to their minion
@@ -74,7 +76,8 @@ pub struct ShardStats {
     pub rows: u64,
     pub chunks: u64,
     /// Chunks that it owns but is missing.
-    #[serde(rename = "lacking")] pub missing: u64,
+    #[serde(rename = "lacking")]
+    pub missing: u64,
     /// Chunks that it keeps until their owners have them.
     pub surplus: u64,
 }

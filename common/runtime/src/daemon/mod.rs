@@ -1,7 +1,7 @@
 //! Support for daemons: the runtime, signals, resource limits and blocking work.
 
 mod flags;
-mod reloads;
+mod reloader;
 mod systemd;
 
 use std::any::Any;
@@ -10,7 +10,7 @@ use std::panic::Location;
 use anyhow::{Context, Result, ensure};
 pub use flags::DaemonFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-pub use reloads::Reloader;
+pub use reloader::Reloader;
 pub use systemd::Systemd;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};

@@ -1,12 +1,13 @@
 //! Writes `tracing` events to standard error, one line each, with rate limiting.
 
-mod flood;
 mod line;
+mod rate_limit;
 
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
+use rate_limit::RateLimiter;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use tracing::subscriber::Interest;
@@ -15,7 +16,6 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::config::Settings;
 use crate::locked::Locked;
-use flood::RateLimiter;
 use line::{Line, Style};
 
 /// The kind of program, which decides the log's style and level.

@@ -40,7 +40,8 @@ pub(super) fn select(
     context: &PillarContext,
     scope: Variables<'_>,
 ) -> Result<Vec<(String, Vec<TopEntry>)>, PillarError> {
-    let is_used = |name: &str| context.subject.environment.as_deref().is_none_or(|only| only == name);
+    let is_used =
+        |name: &str| context.subject.environment.as_deref().is_none_or(|only| only == name);
     let mut rules = Rules::new();
     for (environment, renderer) in source.environments.iter().filter(|(name, _)| is_used(name)) {
         let top = renderer.render(&path(), || sls_scope(scope, environment, "", &path()));

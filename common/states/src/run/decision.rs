@@ -41,8 +41,9 @@ pub(super) fn evaluate(requisites: &[(RequisiteKind, &StepResult)]) -> Decision 
     };
     let failed = |step_result: &StepResult| step_result.outcome.has_failed();
     let succeeded = |step_result: &StepResult| step_result.outcome.result == Some(true);
-    let changed =
-        |step_result: &StepResult| step_result.outcome.has_changes() && !step_result.outcome.has_failed();
+    let changed = |step_result: &StepResult| {
+        step_result.outcome.has_changes() && !step_result.outcome.has_failed()
+    };
 
     let none_worked =
         |kind| any(&[kind], failed) && !any(&[kind], |it| it.has_run && !it.outcome.has_failed());

@@ -184,7 +184,8 @@ async fn find_losses(leaving: StoreId, master: &Master) -> Result<Vec<String>> {
 
 async fn commit(id: &MemberId, master: &Master) -> Result<()> {
     let is_member = |view: &View| {
-        view.member_list().is_some_and(|member_list| member_list.stores_by_member().contains_key(id))
+        view.member_list()
+            .is_some_and(|member_list| member_list.stores_by_member().contains_key(id))
     };
     let removed = master.cluster.wait_for(|view| (!is_member(view)).then_some(()));
     let mut removed = std::pin::pin!(removed);

@@ -89,7 +89,9 @@ pub(crate) async fn status(master: &Master) -> Result<Status> {
         };
         let route = bank.map(|bank| view.routing.route(bank));
         let mut all = stats_by_member.keys().filter_map(|store| shard_stats(*store));
-        let digest = all.all(|shard_stats| shard_stats.missing + shard_stats.surplus == 0).then(|| digest.to_string());
+        let digest = all
+            .all(|shard_stats| shard_stats.missing + shard_stats.surplus == 0)
+            .then(|| digest.to_string());
         let shard_stats = shard_stats(view.store);
         status.add(&name, BankStatus { route, digest, rows: None, shard_stats }, &others, lag);
     }

@@ -74,7 +74,8 @@ impl Function<RunnerContext, ()> for Add {
         raft.propose(Proposal::Add(store, learner)).await?;
         let has_vote = |view: &View| {
             let members = view.link_to(store)?.1.state.member_list.as_ref()?;
-            (view.member_list() == Some(members) && members.members.get(&store)?.voter).then_some(())
+            (view.member_list() == Some(members) && members.members.get(&store)?.voter)
+                .then_some(())
         };
         if timeout(limit, cluster.wait_for(has_vote)).await.is_err() {
             bail!("it is added, and has not caught up yet; see cluster.members");

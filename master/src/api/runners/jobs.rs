@@ -76,7 +76,8 @@ struct ListJob {
 
 impl Function<RunnerContext, ()> for ListJob {
     const NAME: &str = "jobs.list_job";
-    const HELP: &str = "Shows a job: its function and target, each target's state, and each return.";
+    const HELP: &str =
+        "Shows a job: its function and target, each target's state, and each return.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         let jid = parse_jid(&self.jid)?;

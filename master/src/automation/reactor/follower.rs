@@ -286,7 +286,10 @@ impl Follower<'_> {
         state.stats.cut_off += 1;
         if state.loop_reported.is_none_or(|last| last.elapsed() > LOOP_REPORT_INTERVAL) {
             state.loop_reported = Some(Instant::now());
-            tracing::warn!("the reactor's rule {} is in a loop, so its reactions are suppressed", rule.file);
+            tracing::warn!(
+                "the reactor's rule {} is in a loop, so its reactions are suppressed",
+                rule.file
+            );
             let body = json!({"depth": trigger.depth});
             rule.publish("loop", &trigger.into(), body, &self.deps.events);
         }

@@ -94,9 +94,7 @@ impl Reactor {
         let end = events.end();
         let skip_reason = match &saved {
             Some(cursor) if restored && cursor.start() < end => Some("the data was restored"),
-            None if cursor_file.is_missing() && end > 0 => {
-                Some("its cursor file is missing")
-            }
+            None if cursor_file.is_missing() && end > 0 => Some("its cursor file is missing"),
             _ => None,
         };
         if let Some(why) = skip_reason.filter(|_| !rules.all.is_empty()) {
@@ -136,7 +134,9 @@ impl Reactor {
         let end = Cursor::at(self.0.events.end());
         let has_rules = !rules.all.is_empty();
         self.0.rules.send_replace(Arc::new(rules));
-        self.0.progress.send_modify(|progress| *progress = has_rules.then(|| progress.take().unwrap_or(end)));
+        self.0
+            .progress
+            .send_modify(|progress| *progress = has_rules.then(|| progress.take().unwrap_or(end)));
     }
 
     pub(crate) fn rules(&self) -> Arc<Rules> {

@@ -129,9 +129,7 @@ impl RunnerQueue {
                     *counts.entry(sender.clone()).or_default() += 1;
                     senders.insert(running.spawn(reaction.run(deps.clone())).id(), sender);
                 }
-                self.0.send_modify(|queue| {
-                    next.iter().for_each(|reaction| queue.remove(reaction))
-                });
+                self.0.send_modify(|queue| next.iter().for_each(|reaction| queue.remove(reaction)));
             }
             ended.extend(std::iter::from_fn(|| running.try_join_next_with_id()));
             for outcome in ended {

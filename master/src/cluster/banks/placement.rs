@@ -55,7 +55,8 @@ impl Placement {
         route: Route,
         replicas: usize,
     ) -> Checksum {
-        let member_list = member_list.map(|member_list| (member_list.incarnation, member_list.index));
+        let member_list =
+            member_list.map(|member_list| (member_list.incarnation, member_list.index));
         Checksum::of(&[&codec::encode(&(
             member_list,
             route,

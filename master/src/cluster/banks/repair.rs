@@ -43,7 +43,10 @@ impl Repair {
         let local = replica.store.read(|snapshot| snapshot.checksums())?;
         let (mut differing, mut postponed) = (BTreeSet::new(), BTreeMap::new());
         for (&slot, &checksum) in &digest.checksums {
-            if [&local, &self.synced].iter().any(|checksums| checksums.get(&slot) == Some(&checksum)) {
+            if [&local, &self.synced]
+                .iter()
+                .any(|checksums| checksums.get(&slot) == Some(&checksum))
+            {
                 continue;
             }
             let (last, rounds) = self.postponed.get(&slot).copied().unwrap_or_default();
@@ -62,7 +65,7 @@ impl Repair {
     /// Ends the round. Returns whether the next should start soon, because slots were postponed or
     /// the peer has not yet been sent the new `synced` checksums.
     pub(super) fn finish(&mut self, replica: &Replica) -> Result<bool> {
-        let BankDigest { checksums: checksums, covered } = std::mem::take(&mut self.pending);
+        let BankDigest { checksums, covered } = std::mem::take(&mut self.pending);
         replica.mark_caught_up(self.peer, self.placement, &covered)?;
         let has_changed = checksums != self.synced;
         (self.synced, self.has_finished_a_round) = (checksums, true);
@@ -145,7 +148,10 @@ fn differing(heads: Vec<RowBatch>, replica: &Replica, now: Timestamp) -> Result<
 
 /// Returns the rows that are newer than the local ones, and the newer heads of groups that have no
 /// such row.
-fn newer_rows(stamps: Vec<RowBatch>, replica: &Replica) -> Result<(BTreeSet<RowId>, Vec<RowBatch>)> {
+fn newer_rows(
+    stamps: Vec<RowBatch>,
+    replica: &Replica,
+) -> Result<(BTreeSet<RowId>, Vec<RowBatch>)> {
     replica.store.read(|snapshot| {
         let (mut row_ids, mut heads) = (BTreeSet::new(), Vec::new());
         for RowBatch { group, head, rows } in stamps {
@@ -155,7 +161,8 @@ fn newer_rows(stamps: Vec<RowBatch>, replica: &Replica) -> Result<(BTreeSet<RowI
                     row_ids.insert(RowId { group: group.clone(), key: row.key });
                 }
             }
-            if row_ids.len() == earlier && (head.touched > local.touched || head.floor > local.floor)
+            if row_ids.len() == earlier
+                && (head.touched > local.touched || head.floor > local.floor)
             {
                 heads.push(RowBatch { group, head, rows: Vec::new() });
             }

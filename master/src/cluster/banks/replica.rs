@@ -153,7 +153,7 @@ impl Replica {
         self.store.read(|snapshot| {
             let mut checksums = snapshot.checksums()?;
             checksums.retain(|slot, _| placement.owners(*slot).contains(&peer));
-            Ok(BankDigest { checksums: checksums, covered: snapshot.covered()? })
+            Ok(BankDigest { checksums, covered: snapshot.covered()? })
         })
     }
 
@@ -214,7 +214,9 @@ impl Replica {
         self.store.read(|snapshot| {
             for (slot, checksum) in snapshot.checksums()? {
                 let mut owners = placement.owners(slot).iter();
-                if !placement.owns(slot) && owners.all(|&owner| self.is_synced(owner, slot, checksum)) {
+                if !placement.owns(slot)
+                    && owners.all(|&owner| self.is_synced(owner, slot, checksum))
+                {
                     snapshot.heads_in(slot, &[], |group, head| {
                         handed_off
                             .extend((!self.pins.is_pinned(group)).then(|| (group.into(), head)));

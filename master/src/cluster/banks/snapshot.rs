@@ -139,7 +139,9 @@ impl<'a> Snapshot<'a> {
         let table = self.transaction.open_table(CHECKSUMS)?;
         let checksums = table.iter()?;
         checksums
-            .map(|entry| Ok(entry.map(|(slot, checksum)| (slot.value(), Checksum(checksum.value())))?))
+            .map(|entry| {
+                Ok(entry.map(|(slot, checksum)| (slot.value(), Checksum(checksum.value())))?)
+            })
             .collect()
     }
 

@@ -24,7 +24,7 @@ fn member_list(index: u64, members: u8) -> MemberList {
     };
     let incarnation = Incarnation { bootstrap_id: BootstrapId([0; 16]), era: 0, nonce: 0 };
     MemberList {
-        incarnation: incarnation,
+        incarnation,
         index,
         members: (0..members).map(|n| (StoreId([n; 16]), member_info(n))).collect(),
     }

@@ -21,7 +21,8 @@ pub(super) fn advance(
     view: &View,
     new_bootstrap: impl FnOnce(MemberList) -> Bootstrap,
 ) -> ClusterState {
-    let mut state = ClusterState { masters_by_address: masters_by_address(view), ..view.state.clone() };
+    let mut state =
+        ClusterState { masters_by_address: masters_by_address(view), ..view.state.clone() };
     // A master with its own keys or plans must not merge them into a cluster's.
     let has_no_other_fleet = !view.has_fleet || state.member_list.is_some();
     for (_, Linked { state: peer_state, .. }) in view.linked().filter(|_| has_no_other_fleet) {
@@ -96,7 +97,7 @@ pub(super) fn recover(
         nonce: fastrand::u64(..),
         ..member_list.incarnation
     };
-    let next = MemberList { incarnation: incarnation, index: 0, members: reachable.collect() };
+    let next = MemberList { incarnation, index: 0, members: reachable.collect() };
     let mut state = bootstrapped_state(view, new_bootstrap(next.clone()), true);
     // After a restore, record no removals: the other disks are lost, and the resulting key rotation
     // would make the backup useless.
@@ -122,11 +123,13 @@ pub(super) fn why_not_member(view: &View) -> String {
              empty its data directory first",
             peer.member
         ),
-        Some((peer, member_list)) if member_list.stores_by_member().contains_key(&view.member) => format!(
-            "the cluster of {} has a member {} with another disk; this master takes its place once \
+        Some((peer, member_list)) if member_list.stores_by_member().contains_key(&view.member) => {
+            format!(
+                "the cluster of {} has a member {} with another disk; this master takes its place once \
              a leader finds it at that member's address, or by cluster.add or cluster.recover",
-            peer.member, view.member
-        ),
+                peer.member, view.member
+            )
+        }
         Some((peer, _)) => format!(
             "the cluster was bootstrapped without this master; on {} run: brine-run cluster.add ADDRESS",
             peer.member
@@ -140,11 +143,12 @@ pub(super) fn why_not_member(view: &View) -> String {
 
 /// Returns `None` if the reason is the same as for any master with an empty disk.
 fn why_rejoining(view: &View, rejoining: &Rejoining) -> Option<String> {
-    let found = Vec::from_iter(view.linked().filter_map(|(_, it)| Some((it, it.cluster()?.member_list))));
+    let found =
+        Vec::from_iter(view.linked().filter_map(|(_, it)| Some((it, it.cluster()?.member_list))));
     let awaited = &rejoining.cluster.member_list;
-    let same = found
-        .iter()
-        .find(|(_, member_list)| member_list.incarnation.bootstrap_id == awaited.incarnation.bootstrap_id);
+    let same = found.iter().find(|(_, member_list)| {
+        member_list.incarnation.bootstrap_id == awaited.incarnation.bootstrap_id
+    });
     Some(match (same, found.first()) {
         (Some((peer, member_list)), _)
             if rejoining.has_data && member_list.stores_by_member().contains_key(&view.member) =>
@@ -174,9 +178,15 @@ fn why_rejoining(view: &View, rejoining: &Rejoining) -> Option<String> {
 impl Linked {
     /// The cluster that the peer is a member of.
     pub(super) fn cluster(&self) -> Option<ClusterInfo> {
-        let member_list =
-            self.state.member_list.as_ref().filter(|member_list| member_list.contains(self.store))?;
-        Some(ClusterInfo { member_list: member_list.clone(), bootstrapped_at: self.state.bootstrapped_at })
+        let member_list = self
+            .state
+            .member_list
+            .as_ref()
+            .filter(|member_list| member_list.contains(self.store))?;
+        Some(ClusterInfo {
+            member_list: member_list.clone(),
+            bootstrapped_at: self.state.bootstrapped_at,
+        })
     }
 
     pub(crate) fn can_join(&self, member_list: &MemberList) -> bool {
@@ -192,7 +202,9 @@ impl Linked {
 /// A master that kept one cluster's keys must not join another cluster.
 fn may_join(rejoining: Option<&Rejoining>, member_list: &MemberList) -> bool {
     rejoining.is_none_or(|it| {
-        !it.has_data || it.cluster.member_list.incarnation.bootstrap_id == member_list.incarnation.bootstrap_id
+        !it.has_data
+            || it.cluster.member_list.incarnation.bootstrap_id
+                == member_list.incarnation.bootstrap_id
     })
 }
 
@@ -217,11 +229,13 @@ fn apply_member_list(
     bootstrap: Option<&Bootstrap>,
 ) {
     let store = view.store;
-    let is_joinable = member_list.contains(store) && may_join(state.rejoining.as_ref(), member_list);
+    let is_joinable =
+        member_list.contains(store) && may_join(state.rejoining.as_ref(), member_list);
     if !state.member_list.as_ref().map_or(is_joinable, |own| member_list.is_newer_than(own)) {
         return;
     }
-    let fits = |bootstrap: &&Bootstrap| bootstrap.initial_members.incarnation == member_list.incarnation;
+    let fits =
+        |bootstrap: &&Bootstrap| bootstrap.initial_members.incarnation == member_list.incarnation;
     match state.bootstrap.iter().chain(bootstrap).find(fits) {
         Some(bootstrap) => state.bootstrap = Some(bootstrap.clone()),
         None if member_list.contains(store) => return,
@@ -237,15 +251,18 @@ fn apply_member_list(
 /// not count.
 fn record_removals(state: &mut ClusterState, view: &View, before: &MemberList, after: &MemberList) {
     let (removals, staying) = (&mut state.removals, after.stores_by_member());
-    for (store, member_info) in before.members.iter().filter(|it| !staying.contains_key(&it.1.member))
+    for (store, member_info) in
+        before.members.iter().filter(|it| !staying.contains_key(&it.1.member))
     {
         removals.stores.insert(*store);
         removals.secrets.extend(&view.secrets);
         // Keep dialling across a recovery: two survivors that recovered separately must still find
         // each other.
         if before.incarnation == after.incarnation && after.contains(view.store) {
-            let of_member =
-                state.masters_by_address.iter().filter(|(_, (member, _))| *member == member_info.member);
+            let of_member = state
+                .masters_by_address
+                .iter()
+                .filter(|(_, (member, _))| *member == member_info.member);
             let addresses = of_member.map(|(address, _)| address).chain([&member_info.address]);
             removals.addresses.extend(addresses.map(|it| (it.clone(), member_info.member.clone())));
         }
@@ -361,8 +378,9 @@ fn names(own: &MemberId, reached: &BTreeMap<MemberId, String>, unreached: &[Stri
 }
 
 fn first_member_list(founder: StoreId, members: BTreeMap<StoreId, MemberInfo>) -> MemberList {
-    let incarnation = Incarnation { bootstrap_id: BootstrapId::generate(founder), era: 0, nonce: 0 };
-    MemberList { incarnation: incarnation, index: 0, members: members }
+    let incarnation =
+        Incarnation { bootstrap_id: BootstrapId::generate(founder), era: 0, nonce: 0 };
+    MemberList { incarnation, index: 0, members: members }
 }
 
 fn bootstrapped_state(view: &View, bootstrap: Bootstrap, caught_up: bool) -> ClusterState {

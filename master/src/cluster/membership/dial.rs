@@ -112,8 +112,14 @@ async fn check_key(cluster: &Cluster, auth: &PeerAuth, address: &Address) -> Res
 /// Whether a failed link to this address deserves a warning. A removed member may still be listed
 /// in `cluster_peers`.
 fn is_expected_peer(view: &View, address: &Address) -> bool {
-    let known = view.state.member_list.as_ref().zip(view.state.masters_by_address.get(&address.to_string()));
-    known.is_none_or(|(member_list, (member, _))| member_list.stores_by_member().contains_key(member))
+    let known = view
+        .state
+        .member_list
+        .as_ref()
+        .zip(view.state.masters_by_address.get(&address.to_string()));
+    known.is_none_or(|(member_list, (member, _))| {
+        member_list.stores_by_member().contains_key(member)
+    })
 }
 
 async fn watch_peer_state(

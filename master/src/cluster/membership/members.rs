@@ -208,7 +208,8 @@ fn check_new_member(
     store: StoreId,
     peer_state: &PeerState,
 ) -> Result<()> {
-    let same_id = view.member_list().and_then(|member_list| member_list.stores_by_member().get(id).copied());
+    let same_id =
+        view.member_list().and_then(|member_list| member_list.stores_by_member().get(id).copied());
     if same_id == Some(store) && (peer_state.member_list.is_some() || !peer_state.has_fleet) {
         return Ok(());
     }
@@ -223,7 +224,8 @@ fn check_new_member(
     let restored = peer_state.rejoining.as_ref().filter(|it| it.has_data);
     let bootstrap_id = view.member_list().map(|member_list| member_list.incarnation.bootstrap_id);
     ensure!(
-        restored.is_none_or(|it| Some(it.cluster.member_list.incarnation.bootstrap_id) == bootstrap_id),
+        restored
+            .is_none_or(|it| Some(it.cluster.member_list.incarnation.bootstrap_id) == bootstrap_id),
         "its data was restored from another cluster; empty its data directory first"
     );
     ensure!(

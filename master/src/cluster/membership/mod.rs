@@ -276,7 +276,7 @@ impl Cluster {
     fn record_caller(
         &self,
         store: StoreId,
-        GetPeerState { member_info: member_info, cluster }: GetPeerState,
+        GetPeerState { member_info, cluster }: GetPeerState,
     ) {
         self.0.view.send_if_modified(|view| {
             let before = (view.callers.remove(&store), view.calling_clusters.remove(&store));
@@ -334,7 +334,7 @@ impl Cluster {
         let offers = keyring::offers(self.original_key(), &now.1);
         *self.0.master_keys.locked() = offers.clone();
         let credentials = now.0.map(|bootstrap_id| {
-            let identity = MasterIdentity { bootstrap_id: bootstrap_id, ..self.0.identity.clone() };
+            let identity = MasterIdentity { bootstrap_id, ..self.0.identity.clone() };
             let credentials =
                 Credentials::new(Port::Minions, self.original_key(), identity, link::HEARTBEAT);
             Arc::new(credentials.with_offers(offers))
@@ -368,7 +368,8 @@ fn check_settings(view: &View, has_peer_config: bool) -> Result<()> {
         "this master's data is a cluster member's, so it needs cluster_id and cluster_secret"
     );
     let Some(member_list) = view.member_list() else { return Ok(()) };
-    let (stored_id, size) = (&member_list.members[&view.store].member, member_list.stores_by_member().len());
+    let (stored_id, size) =
+        (&member_list.members[&view.store].member, member_list.stores_by_member().len());
     ensure!(
         *stored_id == view.member,
         "this master's data belongs to the cluster's member {stored_id}; set `id` to that"

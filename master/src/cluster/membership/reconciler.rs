@@ -139,9 +139,14 @@ pub(crate) async fn recover(cluster: &Cluster, encoded_plans: impl Fn() -> Vec<u
     Ok(())
 }
 
-pub(super) fn new_bootstrap(initial_members: MemberList, cluster: &Cluster, plans: Vec<u8>) -> Bootstrap {
+pub(super) fn new_bootstrap(
+    initial_members: MemberList,
+    cluster: &Cluster,
+    plans: Vec<u8>,
+) -> Bootstrap {
     let mut bootstrap = Bootstrap::new(initial_members, &cluster.original_key(), plans);
-    let bootstrapped_at = cluster.with_view(|view| view.state.bootstrap.as_ref().map(|it| it.bootstrapped_at));
+    let bootstrapped_at =
+        cluster.with_view(|view| view.state.bootstrap.as_ref().map(|it| it.bootstrapped_at));
     bootstrap.bootstrapped_at = bootstrapped_at.unwrap_or(Timestamp::now().0);
     bootstrap
 }

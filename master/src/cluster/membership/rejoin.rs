@@ -80,7 +80,8 @@ pub(super) fn rejoin_needed(view: &View) -> Option<(Rejoining, String)> {
     if view.state.restart_as.is_some() || view.state.rejoining.is_some() {
         return None;
     }
-    let own = view.state.member_list.as_ref().map(|member_list| member_list.incarnation.bootstrap_id);
+    let own =
+        view.state.member_list.as_ref().map(|member_list| member_list.incarnation.bootstrap_id);
     let is_rolled_back = view.linked().find_map(|(_, peer)| {
         let cluster = peer.cluster()?;
         let bootstrap_id = cluster.member_list.incarnation.bootstrap_id;
@@ -88,7 +89,8 @@ pub(super) fn rejoin_needed(view: &View) -> Option<(Rejoining, String)> {
         is_unknown.then_some(cluster)
     });
     let has_forgotten = || {
-        let is_own = |it: &ClusterInfo| it.member_list.incarnation.bootstrap_id.was_generated_by(view.store);
+        let is_own =
+            |it: &ClusterInfo| it.member_list.incarnation.bootstrap_id.was_generated_by(view.store);
         other_clusters(view).find(is_own).filter(|_| own.is_none() && view.has_fleet)
     };
     if let Some(cluster) = is_rolled_back.or_else(has_forgotten) {
@@ -150,14 +152,17 @@ fn older_cluster(view: &View) -> Option<ClusterInfo> {
             let bootstrap_id = Some(own.member_list.incarnation.bootstrap_id);
             let left = view.linked().filter_map(|(_, peer)| peer.state.rejoining.as_ref());
             let joined = left.filter(|it| it.left == bootstrap_id).map(|it| it.cluster.clone());
-            let older = other_clusters(view).chain(joined).filter(|it| it.bootstrapped_at < own.bootstrapped_at);
+            let older = other_clusters(view)
+                .chain(joined)
+                .filter(|it| it.bootstrapped_at < own.bootstrapped_at);
             older.min_by_key(|it| it.bootstrapped_at)
         }
         // This master started with an empty disk, was not contacted in time, and now has its own
         // keys or plans.
         None if view.has_fleet => {
             let calling = view.calling_clusters.values().filter(|it| {
-                it.bootstrapped_at < view.state.created && it.member_list.stores_by_member().contains_key(&view.member)
+                it.bootstrapped_at < view.state.created
+                    && it.member_list.stores_by_member().contains_key(&view.member)
             });
             calling.min_by_key(|it| it.bootstrapped_at).cloned()
         }
@@ -166,7 +171,8 @@ fn older_cluster(view: &View) -> Option<ClusterInfo> {
 }
 
 fn other_clusters(view: &View) -> impl Iterator<Item = ClusterInfo> {
-    let own = view.state.member_list.as_ref().map(|member_list| member_list.incarnation.bootstrap_id);
+    let own =
+        view.state.member_list.as_ref().map(|member_list| member_list.incarnation.bootstrap_id);
     let linked = view.linked().filter_map(|(_, peer)| peer.cluster());
     let all = linked.chain(view.calling_clusters.values().cloned());
     all.filter(move |other| Some(other.member_list.incarnation.bootstrap_id) != own)
@@ -186,5 +192,6 @@ fn with_data(cluster: ClusterInfo) -> Rejoining {
 }
 
 fn names(cluster: &ClusterInfo) -> String {
-    Vec::from_iter(cluster.member_list.stores_by_member().into_keys().map(MemberId::as_str)).join(", ")
+    Vec::from_iter(cluster.member_list.stores_by_member().into_keys().map(MemberId::as_str))
+        .join(", ")
 }

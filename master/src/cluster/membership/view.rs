@@ -24,7 +24,8 @@ pub(crate) struct ClusterState {
     pub(crate) member_list: Option<MemberList>,
     pub(crate) caught_up: bool,
     /// The master last found at each address in `cluster_peers`.
-    #[serde(rename = "routes")] pub(super) masters_by_address: BTreeMap<String, (MemberId, StoreId)>,
+    #[serde(rename = "routes")]
+    pub(super) masters_by_address: BTreeMap<String, (MemberId, StoreId)>,
     /// The pinned peer key of each member that has answered at its address. With a key pinned, the
     /// cluster secret is not enough to impersonate the member.
     pub(super) peer_keys: BTreeMap<StoreId, PublicKey>,
@@ -61,7 +62,10 @@ pub(super) struct Removals {
 
 impl ClusterState {
     pub(super) fn cluster(&self) -> Option<ClusterInfo> {
-        Some(ClusterInfo { member_list: self.member_list.clone()?, bootstrapped_at: self.bootstrapped_at() })
+        Some(ClusterInfo {
+            member_list: self.member_list.clone()?,
+            bootstrapped_at: self.bootstrapped_at(),
+        })
     }
 
     pub(super) fn bootstrapped_at(&self) -> u64 {
@@ -299,13 +303,15 @@ impl View {
     pub(super) fn peer_link(&self, store: StoreId) -> Option<(&Address, &Linked)> {
         let (own, (address, linked)) = (self.member_list()?, self.link_to(store)?);
         let remote = linked.state.member_list.as_ref()?;
-        let is_mutual = own.contains(store) && remote.contains(self.store) && remote.contains(store);
+        let is_mutual =
+            own.contains(store) && remote.contains(self.store) && remote.contains(store);
         is_mutual.then_some((address, linked))
     }
 
     /// The addresses to dial: `cluster_peers`, plus those of the members that it does not lead to.
     pub(super) fn addresses(&self) -> BTreeSet<Address> {
-        let configured_stores: BTreeSet<_> = self.state.masters_by_address.values().map(|(_, store)| store).collect();
+        let configured_stores: BTreeSet<_> =
+            self.state.masters_by_address.values().map(|(_, store)| store).collect();
         let nodes =
             self.member_list_to_dial().into_iter().flat_map(|member_list| &member_list.members);
         let known = nodes.chain(self.callers.iter().filter(|_| self.may_have_cluster()));
@@ -340,7 +346,8 @@ impl View {
 
     /// Builds the state that this master reports to a peer.
     pub(super) fn peer_state(&self, to: Option<StoreId>) -> PeerState {
-        let ClusterState { bootstrap, member_list, caught_up, masters_by_address, keyring, .. } = &self.state;
+        let ClusterState { bootstrap, member_list, caught_up, masters_by_address, keyring, .. } =
+            &self.state;
         let is_member =
             to.zip(self.member_list()).is_some_and(|(to, member_list)| member_list.contains(to));
         let has_pinned_key = to.is_some_and(|to| self.state.peer_keys.contains_key(&to));

@@ -40,7 +40,8 @@ pub(crate) struct Claim {
 pub(crate) enum ClaimCommand {
     /// Claims keys. Only the first claim of a key succeeds.
     Claim(Vec<(ReactionKey, Claim)>),
-    #[serde(rename = "Settle")] Finish(ReactionKey),
+    #[serde(rename = "Settle")]
+    Finish(ReactionKey),
 }
 
 impl Claims {

@@ -115,7 +115,7 @@ impl DivergenceCheck {
         cached.take_if(|it| (it.incarnation, it.index) != (incarnation, index));
         let digest = || Checksum::of(&[&codec::encode(state)]);
         Some(*cached.get_or_insert_with(|| StateDigest {
-            incarnation: incarnation,
+            incarnation,
             index,
             digest: digest(),
         }))
@@ -150,7 +150,10 @@ async fn compare(handle: &RaftHandle) -> BTreeMap<StoreId, StateDigest> {
         if let Some(remote) = remote.filter(|it| Some(it.index) > local.map(|local| local.index)) {
             local = handle.state_digest(GetStateDigest { index: remote.index }).await;
         }
-        Ok(local.zip(remote).filter(|(a, b)| a.incarnation == b.incarnation).map(|both| (peer, both)))
+        Ok(local
+            .zip(remote)
+            .filter(|(a, b)| a.incarnation == b.incarnation)
+            .map(|both| (peer, both)))
     };
     let (answers, _) = handle.cluster.broadcast(ask).await;
     // Without a leader, members do not learn the commit index, so being behind is normal.

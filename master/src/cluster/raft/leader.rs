@@ -27,14 +27,17 @@ pub(crate) enum Proposal {
 pub(super) struct Committed {
     /// A state machine that has applied this index reflects everything up to the proposal.
     pub(super) index: u64,
-    #[serde(rename = "decided")] pub(super) key_records: Vec<KeyRecord>,
+    #[serde(rename = "decided")]
+    pub(super) key_records: Vec<KeyRecord>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Rejected {
     /// Retry, possibly with another leader.
-    #[serde(rename = "NotNow")] Retryable(String),
-    #[serde(rename = "Never")] Permanent(String),
+    #[serde(rename = "NotNow")]
+    Retryable(String),
+    #[serde(rename = "Never")]
+    Permanent(String),
 }
 
 type RaftMembership = Membership<NodeId, Node>;
@@ -48,8 +51,7 @@ pub(super) async fn handle_proposal(
     // Confirm leadership first. An isolated leader must append nothing, or a rejected proposal
     // could be committed later.
     let read = raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
-    let read =
-        read.map_err(|_| Rejected::Retryable("the leader has no quorum".into()))?;
+    let read = read.map_err(|_| Rejected::Retryable("the leader has no quorum".into()))?;
     let written = match proposal {
         Proposal::Read => return Ok(Committed { index: read.index(), key_records: Vec::new() }),
         Proposal::Commit(command) => raft.client_write(command).await,

@@ -107,7 +107,8 @@ pub(crate) async fn supervise(handle: &RaftHandle) {
 async fn run_node(handle: &RaftHandle, bootstrap: &Bootstrap) -> Result<()> {
     let (cluster, store, initial) = (&handle.cluster, &handle.store, bootstrap.clone());
     store.run_blocking(move |store| store.init_from(&initial)).await?;
-    let (local, incarnation) = (cluster.with_view(|view| view.store), bootstrap.initial_members.incarnation);
+    let (local, incarnation) =
+        (cluster.with_view(|view| view.store), bootstrap.initial_members.incarnation);
     let network = Network { cluster: cluster.clone(), incarnation };
     let raft = Raft::new(NodeId(local), config()?, network.clone(), store.clone(), store.clone());
     let (raft, (snapshot_buffer, conflicting_vote)) = (raft.await?, Default::default());
@@ -142,7 +143,9 @@ async fn run_node(handle: &RaftHandle, bootstrap: &Bootstrap) -> Result<()> {
 /// election.
 async fn initialize(raft_node: &RaftNode, initial_members: &MemberList) {
     let local = raft_node.raft.node_id().0;
-    let Some(position) = initial_members.members.keys().position(|&store| store == local) else { return };
+    let Some(position) = initial_members.members.keys().position(|&store| store == local) else {
+        return;
+    };
     tokio::time::sleep(STAGGER * position as u32).await;
     // Wait for the others to adopt the bootstrap record, because a lost vote request is not resent.
     let cluster = &raft_node.network.cluster;
@@ -189,7 +192,7 @@ fn member_list(incarnation: Incarnation, stored: &StoredMembershipOf<Types>) -> 
         Some((id.0, MemberInfo { member, address, voter: voters.contains(id) }))
     });
     Some(MemberList {
-        incarnation: incarnation,
+        incarnation,
         index: stored.log_id().as_ref()?.index,
         members: nodes.collect::<Option<_>>()?,
     })

@@ -32,10 +32,12 @@ pub(crate) struct StateMachine {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum RaftCommand {
     /// Key changes that apply only if no other master changed the key first.
-    #[serde(rename = "Decide")] CompareAndSwapKeys(Vec<KeyCas>),
+    #[serde(rename = "Decide")]
+    CompareAndSwapKeys(Vec<KeyCas>),
     /// Key records that are already in effect: revocations, and the keys that the bootstrapping
     /// master had before it formed the cluster.
-    #[serde(rename = "Record")] MergeKeys(Vec<(MinionId, KeyRecord)>),
+    #[serde(rename = "Record")]
+    MergeKeys(Vec<(MinionId, KeyRecord)>),
     Plan(PlanCommand),
     Claim(ClaimCommand),
 }
@@ -123,8 +125,8 @@ mod tests {
                 record,
             }]))
         };
-        assert_eq!(decide(None, record(1)).decided, [record(1)]);
-        assert_eq!(decide(None, record(2)).decided, [record(1)]);
-        assert_eq!(decide(Some(record(1)), record(2)).decided, [record(2)]);
+        assert_eq!(decide(None, record(1)).key_records, [record(1)]);
+        assert_eq!(decide(None, record(2)).key_records, [record(1)]);
+        assert_eq!(decide(Some(record(1)), record(2)).key_records, [record(2)]);
     }
 }

@@ -191,13 +191,7 @@ impl Store {
         let applied =
             meta.and_then(|meta| meta.last_log_id.map(Into::into)).filter(|_| !is_discarded);
         let incarnation = self.get_meta(INCARNATION)?;
-        self.state.send_replace(StateMachine {
-            keys,
-            plans,
-            claims,
-            incarnation,
-            applied,
-        });
+        self.state.send_replace(StateMachine { keys, plans, claims, incarnation, applied });
         Ok(())
     }
 }

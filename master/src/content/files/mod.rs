@@ -100,7 +100,7 @@ impl Files {
 
     pub(crate) fn serve(
         &self,
-        FetchFile { location: location, path, offset, cached_hash: cached_hash }: FetchFile,
+        FetchFile { location, path, offset, cached_hash }: FetchFile,
         responder: Responder,
     ) {
         let (files, inner) = (self.clone(), self.0.clone());
@@ -114,7 +114,7 @@ impl Files {
 
     pub(crate) fn serve_many(
         &self,
-        FetchFiles { location: location, files: wanted }: FetchFiles,
+        FetchFiles { location, files: wanted }: FetchFiles,
         responder: Responder,
     ) {
         let (files, inner) = (self.clone(), self.0.clone());
@@ -139,7 +139,7 @@ impl Files {
 
     pub(crate) fn serve_list(
         &self,
-        ListFiles { location: location, after }: ListFiles,
+        ListFiles { location, after }: ListFiles,
         responder: Responder,
     ) {
         let files = self.clone();

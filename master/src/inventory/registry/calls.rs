@@ -79,8 +79,12 @@ impl RegistryWriter {
             Ok(Step::Reply(reply)) => pending.reply(reply),
             Ok(Step::Store(chunk, body)) => {
                 let scope = pending.scope.clone();
-                let arrival =
-                    ChunkArrival { scope, epoch, generation: pending.generation, chunk: chunk.name() };
+                let arrival = ChunkArrival {
+                    scope,
+                    epoch,
+                    generation: pending.generation,
+                    chunk: chunk.name(),
+                };
                 batch.add(ChunkWrite {
                     chunks: vec![(arrival, chunk, body)],
                     reply_to: ReplyTo::Minion(pending),

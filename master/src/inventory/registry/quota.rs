@@ -209,7 +209,9 @@ impl RegistryWriter {
 
     fn no_space(&self) -> Refusal {
         let limit = self.quota.describe();
-        Refusal::Unavailable(format!("it exceeds the minion's share of the master's inventory quota: {limit}"))
+        Refusal::Unavailable(format!(
+            "it exceeds the minion's share of the master's inventory quota: {limit}"
+        ))
     }
 }
 

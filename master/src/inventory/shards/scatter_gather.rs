@@ -213,10 +213,11 @@ impl ScatterGather {
         let is_unreachable =
             |member: &usize| matches!(failures[*member], Some(Failure::Unreachable));
         let owners = Vec::from_iter(failed.iter().map(|&shard| placement.owners(shard)));
-        let member_error = failures.iter().enumerate().find_map(|(member, failure)| match failure {
-            Some(Failure::Failed(why)) => Some(format!("{} failed: {why}", name(member))),
-            _ => None,
-        });
+        let member_error =
+            failures.iter().enumerate().find_map(|(member, failure)| match failure {
+                Some(Failure::Failed(why)) => Some(format!("{} failed: {why}", name(member))),
+                _ => None,
+            });
         ChunksUnavailable {
             scope: failed[0].scope.clone(),
             chunks: failed.iter().map(|shard| shard.chunk.hash).collect(),

@@ -48,7 +48,8 @@ pub(super) enum KeyChange {
 /// peers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct KeyEntry {
-    #[serde(rename = "decided")] pub(super) record: Option<KeyRecord>,
+    #[serde(rename = "decided")]
+    pub(super) record: Option<KeyRecord>,
     pub(super) pending: Option<PublicKey>,
     /// The last other key that claimed the id.
     pub(super) denied: Option<PublicKey>,

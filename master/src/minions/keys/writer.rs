@@ -149,9 +149,8 @@ impl KeyWriter {
     fn publish(&mut self, before: &BTreeMap<MinionId, KeyEntry>) {
         let changes: Vec<_> =
             before.iter().map(|(id, before)| (id, before, self.store.get(id))).collect();
-        self.sync_digest.set_keys(
-            changes.iter().filter_map(|(id, _, now)| Some(((*id).clone(), now.record?))),
-        );
+        self.sync_digest
+            .set_keys(changes.iter().filter_map(|(id, _, now)| Some(((*id).clone(), now.record?))));
         let mut epochs = Vec::new();
         for (id, before, now) in changes {
             self.log_change(id, before, &now);

@@ -86,7 +86,7 @@ impl Connections {
         minions: impl IntoIterator<Item = MinionId>,
     ) -> Vec<MinionId> {
         let is_absent = |id: &MinionId| {
-            self.sender(id).map(|it| it.notify(JobsAvailable { origin: origin })).is_none()
+            self.sender(id).map(|it| it.notify(JobsAvailable { origin })).is_none()
         };
         minions.into_iter().filter(is_absent).collect()
     }

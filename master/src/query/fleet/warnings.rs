@@ -74,8 +74,9 @@ pub(crate) async fn warn_of_conflicts(resolved: Resolved, sink: &ReplySink) -> R
         let mut failure = Ok(());
         let conflicts =
             resolved.conflicts().map_while(|it| it.map_err(|why| failure = Err(why)).ok());
-        let names =
-            abbreviated_list(conflicts.map(|Conflict { rtype, id, .. }| format!("{rtype}:{id}")).fuse());
+        let names = abbreviated_list(
+            conflicts.map(|Conflict { rtype, id, .. }| format!("{rtype}:{id}")).fuse(),
+        );
         failure.map(|()| names)
     });
     let names = names.await?;

@@ -123,7 +123,8 @@ impl HintContext<'_> {
     }
 
     fn any_match(&self, index: usize, term: &Term) -> QueryResult<bool> {
-        let is_replicated = |scope: &_| self.distributed.is_none_or(|distributed| !distributed.is_sharded(scope));
+        let is_replicated =
+            |scope: &_| self.distributed.is_none_or(|distributed| !distributed.is_sharded(scope));
         let local = self.snapshot.filter_scopes(|it| self.allows(&it.rtype) && is_replicated(it));
         let mut count = local.select(&Target::Term(term.clone()), &mut QueryCost::default())?.len();
         if let Some(distributed) = self.distributed.filter(|_| count == 0) {
@@ -133,8 +134,10 @@ impl HintContext<'_> {
     }
 
     fn missing_key_hint(&self, keys: &[String], search: KeySearch) -> String {
-        let scopes =
-            self.snapshot.scopes().chain(self.distributed.into_iter().flat_map(DistributedQuery::scopes));
+        let scopes = self
+            .snapshot
+            .scopes()
+            .chain(self.distributed.into_iter().flat_map(DistributedQuery::scopes));
         let types = BTreeSet::from_iter(scopes.map(|scope| &scope.rtype));
         let allowed = types.iter().filter(|rtype| self.allows(rtype));
         let allowed = Vec::from_iter(allowed.map(|rtype| rtype.as_str()));

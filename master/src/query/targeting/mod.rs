@@ -9,13 +9,13 @@ mod conflicts;
 #[cfg(test)]
 mod conformance;
 pub(crate) mod distributed;
+mod entities;
 #[cfg(test)]
 mod equivalence;
 mod explain;
 #[cfg(test)]
 mod fixture;
 pub(crate) mod hints;
-mod members;
 mod per_host;
 mod records;
 #[cfg(test)]
@@ -30,8 +30,8 @@ use brine_wire::{MinionId, ResourceType, Scope};
 pub(crate) use collectors::{CollectorStatus, Collectors};
 use conflicts::ClaimResolution;
 pub(crate) use conflicts::Conflict;
+pub(crate) use entities::SelectedEntity;
 pub(crate) use explain::explain;
-pub(crate) use members::SelectedEntity;
 pub(crate) use records::value_at;
 
 use brine_index::{QueryCost, Selection, Snapshot};

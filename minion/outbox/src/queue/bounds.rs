@@ -73,8 +73,7 @@ impl<H: QueueIo> Queue<H> {
     /// Evicts the oldest events that at least one master has, so that the head can advance to
     /// `bytes`.
     pub(super) fn make_room(&mut self, txn: &mut Transaction, bytes: u64) -> Result<()> {
-        let (limit, floor, delivered) =
-            (self.bounds.bytes, txn.state.floor, txn.state.delivered());
+        let (limit, floor, delivered) = (self.bounds.bytes, txn.state.floor, txn.state.delivered());
         if bytes - floor.bytes <= limit || delivered.count() == floor.count() {
             return Ok(());
         }

@@ -104,7 +104,7 @@ impl Delivery {
         queue: &mut Queue<H>,
         now: ClockReading,
         token: BatchToken,
-        EventReply { offset: offset }: EventReply,
+        EventReply { offset }: EventReply,
     ) -> Result<()> {
         let (store, stream) = (self.store(), token.stream);
         let expected = offset == Some(token.end.offset);
@@ -189,7 +189,8 @@ impl Delivery {
         let (state, number) = (queue.journal.state(), event.number);
         let is_acknowledged = number < state.done.max(recorded(state, self.store()))
             || number < self.delivered_elsewhere(queue, state);
-        if state.undelivered.contains(&number) || (!is_acknowledged && number < state.floor.count()) {
+        if state.undelivered.contains(&number) || (!is_acknowledged && number < state.floor.count())
+        {
             bail!("the event was dropped from the outbox before {} had it", self.route.address);
         }
         Ok(is_acknowledged && !(event.one_master && state.is_in_doubt(number)))
@@ -211,7 +212,9 @@ impl Delivery {
     fn delivered_elsewhere<H: QueueIo>(&self, queue: &Queue<H>, state: &OutboxState) -> u64 {
         match queue.recipients {
             Recipients::All(_) => 0,
-            Recipients::AnyOne => count(state.furthest_acknowledged_by(|other| other != self.destination())),
+            Recipients::AnyOne => {
+                count(state.furthest_acknowledged_by(|other| other != self.destination()))
+            }
         }
     }
 
@@ -259,7 +262,8 @@ impl Delivery {
         } else if entries.is_empty() && lost == 0 {
             return Ok(None);
         }
-        let (destination, delivered_elsewhere) = (self.destination(), self.delivered_elsewhere(queue, &txn.state));
+        let (destination, delivered_elsewhere) =
+            (self.destination(), self.delivered_elsewhere(queue, &txn.state));
         let (mut end, mut events, mut claim) = (start, Vec::new(), None);
         for entry in entries {
             let number = end.count();
@@ -268,7 +272,8 @@ impl Delivery {
             } else if number < txn.state.claimed {
                 txn.state.claimant(number) == Some(destination)
             } else {
-                claim.get_or_insert(Claim { to: destination, from: end, until: 0 }).until = number + 1;
+                claim.get_or_insert(Claim { to: destination, from: end, until: 0 }).until =
+                    number + 1;
                 true
             };
             end = end.after(&entry);

@@ -174,12 +174,14 @@ impl<H: QueueIo> Journal<H> {
             files.iter().filter_map(|file| SegmentName::parse(file)).collect();
         segments.retain(|&name| name <= self.name);
         segments.sort_unstable();
-        let kept = &segments
-            [segments.partition_point(|name| name.first <= floor).saturating_sub(1)..];
+        let kept =
+            &segments[segments.partition_point(|name| name.first <= floor).saturating_sub(1)..];
         let Some(&oldest) = kept.first() else { return Ok(()) };
         for file in files {
             let is_obsolete = match file.split_once('.') {
-                Some((temporary, _)) => SegmentName::parse(temporary).is_some_and(|name| name < self.name),
+                Some((temporary, _)) => {
+                    SegmentName::parse(temporary).is_some_and(|name| name < self.name)
+                }
                 None => SegmentName::parse(&file).is_some_and(|name| name < oldest),
             };
             if is_obsolete || keys::is_expired(&file, self.state().clock) {

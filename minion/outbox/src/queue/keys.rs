@@ -37,7 +37,8 @@ impl KeyUse {
         let (&key, rest) = bytes.split_first_chunk()?;
         let (&at, rest) = rest.split_first_chunk()?;
         let (&number, rest) = rest.split_first_chunk()?;
-        let event = QueuedEvent { number: u64::from_le_bytes(number), one_master: *rest.first()? == 1 };
+        let event =
+            QueuedEvent { number: u64::from_le_bytes(number), one_master: *rest.first()? == 1 };
         let used = Self { key: EventKey(key), at: u64::from_le_bytes(at), event };
         bytes.starts_with(&used.encode()).then_some(used)
     }
@@ -79,8 +80,7 @@ pub(super) fn find(io: &impl QueueIo, key: EventKey, clock: AgeClock) -> Result<
 
 /// Whether `file` is a key file whose keys have all expired.
 pub(super) fn is_expired(file: &str, clock: AgeClock) -> bool {
-    let file_day =
-        file.strip_prefix("keys-").and_then(|rest| rest.split('.').next()?.parse().ok());
+    let file_day = file.strip_prefix("keys-").and_then(|rest| rest.split('.').next()?.parse().ok());
     file_day.is_some_and(|file_day: u64| file_day < day(clock.elapsed()).saturating_sub(1))
 }
 

@@ -106,7 +106,8 @@ pub(super) enum Change {
     /// The events below this position were dropped because of their age.
     Expired(Position),
     /// The stream gets a new id, because a master has a different history under the old one.
-    #[serde(rename = "Renamed")] StreamReplaced(StreamId),
+    #[serde(rename = "Renamed")]
+    StreamReplaced(StreamId),
     /// The journal continues in the next segment.
     Sealed,
 }
@@ -192,7 +193,8 @@ impl OutboxState {
 
     /// Whether this single-master event is claimed by a destination that has not acknowledged it.
     pub(super) fn is_in_doubt(&self, number: u64) -> bool {
-        self.claimant(number).is_some_and(|to| count(self.furthest_acknowledged_by(|it| it == to)) <= number)
+        self.claimant(number)
+            .is_some_and(|to| count(self.furthest_acknowledged_by(|it| it == to)) <= number)
     }
 
     /// The furthest position that any master has acknowledged.
@@ -200,7 +202,10 @@ impl OutboxState {
         self.furthest_acknowledged_by(|_| true)
     }
 
-    pub(super) fn furthest_acknowledged_by(&self, among: impl Fn(Destination) -> bool) -> Option<Position> {
+    pub(super) fn furthest_acknowledged_by(
+        &self,
+        among: impl Fn(Destination) -> bool,
+    ) -> Option<Position> {
         let chosen = self.progress.iter().filter(|progress| among(progress.destination));
         max_position(chosen.map(|progress| progress.position))
     }
@@ -225,7 +230,8 @@ impl OutboxState {
             max_position(acknowledged.into_iter().chain([claim.from]))
                 .filter(|at| at.count() < claim.until)
         });
-        let delivered = min_position(in_doubt.map(Some).into_iter().chain([self.furthest_acknowledged()]));
+        let delivered =
+            min_position(in_doubt.map(Some).into_iter().chain([self.furthest_acknowledged()]));
         delivered.filter(|at| at.count() > self.floor.count()).unwrap_or(self.floor)
     }
 

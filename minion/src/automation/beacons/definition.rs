@@ -83,7 +83,11 @@ impl ConfigEntry for Beacon {
             interval: common.interval.map(|seconds| seconds.0),
             disable_during_state_run: common.disable_during_state_run,
         };
-        Ok(Self { kind: parse_kind(&args.into())?, options, is_enabled: common.enabled != Some(false) })
+        Ok(Self {
+            kind: parse_kind(&args.into())?,
+            options,
+            is_enabled: common.enabled != Some(false),
+        })
     }
 }
 

@@ -116,7 +116,8 @@ impl Disks {
                         // As in `df`, blocks reserved for root count as neither used nor free.
                         let used = disk.blocks().saturating_sub(disk.blocks_free()) as f64;
                         let used = percent.reached_by(used, used + disk.blocks_available() as f64);
-                        over_threshold.extend(used.map(|used| json!({"diskusage": used, "mount": mount})));
+                        over_threshold
+                            .extend(used.map(|used| json!({"diskusage": used, "mount": mount})));
                     }
                     Err(error) => warning = Some(format!("cannot measure {mount}: {error}")),
                 }
@@ -129,9 +130,7 @@ impl Disks {
 fn mount_points(table: &str) -> BTreeSet<String> {
     let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
     let unescape = |point: &str| {
-        escapes
-            .iter()
-            .fold(point.to_owned(), |point, (escape, plain)| point.replace(escape, plain))
+        escapes.iter().fold(point.to_owned(), |point, (escape, plain)| point.replace(escape, plain))
     };
     table.lines().filter_map(|line| line.split(' ').nth(1)).map(unescape).collect()
 }

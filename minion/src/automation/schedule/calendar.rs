@@ -87,7 +87,8 @@ impl Rule {
             why if why.contains("Range out of bounds") => format!("{why} Write 22-2 as 22-23,0-2."),
             why => why,
         })?);
-        next_match(&cron, jiff::civil::date(2000, 1, 1).into()).ok_or("the expression matches no date")?;
+        next_match(&cron, jiff::civil::date(2000, 1, 1).into())
+            .ok_or("the expression matches no date")?;
         Ok(if is_hourly { Self::Hourly(cron) } else { Self::FixedHours(cron) })
     }
 

@@ -5,8 +5,8 @@
 
 mod calendar;
 mod functions;
+mod job;
 mod startup;
-mod task;
 #[cfg(test)]
 mod tests;
 mod timetable;
@@ -28,8 +28,8 @@ use crate::jobs::LocalRuns;
 use timetable::{Now, Timetable};
 
 pub(crate) use functions::register_functions;
+pub(crate) use job::ScheduledJob;
 pub(crate) use startup::Startup;
-pub(crate) use task::ScheduledJob;
 
 const FORMAT: Format = Format::SCHEDULE_MARKS;
 

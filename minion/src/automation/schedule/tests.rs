@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, ZonedDateTime};
 
 use super::MAX_SLEEP;
-use super::task::ScheduledJob;
+use super::job::ScheduledJob;
 use super::timetable::{Now, Timetable};
 use crate::automation::entries::ConfigEntry;
 

@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use super::calendar::Calendar;
-use super::task::{ScheduledJob, Timing};
+use super::job::{ScheduledJob, Timing};
 
 /// If the clock is set back, a job is held until its last run time only if that is at most this far
 /// ahead, or one period of the job if that is longer.
@@ -107,7 +107,9 @@ impl Timetable {
             let time = timer
                 .next_time(&self.last_runs, now)
                 .map(|time| time.duration_since(now.wall.timestamp()));
-            let by_wall = time.map_or(Duration::MAX, |wait_for_timer| wait_for_timer.try_into().unwrap_or_default());
+            let by_wall = time.map_or(Duration::MAX, |wait_for_timer| {
+                wait_for_timer.try_into().unwrap_or_default()
+            });
             timer.next_run.map_or(by_wall, |due| due.saturating_sub(now.monotonic).min(by_wall))
         };
         self.timers.values().map(wait_for_timer).min()

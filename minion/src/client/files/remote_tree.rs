@@ -121,15 +121,18 @@ impl RemoteTree {
         };
         for _ in 0..MAX_ATTEMPTS {
             let reply = fetch_piece(0)?;
-            let (expected_hash, mut piece) = match (self.resolve_reply(path, cached_hash, &reply), reply) {
-                (Some(known), FileReply::Piece(_, piece)) => {
-                    return Ok((known, Some(Content::Bytes(piece.as_slice().into()))));
-                }
-                (Some(known), FileReply::Unchanged) => return Ok((known, cached.map(|it| it.1))),
-                (Some(known), FileReply::Absent) => return Ok((known, None)),
-                (None, FileReply::Piece(hash, piece)) => (hash, piece),
-                (None, _) => continue,
-            };
+            let (expected_hash, mut piece) =
+                match (self.resolve_reply(path, cached_hash, &reply), reply) {
+                    (Some(known), FileReply::Piece(_, piece)) => {
+                        return Ok((known, Some(Content::Bytes(piece.as_slice().into()))));
+                    }
+                    (Some(known), FileReply::Unchanged) => {
+                        return Ok((known, cached.map(|it| it.1)));
+                    }
+                    (Some(known), FileReply::Absent) => return Ok((known, None)),
+                    (None, FileReply::Piece(hash, piece)) => (hash, piece),
+                    (None, _) => continue,
+                };
             let mut partial = self.cache.begin_file()?;
             while partial.append(&piece)? {
                 let FileReply::Piece(_, next) = fetch_piece(partial.len())? else { break };

@@ -148,7 +148,10 @@ impl FileServer {
     }
 
     fn trees(&self, environment: &str) -> Result<OpenTree> {
-        ensure!(!matches!(environment, "" | "." | ".."), "{environment:?} is not a valid environment name");
+        ensure!(
+            !matches!(environment, "" | "." | ".."),
+            "{environment:?} is not a valid environment name"
+        );
         let mut all = self.trees.locked();
         if let Some(known) = all.get(environment) {
             return Ok(known.clone());

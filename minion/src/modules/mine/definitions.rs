@@ -54,7 +54,8 @@ impl Definitions {
     /// those under the pillar's `master` key, then those at the pillar's top level.
     pub(super) fn with_pillar(&self, pillar: &Map) -> Result<Self> {
         let mut all = BTreeMap::new();
-        for section in [&pillar[KEY], &pillar["master"][KEY]].into_iter().filter(|it| !it.is_null()) {
+        for section in [&pillar[KEY], &pillar["master"][KEY]].into_iter().filter(|it| !it.is_null())
+        {
             let section = entries(section.clone());
             all.extend(section.context("`mine_functions` in pillar is not a map of functions")?);
         }

@@ -186,10 +186,7 @@ impl InventoryFile {
 }
 
 /// Removes drafts, and the files of types that are not in `wanted`.
-pub(super) fn remove<'a>(
-    dir: &Path,
-    wanted: impl Iterator<Item = &'a ResourceType>,
-) -> Result<()> {
+pub(super) fn remove<'a>(dir: &Path, wanted: impl Iterator<Item = &'a ResourceType>) -> Result<()> {
     let wanted: HashSet<_> = wanted.map(|rtype| path(dir, rtype)).collect();
     let remove = || -> std::io::Result<()> {
         for entry in fs::read_dir(dir)? {

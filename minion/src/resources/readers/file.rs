@@ -8,8 +8,8 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 
 use super::error::ReadError;
+use super::open_writers::has_writer;
 use super::records::{Content, EMPTY_HINT, Emit, ParseOptions};
-use super::writers::has_writer;
 
 /// Changes whenever the file is written, replaced, removed or has its permissions changed.
 #[derive(Debug, Clone, PartialEq, Eq)]

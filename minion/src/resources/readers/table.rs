@@ -278,7 +278,8 @@ impl HeaderCandidate {
             _ if self.is_spaced && !below.is_spaced => false,
             1 => {
                 self.filled_cells > 1 && self.row.len() == below.row.len()
-                    || self.filled_cells == 1 && !below.row.cells().any(|cell| cell == id_field.name())
+                    || self.filled_cells == 1
+                        && !below.row.cells().any(|cell| cell == id_field.name())
             }
             filled => self.filled_cells >= filled && self.delimiter == below.delimiter,
         }

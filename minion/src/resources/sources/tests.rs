@@ -206,7 +206,8 @@ fn an_endless_record_is_refused_at_the_limit() {
         ("id\n", b',', "line 2: the row has more"),
     ] {
         let mut endless = start.as_bytes().chain(std::io::repeat(filler));
-        let error = parse_options("id").read(&mut endless, None, &mut |_, _, _| Ok(())).unwrap_err();
+        let error =
+            parse_options("id").read(&mut endless, None, &mut |_, _, _| Ok(())).unwrap_err();
         assert_refused(Err(error.to_string()), why);
     }
     assert_refused(read("vms", "x".repeat(2 << 20)), "line 1: the line has more than 1 MiB");

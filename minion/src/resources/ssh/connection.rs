@@ -18,7 +18,7 @@ use tokio::net::UnixStream;
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::time::timeout;
 
-use super::busy::{self, AdmissionQueue, LastLogins, OpenError};
+use super::admission::{self, AdmissionQueue, LastLogins, OpenError};
 use super::script::Script;
 use super::session::Session;
 use crate::resources::readers::roster::SshHost;
@@ -177,7 +177,7 @@ impl Connection {
         match LoginProcess(spawn(ssh)?).finish(secrets).await {
             // Another process may have taken the connection's only session.
             Err(_) if self.is_open(dirs).await => {}
-            Err(error) => return Err(busy::classify_error(error, host)),
+            Err(error) => return Err(admission::classify_error(error, host)),
             Ok(()) => {}
         }
         logins.record(host);

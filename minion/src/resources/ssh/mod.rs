@@ -4,7 +4,7 @@
 //! `/bin/sh`, and `admission` retries while the server is busy. The `grains_cache` fetches each
 //! host's core grains the same way.
 
-mod busy;
+mod admission;
 mod connection;
 mod core_grains;
 mod grains_cache;
@@ -17,6 +17,7 @@ use std::num::NonZeroU16;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
+use admission::LastLogins;
 use anyhow::{Context, Result, ensure};
 use brine_runtime::arguments::bind;
 use brine_runtime::config::Paths;
@@ -28,7 +29,6 @@ use brine_wire::Call;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use self::busy::LastLogins;
 use self::connection::{Connection, SshDirs};
 use self::script::Script;
 use super::builtin::NoArgs;

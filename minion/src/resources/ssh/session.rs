@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdin;
 use tokio::time::{sleep, timeout};
 
-use super::busy::OpenError;
+use super::admission::OpenError;
 use super::script::Script;
 
 /// How long a host has to kill a command, and (below) how often the request is repeated.

@@ -133,7 +133,12 @@ pub fn add(
     run_account_tool(ctx, "useradd", &flags, name)
 }
 
-pub fn modify(ctx: &dyn Exec, user: &User, attributes: &UserAttributes, move_home: bool) -> Result<()> {
+pub fn modify(
+    ctx: &dyn Exec,
+    user: &User,
+    attributes: &UserAttributes,
+    move_home: bool,
+) -> Result<()> {
     let mut flags = attributes.flags(gecos_of(user));
     if flags.is_empty() {
         return Ok(());

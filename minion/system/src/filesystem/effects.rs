@@ -6,7 +6,7 @@ use std::path::Path;
 
 use brine_wire::value::Map;
 
-use super::temp_file::is_temp_file;
+use super::atomic_write::is_temp_file;
 
 /// The maximum number of changed paths to record.
 const MAX_PATHS: usize = 1000;

@@ -4,13 +4,13 @@
 
 mod access;
 mod append;
+mod atomic_write;
 mod content;
 mod copy;
 pub mod edits;
 mod effects;
 mod lock;
 mod path_at;
-mod temp_file;
 mod temporary;
 mod text;
 mod user_path;
@@ -21,11 +21,11 @@ use anyhow::{Context, Result};
 use brine_sls::tree::Content;
 
 pub use access::{Access, Mode, Owner};
+pub use atomic_write::TempFile;
 pub use content::{Algorithm, copy_content, describe_diff, read_all, same_content};
 pub use effects::Effects;
 pub use lock::PathLock;
 pub use path_at::{FileStatus, Kind, PathAt, SymlinkMode};
-pub use temp_file::TempFile;
 pub use temporary::{TEMPORARY_PREFIX, TemporaryDirectory, remove_abandoned, temporary_file};
 pub use text::{Backup, TextFile};
 pub use user_path::{AbsolutePath, ExpandedPath, normalized};

@@ -141,7 +141,8 @@ impl EventBatch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventReply {
     /// `None` if the master does not know the stream.
-    #[serde(rename = "mark")] pub offset: Option<StreamOffset>,
+    #[serde(rename = "mark")]
+    pub offset: Option<StreamOffset>,
 }
 
 fn hash_with_minion(bytes: &[u8; 16], minion: &MinionId) -> [u8; 16] {
@@ -169,7 +170,8 @@ mod tests {
     fn a_batch_adds_only_what_continues_from_the_masters_offset() {
         let events = [6, 7, 8].map(|n| Event { id: offset(n).last, content: None }).into();
         let stream = StreamId([0; 16]);
-        let batch = EventBatch { stream, follows: Some(offset(2)), start: offset(5), lost: 3, events };
+        let batch =
+            EventBatch { stream, follows: Some(offset(2)), start: offset(5), lost: 3, events };
         let new_events =
             |from| batch.after(from).map(|new_events| (new_events.lost, new_events.events.len()));
         assert_eq!(batch.end(), offset(8));

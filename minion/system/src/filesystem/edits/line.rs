@@ -102,7 +102,9 @@ impl Edit for Line {
         };
         let stamp = || jiff::Timestamp::now().strftime(".%Y-%m-%d-%H-%M-%S").to_string();
         let diff = file.save(&text, &Backup(self.backup.then(stamp)), dry_run)?;
-        Ok(diff.or(access_change.map(String::from)).map(|diff| reported_diff(diff, self.show_changes)))
+        Ok(diff
+            .or(access_change.map(String::from))
+            .map(|diff| reported_diff(diff, self.show_changes)))
     }
 }
 

@@ -80,7 +80,8 @@ impl<'a> Markers<'a> {
                 BlockOwner::Other => {}
             }
         }
-        let Some((best, first, _)) = matched.iter().min_by_key(|(quality, ..)| *quality).copied() else {
+        let Some((best, first, _)) = matched.iter().min_by_key(|(quality, ..)| *quality).copied()
+        else {
             return self.accept_ambiguous(unknown, lines, content);
         };
         let mut blocks = Vec::<Span>::new();

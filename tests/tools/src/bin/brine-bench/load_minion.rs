@@ -176,7 +176,7 @@ async fn serve(mut session: Session) -> Result<()> {
 /// Claims the pending jobs and answers them. Only `test.ping` is supported.
 async fn run_jobs(sender: &Sender<ToMaster>, origin: StoreId) -> Result<()> {
     let mut batches = Vec::new();
-    for dispatch in sender.call(Claim { origin: origin, number: 0, holding: Vec::new() }).await? {
+    for dispatch in sender.call(Claim { origin, number: 0, holding: Vec::new() }).await? {
         for part in dispatch.parts {
             let pong = |index| TargetReturn { index, retcode: 0, pieces: 0, json: b"true".into() };
             let content = match dispatch.call.function.as_str() {
@@ -189,7 +189,7 @@ async fn run_jobs(sender: &Sender<ToMaster>, origin: StoreId) -> Result<()> {
         }
     }
     if !batches.is_empty() {
-        sender.call(Returns { origin: origin, batches: batches, only_copy: false }).await?;
+        sender.call(Returns { origin, batches: batches, only_copy: false }).await?;
     }
     Ok(())
 }
