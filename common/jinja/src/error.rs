@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::Text;
 
-pub type Result<T = crate::Value> = std::result::Result<T, Error>;
+pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// A template error. The message never quotes a value, since any value may be a secret.
 #[derive(Debug, Clone)]

@@ -5,7 +5,6 @@
 //! `value`s, with the filters, tests and functions of a [`Dialect`]. Nothing here reads a file: a
 //! [`Host`] does. Salt's own filters and the tests of this crate are in `brine_sls::template`.
 
-mod arguments;
 mod builtins;
 mod cycles;
 mod error;
@@ -17,12 +16,13 @@ mod syntax;
 pub mod text;
 mod value;
 
-pub use arguments::{Argument, Arguments, Builtin};
-pub use builtins::{Dialect, Table};
 pub use cycles::Heap;
-pub use error::{Error, Result};
+pub use error::Error;
 pub use limits::{nested, spend};
 pub use methods::is_unsupported_method;
 pub use render::{Host, Output, Span, Variables, render};
 pub use syntax::{Syntax, Template, Use, UseKind};
-pub use value::{Dict, HostObject, List, Text, Value};
+pub use text::Text;
+pub use value::arguments::{Argument, Arguments, Builtin};
+pub use value::dialect::{Dialect, Table};
+pub use value::{Dict, HostObject, List, Result, Value};

@@ -3,7 +3,8 @@
 
 use std::cell::Cell;
 
-use crate::{Result, fail};
+use crate::error::Result;
+use crate::fail;
 
 const MAX_STEPS: usize = 10_000_000;
 

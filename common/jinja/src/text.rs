@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use unicode_general_category::{GeneralCategory as Category, get_general_category};
 
+pub type Text = std::sync::Arc<str>;
+
 pub(crate) fn is_space(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\x1c'..='\x1f')
 }

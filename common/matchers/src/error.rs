@@ -87,6 +87,22 @@ impl fmt::Display for TargetError {
     }
 }
 
+#[derive(Debug)]
+pub(super) enum RegexError {
+    /// Python refuses it too.
+    Invalid(SpanError),
+    /// Python may accept it, so it must be an error instead of matching nothing.
+    Unsupported(SpanError),
+}
+
+impl From<RegexError> for SpanError {
+    fn from(
+        (RegexError::Invalid(span_error) | RegexError::Unsupported(span_error)): RegexError,
+    ) -> Self {
+        span_error
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

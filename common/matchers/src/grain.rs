@@ -10,8 +10,9 @@ use brine_wire::value::{Map, Value};
 
 use super::budget::Budget;
 use super::error::SpanError;
-use super::regex::{RegexError, lower_case};
+use super::regex::lower_case;
 use super::{MatchError, Pattern};
+use crate::error::RegexError;
 
 /// The default separator between keys. Inside a map it applies even with a custom delimiter.
 pub const KEY_DELIMITER: &str = ":";

@@ -16,6 +16,7 @@ mod grain;
 mod pattern;
 mod per_host;
 mod pillar_matches;
+mod pillar_terms;
 pub mod python_regex;
 mod regex;
 mod regex_syntax;

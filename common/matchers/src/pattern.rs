@@ -6,7 +6,8 @@ use super::MatchError;
 use super::budget::Budget;
 use super::error::SpanError;
 use super::glob::Glob;
-use super::regex::{Regex, RegexError};
+use super::regex::Regex;
+use crate::error::RegexError;
 
 /// A case-sensitive glob or regex.
 #[derive(Debug, Clone)]

@@ -4,28 +4,12 @@ use fancy_regex::RegexBuilder;
 
 use super::MatchError;
 use super::budget::Budget;
-use super::error::SpanError;
+use super::error::{RegexError, SpanError};
 use super::regex_syntax::{WordBoundary, translate};
 
 /// The backtracking limit for one regex on one text. Only look-around, back-references and similar
 /// features backtrack.
 const BACKTRACK_LIMIT: usize = 1_000_000;
-
-#[derive(Debug)]
-pub(super) enum RegexError {
-    /// Python refuses it too.
-    Invalid(SpanError),
-    /// Python may accept it, so it must be an error instead of matching nothing.
-    Unsupported(SpanError),
-}
-
-impl From<RegexError> for SpanError {
-    fn from(
-        (RegexError::Invalid(span_error) | RegexError::Unsupported(span_error)): RegexError,
-    ) -> Self {
-        span_error
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Regex {

@@ -5,7 +5,7 @@
 
 use super::budget::Budget;
 use super::error::SpanError;
-use super::regex::RegexError;
+use crate::error::RegexError;
 
 type Result<T> = std::result::Result<T, RegexError>;
 

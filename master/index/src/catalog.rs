@@ -15,8 +15,9 @@ use roaring::RoaringBitmap;
 
 use super::id_order::IdOrder;
 use super::segment::Segment;
-use super::snapshot::{SegmentView, Snapshot};
+use super::snapshot::Snapshot;
 use crate::chunks::StoredChunk;
+use crate::view::SegmentView;
 
 /// Identifies a segment until the master restarts.
 pub(super) type SegmentId = u64;

@@ -5,27 +5,16 @@
 //! caches the result.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::atomic::Ordering;
 
 use brine_runtime::locked::Locked;
 use brine_wire::{ResourceType, Scope};
 
 use super::error::Result;
-use super::snapshot::{Selection, Snapshot};
+use super::snapshot::{ClaimCache, Selection, Snapshot};
 
 /// One id lookup in a segment costs about as much as scanning this many docs.
 const LOOKUP_COST: u64 = 16;
-
-pub(super) struct ClaimCache {
-    /// The docs of the types that several minions have.
-    shared_type_docs: Selection,
-    contested: OnceLock<Selection>,
-    /// Held during the scan, so that concurrent queries run it only once.
-    scan_lock: Mutex<()>,
-    /// The total cost of lookups so far. Once it exceeds the cost of the scan, the scan is run.
-    lookup_cost: AtomicU64,
-}
 
 impl Snapshot {
     /// Returns every doc that shares its name with another doc.

@@ -37,6 +37,7 @@ mod snapshot;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod view;
 mod writer;
 
 use std::sync::{Arc, PoisonError, RwLock};

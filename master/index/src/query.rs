@@ -18,7 +18,7 @@ use super::grain_tree::{Paths, Terms};
 use super::ids::IdLookup;
 use super::postings::{BitmapBuilder, Postings};
 use super::segment::{Column, Marker, ROOT, Segment};
-use super::snapshot::SegmentView;
+use crate::view::SegmentView;
 
 /// The work that a query took. `Display` shows the most expensive method used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -14,7 +14,8 @@ use brine_wire::{ChunkHash, ChunkRef, Scope};
 use super::builder::{Capacity, write_ids};
 use super::dictionary::TextList;
 use super::segment::{SegmentWriter, Slot};
-use super::snapshot::{SegmentView, Snapshot};
+use super::snapshot::Snapshot;
+use crate::view::SegmentView;
 
 /// A segment is written once its ids take this much memory, or it reaches the default number of
 /// docs.

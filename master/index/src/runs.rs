@@ -9,8 +9,9 @@ use roaring::RoaringBitmap;
 use super::error::Result;
 use super::ids;
 use super::segment::Slot;
-use super::snapshot::{SegmentView, Selection, Snapshot};
+use super::snapshot::{Selection, Snapshot};
 use crate::chunks::StoredChunk;
+use crate::view::SegmentView;
 
 /// The selected docs of one chunk. Never empty.
 #[derive(Clone, Copy)]

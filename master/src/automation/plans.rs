@@ -76,10 +76,7 @@ impl Planner {
         let size = |member_list: &MemberList| {
             (member_list.incarnation.bootstrap_id, member_list.stores_by_member().len() as u32)
         };
-        PlanReply {
-            status,
-            cluster: self.cluster.with_view(|view| view.member_list().map(size)),
-        }
+        PlanReply { status, cluster: self.cluster.with_view(|view| view.member_list().map(size)) }
     }
 
     async fn status(&self, unit: &MinionId, query: PlanQuery) -> Result<UnitStatus> {

@@ -6,7 +6,8 @@ use super::tree::{
     CallArguments, Comparison, Expression, ExpressionKind as Kind, Literal, Operator,
 };
 use super::{UseKind, uses};
-use crate::{Result, Text, fail};
+use crate::error::Result;
+use crate::{Text, fail};
 
 /// The maximum number of terms in a chain such as `a + b + c`. Tree walks recurse once per term.
 const MAX_HEIGHT: usize = 1000;

@@ -5,8 +5,9 @@ use std::ops::Range;
 use num_bigint::BigInt;
 
 use super::{Syntax, literals};
+use crate::error::Result;
 use crate::text::is_space;
-use crate::{Result, Text, fail};
+use crate::{Text, fail};
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Token<'a> {

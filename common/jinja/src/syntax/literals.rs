@@ -2,7 +2,8 @@
 
 use num_bigint::BigInt;
 
-use crate::{Error, Result, fail, limits, text};
+use crate::error::Result;
+use crate::{Error, fail, limits, text};
 
 /// The length of the digits at the start, which single underscores may separate.
 fn digits(source: &[u8], radix: u32) -> usize {

@@ -11,7 +11,8 @@ pub(crate) mod tree;
 mod uses;
 
 use self::tree::{Block, Function};
-use crate::{Result, Text};
+use crate::Text;
+use crate::error::Result;
 
 /// Jinja's lexer options.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

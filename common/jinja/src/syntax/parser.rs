@@ -3,7 +3,8 @@
 use super::lexer::{Located, Token};
 use super::tree::{Block, Body, Function};
 use super::{Template, Use, UseKind};
-use crate::{Error, Result, Text, fail, limits};
+use crate::error::Result;
+use crate::{Error, Text, fail, limits};
 
 /// The maximum nesting depth of brackets and tags.
 const MAX_NESTING: usize = 100;

@@ -10,7 +10,8 @@ use super::tree::{
     Block, Body, CallArguments, Expression, ExpressionKind, File, FilteredBody, For, Function,
     Literal, LoopCondition, Macro, Statement, StatementKind as Kind, Target, Variable,
 };
-use crate::{Result, Text, fail};
+use crate::error::Result;
+use crate::{Text, fail};
 
 /// The name of the macro that a `load_*` block compiles to. It is not a valid identifier, so it
 /// cannot collide.

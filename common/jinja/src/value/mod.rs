@@ -1,9 +1,11 @@
 //! Python's values, as far as a sandboxed template can observe them.
 
 mod access;
+pub(crate) mod arguments;
 mod arithmetic;
 mod compare;
 mod containers;
+pub(crate) mod dialect;
 mod iteration;
 mod object;
 mod repr;
@@ -19,9 +21,10 @@ use num_bigint::BigInt;
 pub use object::HostObject;
 pub(crate) use object::{Callable, Lazy, Method, Object, Part, Range, RenderObject};
 
-use crate::{Error, Result, fail, limits, spend, text};
+use crate::{Error, Text, fail, limits, spend, text};
 
-pub type Text = Arc<str>;
+/// The result of an evaluation.
+pub type Result<T = Value> = crate::error::Result<T>;
 
 #[derive(Clone, Default)]
 pub enum Value {

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::{Dict, Items, List, Text, Value};
-use crate::{Arguments, Builtin, Result, fail, limits};
+use super::{Dict, Items, List, Value};
+use crate::{Arguments, Builtin, Result, Text, fail, limits};
 
 /// A value provided by the embedding program.
 pub trait HostObject {

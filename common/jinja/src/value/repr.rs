@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{Dict, Object, Part, Text, Value};
-use crate::{Result, fail, nested, spend, text};
+use super::{Dict, Object, Part, Value};
+use crate::{Result, Text, fail, nested, spend, text};
 
 /// How strings inside a map are quoted.
 #[derive(Clone, Copy, PartialEq)]

@@ -17,6 +17,7 @@ mod scope;
 mod split;
 #[cfg(test)]
 mod tests;
+mod traverse;
 
 use std::rc::Rc;
 use std::sync::Arc;

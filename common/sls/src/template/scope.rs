@@ -90,7 +90,7 @@ impl Scope {
     pub fn pillar_at(&self, path: &str, delimiter: Option<&str>) -> anyhow::Result<Option<Data>> {
         let find = || {
             let Some(pillar) = self.variables.get("pillar") else { return Ok(None) };
-            let found = super::salt::traverse(pillar, &path.into(), delimiter.unwrap_or(":"))?;
+            let found = super::traverse::traverse(pillar, &path.into(), delimiter.unwrap_or(":"))?;
             found.as_ref().map(convert::to_data).transpose()
         };
         find().map_err(|error: brine_jinja::Error| anyhow::anyhow!("{error}"))

@@ -273,11 +273,7 @@ impl Cluster {
         self.wait_for(|view| view.state.restart_as.as_ref().map(drop)).await;
     }
 
-    fn record_caller(
-        &self,
-        store: StoreId,
-        GetPeerState { member_info, cluster }: GetPeerState,
-    ) {
+    fn record_caller(&self, store: StoreId, GetPeerState { member_info, cluster }: GetPeerState) {
         self.0.view.send_if_modified(|view| {
             let before = (view.callers.remove(&store), view.calling_clusters.remove(&store));
             view.callers.extend(member_info.clone().map(|member_info| (store, member_info)));

@@ -114,11 +114,7 @@ impl DivergenceCheck {
         let mut cached = self.cached.locked();
         cached.take_if(|it| (it.incarnation, it.index) != (incarnation, index));
         let digest = || Checksum::of(&[&codec::encode(state)]);
-        Some(*cached.get_or_insert_with(|| StateDigest {
-            incarnation,
-            index,
-            digest: digest(),
-        }))
+        Some(*cached.get_or_insert_with(|| StateDigest { incarnation, index, digest: digest() }))
     }
 }
 

@@ -85,9 +85,8 @@ impl Connections {
         origin: StoreId,
         minions: impl IntoIterator<Item = MinionId>,
     ) -> Vec<MinionId> {
-        let is_absent = |id: &MinionId| {
-            self.sender(id).map(|it| it.notify(JobsAvailable { origin })).is_none()
-        };
+        let is_absent =
+            |id: &MinionId| self.sender(id).map(|it| it.notify(JobsAvailable { origin })).is_none();
         minions.into_iter().filter(is_absent).collect()
     }
 

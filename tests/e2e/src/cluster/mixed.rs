@@ -2,9 +2,9 @@
 
 use std::thread;
 
+use brine_harness::wait_for;
 use brine_runtime::arguments;
 use brine_runtime::ipc::Replies;
-use brine_harness::wait_for;
 use brine_wire::Call;
 use redb::{ReadableDatabase, ReadableTableMetadata, TableDefinition};
 use serde::Serialize;

@@ -3,7 +3,7 @@
 use brine_jinja::{Arguments, Dict, Result, Table, Value, fail, nested};
 
 use super::unless_undefined;
-use crate::template::salt;
+use crate::template::traverse::traverse;
 
 pub(super) const FILTERS: Table = &[
     ("unique", |arguments| match arguments.bind(["values"])?[0].value()? {
@@ -35,7 +35,7 @@ pub(super) const FILTERS: Table = &[
     ("traverse", |arguments| {
         let [data, path, default, delimiter] =
             arguments.bind(["data", "key", "default", "delimiter"])?;
-        Ok(salt::traverse(data.value()?, path.value()?, delimiter.text_or(":")?)?
+        Ok(traverse(data.value()?, path.value()?, delimiter.text_or(":")?)?
             .unwrap_or_else(|| default.or(())))
     }),
     ("to_bool", |arguments| {

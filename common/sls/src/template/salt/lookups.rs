@@ -1,14 +1,14 @@
 //! Template functions that look up grains or pillar. As in Salt they return a reference, not a
 //! copy, so a later lookup sees a template's changes.
 
-use brine_jinja::{Argument, Arguments, Dict, Result, Value, fail, spend};
+use brine_jinja::{Argument, Arguments, Dict, Result, Value, spend};
 use brine_matchers::Pattern;
-use brine_runtime::yaml;
 use brine_wire::Call;
 
 use super::Salt;
 use super::merges::{extend_with_new, update};
-use crate::template::convert::{self, Order, deep_copy};
+use crate::template::convert::deep_copy;
+use crate::template::traverse::traverse;
 
 /// Runs a lookup function. `None` if the call must go to the scope's `Functions` instead.
 pub(super) fn try_call(
@@ -60,54 +60,6 @@ pub(super) fn may_change_grains(function: &str) -> bool {
 
 fn find(data: &Value, key: &Argument, delimiter: &Argument) -> Result<Option<Value>> {
     traverse(data, key.value()?, delimiter.non_none().map_or(Ok(":"), Argument::text)?)
-}
-
-/// The value at a path, which is text with delimiters, a number, or a list of keys.
-pub(in crate::template) fn traverse(
-    data: &Value,
-    path: &Value,
-    delimiter: &str,
-) -> Result<Option<Value>> {
-    let steps = match path.as_str() {
-        Some(_) if delimiter.is_empty() => fail!("the delimiter is empty"),
-        Some(path) => path.split(delimiter).map(Value::from).collect(),
-        None if path.as_i64().is_some() => vec![path.clone()],
-        None => path.members()?,
-    };
-    let mut found = data.clone();
-    for key in steps {
-        spend(64)?;
-        let Some(next) = step(&found, &key)? else { return Ok(None) };
-        found = next;
-    }
-    Ok(Some(found))
-}
-
-/// Looks up one key, also trying it as a number or boolean. In a list, it is first tried as a key
-/// of the member maps, and then as an index.
-fn step(data: &Value, key: &Value) -> Result<Option<Value>> {
-    match data {
-        Value::List(members) => {
-            let index = key.as_i64().or_else(|| key.as_str()?.trim().parse().ok()).map(Value::Int);
-            spend(members.len())?;
-            let maps = members.iter().filter_map(|member| member.as_dict().cloned());
-            match (
-                maps.filter_map(|map| map.get(index.as_ref().unwrap_or(key)).transpose()).next(),
-                &index,
-            ) {
-                (None, Some(index)) => data.item(index),
-                (found, _) => found.transpose(),
-            }
-        }
-        Value::Dict(map) => match (
-            map.get(key)?,
-            key.as_str().filter(|it| !it.is_empty()).and_then(yaml::scalar::resolve),
-        ) {
-            (None, Some(scalar)) => map.get(&convert::from_data(&scalar, Order::Insertion)),
-            (found, _) => Ok(found),
-        },
-        _ => data.item(key),
-    }
 }
 
 fn items(all: &Value, mut arguments: Arguments) -> Result {

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use brine_jinja::{Arguments, Builtin, Error, HostObject, Result, Value, Variables};
 use brine_wire::Call;
 use brine_wire::value::Value as Data;
-pub(super) use lookups::traverse;
 
 use super::convert::{self, Order};
 

@@ -42,8 +42,7 @@ type CheckResult = Result<(), Violation>;
 impl World {
     pub(super) fn run(scenario: Scenario, seed: u64) -> CheckResult {
         let incarnation = Incarnation { bootstrap_id: BootstrapId([0; 16]), era: 0, nonce: 0 };
-        let member_list =
-            MemberList { incarnation, index: 0, members: BTreeMap::new() };
+        let member_list = MemberList { incarnation, index: 0, members: BTreeMap::new() };
         let (nodes, links, expected) = Default::default();
         let (rng, now) = (Rng::with_seed(seed), Timestamp(1 << 50));
         let mut world = Self { scenario, rng, now, age: 0, member_list, nodes, links, expected };

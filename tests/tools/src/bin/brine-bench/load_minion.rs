@@ -189,7 +189,7 @@ async fn run_jobs(sender: &Sender<ToMaster>, origin: StoreId) -> Result<()> {
         }
     }
     if !batches.is_empty() {
-        sender.call(Returns { origin, batches: batches, only_copy: false }).await?;
+        sender.call(Returns { origin, batches, only_copy: false }).await?;
     }
     Ok(())
 }
