@@ -49,7 +49,9 @@ impl Runs {
 }
 
 fn send(minion: &Minion, tag: &str, n: impl std::fmt::Display) {
-    let outcome = minion.call(&["--timeout=0.3", "event.send", tag, &format!("n={n}")]);
+    // Without a daemon, nothing would send an event that is left in the outbox.
+    let timeout = if minion.is_started() { "--timeout=0.3" } else { "--timeout=10" };
+    let outcome = minion.call(&[timeout, "event.send", tag, &format!("n={n}")]);
     assert!(outcome.code == 0 || outcome.stderr.contains("it is queued"), "{outcome:?}");
 }
 

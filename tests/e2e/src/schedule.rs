@@ -136,7 +136,7 @@ fn runs_are_shown_bounded_and_killed_as_jobs_are() {
         "hidden": with(sleep, json!({"jid_include": false})),
     });
     let minion = fleet.minion("web", &[&master], json!({"schedule": schedule}));
-    wait_until("runs to be left out", || minion.log().matches("`two` is left out").count() > 0);
+    wait_until("runs to be skipped", || minion.log().matches("`two` is skipped").count() > 0);
     let running = minion.answer(&["saltutil.running"]);
     let names = running.as_array().unwrap().iter().map(|job| job["schedule"].as_str().unwrap());
     assert_eq!(Vec::from_iter(names), ["two", "two"]);

@@ -171,6 +171,10 @@ impl Daemon {
         self.signal(Signal::SIGCONT);
     }
 
+    pub fn is_started(&self) -> bool {
+        self.child.is_some()
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.as_ref().expect("it is running").id()
     }
