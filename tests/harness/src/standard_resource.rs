@@ -81,7 +81,7 @@ mod tests {
 
     use serde_json::Value;
 
-    use crate::*;
+    use super::*;
 
     #[test]
     fn the_inventory_has_the_shape_that_the_targets_were_set_for() {
