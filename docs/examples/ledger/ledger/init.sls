@@ -1,4 +1,4 @@
-{#- `store` stands for the application's own replicated data: a folder that every unit sees. #}
+{#- `store` stands for the application's own replicated data: a directory that every unit sees. #}
 {%- set store = pillar['ledger']['store'] %}
 {%- set home = pillar['ledger']['homes'] ~ '/' ~ grains['id'] %}
 
