@@ -43,6 +43,7 @@ const MAX_QUEUED_OUTCOMES: usize = 64;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct MirrorState {
+    #[serde(rename = "folder")]
     dir: String,
     refs: Refs,
     packs: Packs,

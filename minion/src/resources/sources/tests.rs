@@ -159,7 +159,7 @@ fn binary_and_misencoded_input_is_identified() {
     assert_refused(read("vms.csv", b"id,site\nvm1,oslo\nvm2,lo\0\0\0"), "line 3: it holds a NUL");
     assert_refused(read("vms.csv", b"PK\x03\x04...."), "it is a spreadsheet");
     for bytes in [&b"i\0d\0\n\0"[..], b"\0{\0}"] {
-        assert_refused(read("vms", bytes), "UTF-16 without a byte order mark");
+        assert_refused(read("vms", bytes), "it is not text, or UTF-16 without a byte order mark");
     }
     assert_refused(
         read("vms.csv", b"\xff\xfei\0d\0\n\0\x00\xd8a\0"),
