@@ -25,6 +25,9 @@ mod tests {
     fn masters_know_the_modules_that_a_minion_has() {
         let names = super::builtin_functions().names();
         let modules = names.iter().filter_map(|name| name.split('.').next());
-        assert_eq!(BTreeSet::from_iter(modules), MINION_MODULES.into());
+        assert_eq!(
+            BTreeSet::from_iter(modules),
+            BTreeSet::from_iter(MINION_MODULES.iter().copied())
+        );
     }
 }

@@ -17,7 +17,7 @@ mod manifest_gate;
 mod page;
 mod pull;
 mod rebalancer;
-mod replication;
+mod replication_status;
 mod scatter_gather;
 
 pub(crate) use error::{QueryError, QueryResult};
@@ -28,5 +28,5 @@ pub(crate) use page::serve;
 pub(crate) use pull::{PullQueue, Puller};
 
 pub(crate) use rebalancer::run_rebalancer;
-pub(crate) use replication::ReplicationStatus;
+pub(crate) use replication_status::ReplicationStatus;
 pub(crate) use scatter_gather::{ScatterGather, read};
