@@ -80,7 +80,7 @@ pub(super) async fn deliver(jobs: Jobs, origin: StoreId) {
         // back.
         let (numbers, batches) = queue.next_batches(origin, replicated_through).await;
         let only_copy = replicated_through.is_some() && !batches.is_empty();
-        match call(routes, origin, &route, Returns { origin, batches: batches, only_copy }).await {
+        match call(routes, origin, &route, Returns { origin, batches, only_copy }).await {
             Ok(ReturnAck::Stored) => {
                 queue.remove(origin, &numbers);
                 (replicated_through, backoff) = (None, Backoff::default());

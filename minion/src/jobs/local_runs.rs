@@ -204,7 +204,7 @@ impl LocalRuns {
             if batches.is_empty() {
                 continue;
             }
-            match sender.call(Returns { origin, batches: batches, only_copy: false }).await {
+            match sender.call(Returns { origin, batches, only_copy: false }).await {
                 Ok(_) => {
                     self.returns.remove(queue_id, &numbers);
                     backoff = Backoff::default();

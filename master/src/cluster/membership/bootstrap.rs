@@ -380,7 +380,7 @@ fn names(own: &MemberId, reached: &BTreeMap<MemberId, String>, unreached: &[Stri
 fn first_member_list(founder: StoreId, members: BTreeMap<StoreId, MemberInfo>) -> MemberList {
     let incarnation =
         Incarnation { bootstrap_id: BootstrapId::generate(founder), era: 0, nonce: 0 };
-    MemberList { incarnation, index: 0, members: members }
+    MemberList { incarnation, index: 0, members }
 }
 
 fn bootstrapped_state(view: &View, bootstrap: Bootstrap, caught_up: bool) -> ClusterState {
