@@ -54,7 +54,6 @@ impl Mutator {
         println!("the slowest input took {time:?}: {input:.300}");
     }
 
-    #[allow(dead_code, reason = "one crate reads no text")]
     pub fn run_on_text(&self, rounds: u64, mut check: impl FnMut(&str, &mut Rng)) {
         self.run(rounds, |bytes, random| check(&String::from_utf8_lossy(bytes), random));
     }
