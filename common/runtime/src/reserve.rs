@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use nix::fcntl::posix_fallocate;
-use nix::sys::statvfs::fstatvfs;
 
 use crate::locked::Locked;
-use crate::storage;
+use crate::storage::{self, DiskSpace};
 
 pub const FILE: &str = "reserve";
 
@@ -32,8 +31,8 @@ pub fn open(data: &Path) -> Result<()> {
     let path = data.join(FILE);
     let file = storage::private_file().create(true).open(&path);
     let file = file.with_context(|| format!("cannot open {}", path.display()))?;
-    let disk = fstatvfs(&file)?;
-    *RESERVE.locked() = Some((file, MAX_BYTES.min(disk.blocks() * disk.fragment_size() / 16)));
+    let disk = DiskSpace::of(&path)?;
+    *RESERVE.locked() = Some((file, MAX_BYTES.min(disk.total_bytes() / 16)));
     IS_OPEN_TO_ALL.store(true, Ordering::Relaxed);
     Ok(())
 }

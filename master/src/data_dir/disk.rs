@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nix::sys::statvfs::statvfs;
+use brine_runtime::storage::DiskSpace;
 
 /// The size that a store may reach however full the disk is.
 const MIN_LIMIT: u64 = 2 << 20;
@@ -13,7 +13,7 @@ const MIN_LIMIT: u64 = 2 << 20;
 /// space to the others. A store above that share stops growing but need not shrink, so no data is
 /// evicted because another program filled the disk.
 pub(crate) fn limit(dir: &Path, setting: u64, used: u64) -> u64 {
-    let Ok(disk) = statvfs(dir) else { return setting };
-    let free = disk.blocks_available() * disk.fragment_size();
+    let Ok(disk) = DiskSpace::of(dir) else { return setting };
+    let free = disk.available_bytes();
     setting.min(((used + free) / 4).max(used).max(MIN_LIMIT))
 }

@@ -51,8 +51,8 @@ impl Failover {
     pub(crate) fn acquire(self, masters: &Masters) -> Result<(MasterSelection, File)> {
         let dir = failover_dir(masters);
         storage::private_dir(&dir)?;
-        let lock = File::open(&dir).and_then(|file| file.lock().map(|()| file));
-        let lock = lock.with_context(|| format!("cannot lock {}", dir.display()))?;
+        let lock =
+            storage::lock_dir(&dir).with_context(|| format!("cannot lock {}", dir.display()))?;
         let selection = self.selection(masters, fastrand::u64(..));
         selection.save(None);
         Ok((selection, lock))

@@ -1,7 +1,6 @@
 //! On-disk record of the master keys that are known to have been rotated.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -38,8 +37,8 @@ impl Rotations {
             return Ok(());
         }
         storage::private_dir(dir)?;
-        let lock = File::open(dir).and_then(|file| file.lock().map(|()| file));
-        let _lock = lock.with_context(|| format!("cannot lock {}", dir.display()))?;
+        let _lock =
+            storage::lock_dir(dir).with_context(|| format!("cannot lock {}", dir.display()))?;
         let Some(after) = updated()? else { return Ok(()) };
         Format::KEY_ROTATIONS.save(&dir.join(FILE), &after)?;
         tracing::info!("a master's key has been replaced by {}", version.current.fingerprint());

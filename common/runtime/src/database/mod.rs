@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use redb::{Builder, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
 
 use crate::locked::Locked;
-use crate::storage::{self, Format};
+use crate::storage::{self, Format, OpenError};
 use crate::{panics, writes};
 use file::{Backend, CheckedFile};
 
@@ -56,7 +56,8 @@ fn open_files() -> Vec<Arc<CheckedFile>> {
 }
 
 pub fn create_empty(path: &Path) -> Result<()> {
-    storage::open_or_create(&Builder::new(), path).map(drop)
+    storage::open_or_create(&Builder::new(), path)?;
+    Ok(())
 }
 
 /// Verifies every page of a copied database and marks it as a backup.
@@ -88,12 +89,12 @@ pub struct Storage {
     large: bool,
 }
 
-type Opener = dyn Fn(&Builder) -> Result<redb::Database> + Send + Sync;
+type Opener = dyn Fn(&Builder) -> Result<redb::Database, OpenError> + Send + Sync;
 
 impl Storage {
     pub fn new(
         name: PathBuf,
-        opener: impl Fn(&Builder) -> Result<redb::Database> + Send + Sync + 'static,
+        opener: impl Fn(&Builder) -> Result<redb::Database, OpenError> + Send + Sync + 'static,
     ) -> Self {
         Self { name, opener: Some(Box::new(opener)), large: false }
     }
@@ -148,7 +149,7 @@ impl Database {
             Some(opener) => opener,
             None => {
                 let file = open_file(&name, format).with_context(error_context)?;
-                Box::new(move |builder: &Builder| -> Result<_> {
+                Box::new(move |builder: &Builder| -> Result<_, OpenError> {
                     file.check_undamaged().and_then(|()| file.check_not_replaced())?;
                     Ok(builder.create_with_backend(Backend(file.clone()))?)
                 })
@@ -210,6 +211,8 @@ impl Database {
     }
 }
 
+/// Whether redb failed, and not the caller's own code. A reader mixes redb's calls with decoding
+/// and checks, so this inspects the error: an enum would miss any that a helper had converted.
 fn is_storage_error(error: &anyhow::Error) -> bool {
     error.is::<redb::StorageError>()
         || error.is::<redb::TransactionError>()

@@ -2,6 +2,7 @@
 
 mod atomic_file;
 mod database;
+mod disk_space;
 mod formats;
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, TryLockError};
@@ -12,7 +13,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 pub use atomic_file::AtomicFile;
 use brine_wire::codec;
-pub use database::{open_or_create, open_verified};
+pub use database::{OpenError, open_or_create, open_verified};
+pub use disk_space::DiskSpace;
 pub use formats::VERSIONS;
 use formats::refuse_newer;
 use nix::unistd::Uid;
@@ -191,6 +193,12 @@ fn check_owner(dir: &Path, daemon: &str) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Locks a directory for as long as the result is open. Blocks while another holder has the lock.
+pub fn lock_dir(path: &Path) -> io::Result<File> {
+    let dir = File::open(path)?;
+    dir.lock().map(|()| dir)
 }
 
 /// Locks a file for as long as the result is open. `None` if another process holds the lock.

@@ -29,8 +29,7 @@ impl StagingDir {
         reserve::with_reserve(|| symlink(&path, &link))?;
         storage::sync_dir(&data.join(BACKUPS))?;
         storage::private_dir(&path)?;
-        let lock = File::open(&path)?;
-        lock.lock()?;
+        let lock = storage::lock_dir(&path)?;
         Ok(Self { path, link, _lock: lock })
     }
 }

@@ -11,9 +11,9 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::blocking;
+use brine_runtime::storage::DiskSpace;
 use brine_runtime::{database, writes};
 use brine_wire::{MemberId, ResourceType};
-use nix::sys::statvfs::statvfs;
 use serde::Serialize;
 
 use super::Master;
@@ -254,9 +254,7 @@ impl ProcessStats {
         });
         Self {
             resident_bytes: resident.map(|kib| kib << 10),
-            disk_free_bytes: statvfs(data)
-                .ok()
-                .map(|it| it.blocks_available() * it.fragment_size()),
+            disk_free_bytes: DiskSpace::of(data).ok().map(DiskSpace::available_bytes),
             writes_failed: writes::failure_count(),
             reload_failed: metrics::RELOAD_FAILED.get() > 0,
         }

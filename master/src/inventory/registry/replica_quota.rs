@@ -7,9 +7,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use brine_runtime::storage::DiskSpace;
 use brine_wire::Scope;
 use brine_wire::peer::messages::{ChunkArrival, ScopeHead};
-use nix::sys::statvfs::statvfs;
 
 use super::writer::RegistryWriter;
 
@@ -112,6 +112,6 @@ impl RegistryWriter {
     }
 
     fn free_bytes(&self) -> u64 {
-        statvfs(&self.quota.dir).map_or(u64::MAX, |it| it.blocks_available() * it.fragment_size())
+        DiskSpace::of(&self.quota.dir).map_or(u64::MAX, DiskSpace::available_bytes)
     }
 }

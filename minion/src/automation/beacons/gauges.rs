@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use brine_matchers::Pattern;
+use brine_runtime::storage::DiskSpace;
 use brine_runtime::yaml::{TypeError, convert_with_path};
 use brine_wire::value::{Key, Value, json};
-use nix::sys::statvfs::statvfs;
 use serde::Deserialize;
 
 #[derive(Clone, Deserialize)]
@@ -111,11 +111,10 @@ impl Disks {
                 warning = Some(format!("nothing is mounted at {mount_spec}"));
             }
             for mount in matching {
-                match statvfs(mount.as_str()) {
+                match DiskSpace::of(mount) {
                     Ok(disk) => {
-                        // As in `df`, blocks reserved for root count as neither used nor free.
-                        let used = disk.blocks().saturating_sub(disk.blocks_free()) as f64;
-                        let used = percent.reached_by(used, used + disk.blocks_available() as f64);
+                        let used = disk.used_blocks as f64;
+                        let used = percent.reached_by(used, used + disk.available_blocks as f64);
                         over_threshold
                             .extend(used.map(|used| json!({"diskusage": used, "mount": mount})));
                     }
