@@ -61,6 +61,17 @@ impl Server {
         Request: DeserializeOwned + Send + 'static,
         Answer: Future<Output = Result<()>> + Send + 'static,
     {
+        self.serve_with_uid(move |_, request, sink| handler(request, sink)).await;
+    }
+
+    /// Like [`serve`](Self::serve), and passes the client's user id as the kernel reports it.
+    pub async fn serve_with_uid<Request, Answer>(
+        self,
+        handler: impl Fn(Uid, Request, ReplySink) -> Answer + Clone + Send + 'static,
+    ) where
+        Request: DeserializeOwned + Send + 'static,
+        Answer: Future<Output = Result<()>> + Send + 'static,
+    {
         loop {
             match self.0.accept().await {
                 Ok((stream, _)) => drop(tokio::spawn(handle_connection(stream, handler.clone()))),
@@ -205,7 +216,7 @@ impl<Item: DeserializeOwned> Replies<Item> {
 
 async fn handle_connection<Request: DeserializeOwned, Answer: Future<Output = Result<()>>>(
     mut stream: UnixStream,
-    handler: impl Fn(Request, ReplySink) -> Answer,
+    handler: impl Fn(Uid, Request, ReplySink) -> Answer,
 ) -> io::Result<()> {
     let user = Uid::from_raw(stream.peer_cred()?.uid());
     if !user.is_root() && user != Uid::effective() {
@@ -222,12 +233,14 @@ async fn handle_connection<Request: DeserializeOwned, Answer: Future<Output = Re
         let request = codec::decode(&request)
             .context("the request is from another release; restart the daemon");
         let outcome = match request {
-            Ok(request) => handler(request, sink.clone()).await,
+            Ok(request) => handler(user, request, sink.clone()).await,
             Err(error) => Err(error),
         };
         let last = match outcome {
             Ok(()) => Reply::<()>::Done,
-            Err(error) if error.is::<UsageError>() => Reply::UsageError(format!("{error:#}")),
+            Err(error) if UsageError::is_cause_of(&error) => {
+                Reply::UsageError(format!("{error:#}"))
+            }
             Err(error) => Reply::Failed(format!("{error:#}")),
         };
         let _ = sink.reply(frame(&last)).await;

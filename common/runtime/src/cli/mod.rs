@@ -50,6 +50,14 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 #[error("{0}")]
 pub struct UsageError(pub String);
 
+impl UsageError {
+    /// Whether `error` is a usage error or was caused by one. It searches the causes so that no
+    /// `?` or added context on the way up can change the exit status.
+    pub(crate) fn is_cause_of(error: &anyhow::Error) -> bool {
+        error.is::<Self>() || error.chain().any(|cause| cause.is::<Self>())
+    }
+}
+
 /// Prints the error, if any, and returns the exit status.
 pub fn exit(result: anyhow::Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| report(&error, io::stdout().as_fd(), &mut io::stderr()).into())
@@ -67,8 +75,7 @@ fn report(error: &anyhow::Error, stdout: BorrowedFd<'_>, stderr: &mut impl Write
         let text = terminal::sanitize_lines(text.trim_end()).replace('\n', "\n  ");
         let _ = writeln!(stderr, "error: {text}");
     }
-    let usage = error.is::<UsageError>() || error.chain().any(|cause| cause.is::<UsageError>());
-    if usage { 2 } else { 1 }
+    if UsageError::is_cause_of(error) { 2 } else { 1 }
 }
 
 fn has_no_reader(pipe: BorrowedFd<'_>) -> bool {
