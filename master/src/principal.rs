@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use nix::unistd::Uid;
+
 #[derive(Clone)]
 pub(crate) enum Principal {
     /// A client of the Unix socket, which only root and the daemon's own user can open.
-    SocketUser,
+    SocketUser { uid: Uid },
     /// A rule of the reactor, named by its file.
     Reactor { rule: String },
 }
@@ -15,7 +17,7 @@ impl Principal {
     /// its user in the request, since only the client can see `SUDO_USER`.
     pub(crate) fn user(&self) -> Option<&'static str> {
         match self {
-            Self::SocketUser => None,
+            Self::SocketUser { .. } => None,
             // As in Salt.
             Self::Reactor { .. } => Some("Reactor"),
         }
@@ -25,7 +27,7 @@ impl Principal {
 impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::SocketUser => f.write_str("a client of the socket"),
+            Self::SocketUser { uid } => write!(f, "a client of the socket with uid {uid}"),
             Self::Reactor { rule } => write!(f, "the reactor's rule {rule}"),
         }
     }

@@ -4,8 +4,8 @@
 pub(crate) mod backup;
 pub(crate) mod cluster;
 mod master;
+mod reactor_client;
 pub(crate) mod request;
-mod runner_client;
 pub(crate) mod runners;
 pub(crate) mod status;
 
@@ -51,6 +51,7 @@ pub(crate) async fn handle(
         Request::Job { spec, request, ticket } => {
             jobs.run(&principal, &spec, *request, ticket, resolver, sink).await
         }
+        Request::ReactionJob(job) => jobs.run_reaction(&principal, *job, resolver, sink).await,
         Request::Interrupt(ticket) => sink.send(jobs.interrupt(ticket).await?).await,
     }
 }

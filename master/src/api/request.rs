@@ -40,6 +40,10 @@ pub(crate) enum Request {
     /// One `ReplyItem` with the ids of the keys that were changed. The socket does not carry this.
     #[serde(skip)]
     Wheel(KeyReaction),
+    /// One `()` once the job is submitted. The reply ends once the job is durable. The socket does
+    /// not carry this.
+    #[serde(skip)]
+    ReactionJob(Box<jobs::ReactionJob>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

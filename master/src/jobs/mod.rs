@@ -15,6 +15,7 @@ mod job_events;
 mod local_runs;
 mod open_reactions;
 mod plan;
+mod reaction;
 mod recent_keys;
 mod relay;
 mod report;
@@ -43,6 +44,7 @@ use eviction::Eviction;
 pub(crate) use open_reactions::OpenReactions;
 use plan::Plan;
 pub(crate) use plan::{BatchSize, JobRequest};
+pub(crate) use reaction::ReactionJob;
 pub(crate) use recent_keys::RecentKeys;
 
 pub(crate) use report::{JobHeader, JobOptions, NoReturn};
@@ -61,9 +63,6 @@ use store::Store;
 /// The maximum size of a job's function, arguments and target, so that a dispatch fits in one
 /// message.
 const MAX_CALL_BYTES: usize = 3 << 20;
-
-/// The delay before resubmitting a reaction's job that could not be stored.
-const RESUBMIT_DELAY: Duration = Duration::from_secs(1);
 
 settings! {
     pub(crate) struct JobSettings {
@@ -154,17 +153,6 @@ impl Jobs {
 
     pub(crate) fn open_reactions(&self) -> watch::Receiver<OpenReactions> {
         self.open_reactions.subscribe()
-    }
-
-    /// Like [`submit`](Self::submit), but retries until the job is stored.
-    pub(crate) fn submit_with_retry(&self, plan: Plan) -> impl Future<Output = ()> + use<> {
-        let (jobs, mut attempt) = (self.clone(), self.submit(plan.clone()));
-        async move {
-            while attempt.await.is_err() {
-                tokio::time::sleep(RESUBMIT_DELAY).await;
-                attempt = jobs.submit(plan.clone());
-            }
-        }
     }
 
     /// Submits a job. Jobs start in call order, and the future completes once the job is durable.

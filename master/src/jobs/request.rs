@@ -62,7 +62,7 @@ impl Jobs {
     }
 
     /// Plans a job. Fails if the request is too large or there are no targets.
-    pub(crate) async fn prepare(
+    pub(super) async fn prepare(
         &self,
         principal: &Principal,
         mut request: JobRequest,

@@ -223,17 +223,17 @@ async fn serve_peers(listener: Listener, master: Master) {
 
 async fn serve_clients(socket: ipc::Server, master: Master) {
     let master = Arc::new(master);
-    let handle = move |request, sink| {
+    let handle = move |uid, request, sink| {
         let master = master.clone();
-        async move { api::handle(&master, Principal::SocketUser, request, sink).await }
+        async move { api::handle(&master, Principal::SocketUser { uid }, request, sink).await }
     };
-    socket.serve(handle).await;
+    socket.serve_with_uid(handle).await;
 }
 
 fn reactor_deps(master: &Master) -> ReactorDeps {
-    let Master { cluster, raft, events, files, resolver, jobs, .. } = master.clone();
+    let Master { cluster, raft, events, files, jobs, .. } = master.clone();
     let (client, runner_exists) = (Arc::new(master.clone()), runners::exists);
-    ReactorDeps { cluster, raft, events, files, resolver, jobs, client, runner_exists }
+    ReactorDeps { cluster, raft, events, files, jobs, client, runner_exists }
 }
 
 async fn reload(reloads: &Reloader, master: &Master) {

@@ -6,11 +6,20 @@ use brine_wire::value::Value;
 use futures_util::future::BoxFuture;
 
 use super::KeyReaction;
+use crate::jobs::ReactionJob;
 use crate::principal::Principal;
 
-/// Runs runner and wheel reactions, and returns the reply as one value. A reply of more than
-/// `max_bytes`, or any reply if that is `None`, is replaced with `VALUE_TRIMMED`.
-pub(crate) trait RunnerClient: Send + Sync {
+/// Completes once a submitted job is durable. It must be polled for a failed write to be retried.
+pub(crate) type JobStored = BoxFuture<'static, ()>;
+
+/// Runs reactions through the master's API, which is a higher layer.
+pub(crate) trait ApiClient: Send + Sync {
+    /// Submits a job without waiting for the disk, so that jobs start in call order and share
+    /// fsyncs.
+    fn job(&self, principal: Principal, job: ReactionJob) -> BoxFuture<'_, Result<JobStored>>;
+
+    /// Returns a runner's reply as one value. A reply of more than `max_bytes`, or any reply if
+    /// that is `None`, is replaced with `VALUE_TRIMMED`.
     fn runner(
         &self,
         principal: Principal,
@@ -18,6 +27,7 @@ pub(crate) trait RunnerClient: Send + Sync {
         max_bytes: Option<usize>,
     ) -> BoxFuture<'_, Result<Value>>;
 
+    /// Like [`runner`](Self::runner), for a change of keys.
     fn wheel(
         &self,
         principal: Principal,

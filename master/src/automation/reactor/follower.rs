@@ -25,8 +25,7 @@ use super::runner_queue::RunnerReaction;
 use super::trigger::Trigger;
 use super::{RETRY_DELAY, Reaction, ReactionKind, Reactor, ReactorDeps};
 use crate::events::Subscription;
-use crate::jobs::{JobOptions, JobRequest, RecentKeys};
-use crate::query::fleet::TargetQuery;
+use crate::jobs::{JobOptions, JobRequest, ReactionJob, RecentKeys};
 
 /// How many jobs may be submitted but not yet durable. They share fsyncs.
 const MAX_UNSTORED_JOBS: usize = 64;
@@ -44,7 +43,6 @@ const LOOP_REPORT_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a reaction waits for its minion's first grains, if the target needs them. The start
 /// event arrives just before the grains.
 const GRAINS_TIMEOUT: Duration = Duration::from_secs(3);
-const GRAINS_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Events that have been read but whose reactions have not started.
 #[derive(Default)]
@@ -246,21 +244,11 @@ impl Follower<'_> {
         let deps = self.deps;
         self.await_stored(MAX_UNSTORED_JOBS).await;
         deps.jobs.wait_for_reaction_capacity().await;
-        let resolved = loop {
-            let resolved =
-                TargetQuery::new(&target, &deps.resolver)?.resolve_deterministic().await?;
-            let mut undecided = resolved.undecided().iter();
-            let is_early = undecided.any(|minion| Some(minion.as_str()) == trigger.minion());
-            if !is_early || trigger.waited() >= GRAINS_TIMEOUT {
-                break resolved;
-            }
-            sleep(GRAINS_POLL_INTERVAL).await;
-        };
-        // `prepare` takes the user from the principal.
+        // The API takes the user from the principal.
         let (tgt_type, user) = (target.kind.to_string(), String::new());
         let request = JobRequest {
             call,
-            meta: JobMeta { tgt: target.text, tgt_type, user, dedup: Some(dedup) },
+            meta: JobMeta { tgt: target.text.clone(), tgt_type, user, dedup: Some(dedup) },
             options: JobOptions {
                 timeout: rules.queue,
                 queue: Some(rules.queue),
@@ -270,8 +258,14 @@ impl Follower<'_> {
             batch: None,
             subset: None,
         };
-        let plan = deps.jobs.prepare(&rule.principal(), request, resolved).await?;
-        self.unstored.spawn(deps.jobs.submit_with_retry(plan));
+        let job = ReactionJob {
+            target,
+            request,
+            minion: trigger.minion().map(str::to_owned),
+            grains_deadline: Instant::now() + GRAINS_TIMEOUT.saturating_sub(trigger.waited()),
+        };
+        let stored = deps.client.job(rule.principal(), job).await?;
+        self.unstored.spawn(stored);
         Ok(())
     }
 

@@ -34,7 +34,7 @@ use brine_wire::MinionId;
 use brine_wire::value::json;
 
 use backlog::Backlogs;
-pub(crate) use client::{RunnerClient, RunnerExists};
+pub(crate) use client::{ApiClient, JobStored, RunnerExists};
 use cursor::{Cursor, CursorFile};
 use follower::Pending;
 pub(crate) use reaction::{Reaction, ReactionKind};
@@ -48,7 +48,6 @@ use crate::cluster::raft::RaftHandle;
 use crate::content::files::Files;
 use crate::events::EventLog;
 use crate::jobs::{Jobs, OpenReactions};
-use crate::query::fleet::Resolver;
 use runner_queue::RunnerQueue;
 
 /// The delay before a retry, and the minimum interval between writes of the cursor.
@@ -75,9 +74,8 @@ pub(crate) struct ReactorDeps {
     pub(crate) raft: RaftHandle,
     pub(crate) events: EventLog,
     pub(crate) files: Files,
-    pub(crate) resolver: Resolver,
     pub(crate) jobs: Jobs,
-    pub(crate) client: Arc<dyn RunnerClient>,
+    pub(crate) client: Arc<dyn ApiClient>,
     pub(crate) runner_exists: RunnerExists,
 }
 

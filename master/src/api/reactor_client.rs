@@ -1,18 +1,28 @@
-//! Passes the reactor's runner and wheel reactions to [`handle`], and collects the replies.
+//! Passes the reactor's reactions to [`handle`], and collects the replies.
+
+use std::future::ready;
+use std::sync::Arc;
 
 use anyhow::Result;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::value::Value;
 use brine_wire::{Call, codec};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::sync::Notify;
 
 use super::request::Request;
 use super::runners::ReplyItem;
 use super::{Master, handle};
-use crate::automation::reactor::{KeyReaction, RunnerClient};
+use crate::automation::reactor::{ApiClient, JobStored, KeyReaction};
+use crate::jobs::ReactionJob;
 use crate::principal::Principal;
 
-impl RunnerClient for Master {
+impl ApiClient for Master {
+    fn job(&self, principal: Principal, job: ReactionJob) -> BoxFuture<'_, Result<JobStored>> {
+        Box::pin(submit_job(self.clone(), principal, Request::ReactionJob(job.into())))
+    }
+
     fn runner(
         &self,
         principal: Principal,
@@ -34,6 +44,22 @@ impl RunnerClient for Master {
         max_bytes: Option<usize>,
     ) -> BoxFuture<'_, Result<Value>> {
         Box::pin(collect_reply(self, principal, Request::Wheel(reaction), max_bytes))
+    }
+}
+
+/// Runs the request up to its first item, which says that the job is submitted, and returns the
+/// rest of it.
+async fn submit_job(master: Master, principal: Principal, request: Request) -> Result<JobStored> {
+    let submitted = Arc::new(Notify::new());
+    let notifier = submitted.clone();
+    let mut reply = Box::pin(async move {
+        let reply = |sink| handle(&master, principal, request, sink);
+        ReplySink::collect(reply, |()| notifier.notify_one()).await
+    });
+    tokio::select! {
+        outcome = &mut reply => outcome.map(|()| ready(()).boxed()),
+        // The request cannot fail from here on, because it retries until the job is stored.
+        () = submitted.notified() => Ok(reply.map(drop).boxed()),
     }
 }
 

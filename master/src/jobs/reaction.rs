@@ -1,0 +1,74 @@
+//! Handles the reactor's request for a job, from resolving the target until the job is durable.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use brine_matchers::TargetSpec;
+use brine_runtime::ipc::ReplySink;
+use tokio::time::sleep;
+
+use super::Jobs;
+use super::plan::{JobRequest, Plan};
+use crate::principal::Principal;
+use crate::query::fleet::{Resolver, TargetQuery};
+use crate::query::targeting::Resolved;
+
+const GRAINS_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The delay before resubmitting a job that could not be stored.
+const RESUBMIT_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct ReactionJob {
+    pub(crate) target: TargetSpec,
+    pub(crate) request: JobRequest,
+    /// The minion that sent the event, or that it is about.
+    pub(crate) minion: Option<String>,
+    /// Until when to wait for that minion's first grains, if the target needs them.
+    pub(crate) grains_deadline: Instant,
+}
+
+impl ReactionJob {
+    async fn resolve(&self, resolver: &Resolver) -> Result<Resolved> {
+        loop {
+            let resolved =
+                TargetQuery::new(&self.target, resolver)?.resolve_deterministic().await?;
+            let mut undecided = resolved.undecided().iter();
+            let is_early = undecided.any(|minion| Some(minion.as_str()) == self.minion.as_deref());
+            if !is_early || Instant::now() >= self.grains_deadline {
+                return Ok(resolved);
+            }
+            sleep(GRAINS_POLL_INTERVAL).await;
+        }
+    }
+}
+
+impl Jobs {
+    /// Starts a reaction's job. Sends one `()` once the job is submitted, which fixes its order
+    /// among other jobs, and returns once it is durable.
+    pub(crate) async fn run_reaction(
+        &self,
+        principal: &Principal,
+        job: ReactionJob,
+        resolver: &Resolver,
+        sink: ReplySink,
+    ) -> Result<()> {
+        let resolved = job.resolve(resolver).await?;
+        let plan = self.prepare(principal, job.request, resolved).await?;
+        let stored = self.submit_with_retry(plan);
+        sink.send(()).await?;
+        stored.await;
+        Ok(())
+    }
+
+    /// Like [`submit`](Self::submit), but retries until the job is stored.
+    fn submit_with_retry(&self, plan: Plan) -> impl Future<Output = ()> {
+        let mut attempt = self.submit(plan.clone());
+        async move {
+            while attempt.await.is_err() {
+                sleep(RESUBMIT_DELAY).await;
+                attempt = self.submit(plan.clone());
+            }
+        }
+    }
+}
