@@ -5,6 +5,7 @@ use anyhow::Result;
 use brine_wire::minion::events::EventKey;
 use brine_wire::minion::jobs::{Jid, JobMeta, PartId, TargetReturn};
 use brine_wire::value::{Map, Value, json};
+use brine_wire::{Call, MinionId};
 use roaring::RoaringBitmap;
 
 use super::plan::Plan;
@@ -55,6 +56,21 @@ pub(super) fn returns(part: PartId, returns: &[TargetReturn]) -> PendingEvent {
         (target_return.index, target_return.retcode, value)
     });
     PendingEvent::Returned(part, values.collect())
+}
+
+/// The tag and body of Salt's event for a minion's return.
+pub(super) fn minion_return(
+    jid: Jid,
+    minion: &MinionId,
+    call: &Call,
+    retcode: i32,
+    value: Value,
+) -> (String, Value) {
+    let body = json!({
+        "cmd": "_return", "id": minion, "success": retcode == 0, "return": value, "retcode": retcode,
+        "jid": jid.to_string(), "fun": call.function, "fun_args": call.as_list(),
+    });
+    (format!("salt/job/{jid}/ret/{minion}"), body)
 }
 
 /// Publishes the event for returns to a job whose origin master has left the cluster. Skips returns
@@ -130,11 +146,7 @@ impl PendingEvent {
             }
         };
         if let Some((_, retcode, value)) = returns.pop_if(|_| planned.part.rtype.is_minion()) {
-            let body = json!({
-                "cmd": "_return", "id": minion, "success": retcode == 0, "return": value, "retcode": retcode,
-                "jid": jid, "fun": function, "fun_args": header.call.as_list(),
-            });
-            let tag = format!("salt/job/{jid}/ret/{minion}");
+            let (tag, body) = minion_return(part.0, minion, &header.call, retcode, value);
             events.publish_to_cluster(tag, with_reaction_fields(body, &header.meta), None);
             return Ok(());
         }

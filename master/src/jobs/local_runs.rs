@@ -12,7 +12,7 @@ use brine_wire::value::json;
 use brine_wire::{Epoch, MinionId, ResourceType, StoreId, codec};
 
 use super::MAX_CALL_BYTES;
-use super::job_events::{MAX_EVENT_BYTES, PendingEvent, TRIMMED};
+use super::job_events::{MAX_EVENT_BYTES, PendingEvent, TRIMMED, minion_return};
 use super::recent_keys::RecentKeys;
 use super::report::{JobHeader, JobOptions, PlannedPart, Report};
 use super::results::parse_return;
@@ -61,11 +61,11 @@ impl LocalRuns {
     ) -> PendingEvent {
         let value =
             if json.len() <= MAX_EVENT_BYTES { parse_return(&json) } else { TRIMMED.into() };
-        let mut body = json!({
-            "cmd": "_return", "id": minion, "success": retcode == 0, "return": value, "retcode": retcode,
-            "jid": jid.to_string(), "fun": call.function, "fun_args": call.as_list(),
-            "arg": call.as_list(), "tgt": minion, "tgt_type": "glob", "reaction_key": key.to_string(),
-        });
+        let (tag, mut body) = minion_return(jid, minion, &call, retcode, value);
+        body["arg"] = json!(call.as_list());
+        body["tgt"] = json!(minion);
+        body["tgt_type"] = "glob".into();
+        body["reaction_key"] = key.to_string().into();
         schedule.into_iter().for_each(|name| body["schedule"] = name.into());
         metadata.into_iter().for_each(|metadata| body["metadata"] = metadata.into());
 
@@ -129,7 +129,7 @@ impl LocalRuns {
             Write::Report(jid, 0, Report::Returns(0, vec![target_return])),
             Write::State(jid, job_state),
         ]);
-        PendingEvent::LocalRun(format!("salt/job/{jid}/ret/{minion}"), body)
+        PendingEvent::LocalRun(tag, body)
     }
 
     /// Takes the buffered writes. Keep the pins until the writes are committed.
