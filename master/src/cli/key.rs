@@ -15,7 +15,7 @@ use brine_wire::value::{Map, Value, json};
 use clap::{Args, Parser, ValueEnum};
 
 use crate::api::request::{KeyList, Request};
-use crate::minions::keys::{Action, KeyState, ListedKey, UNCONFIRMED};
+use crate::minions::keys::{Action, IncludedStates, KeyState, ListedKey, UNCONFIRMED};
 
 /// Salt's key lists: the state, its name in structured output, and its heading in text output.
 const LISTS: [(KeyState, &str, &str); 4] = [
@@ -164,13 +164,11 @@ impl Flags {
         Ok(if lists.is_empty() { ALL_STATES.to_vec() } else { lists })
     }
 
-    fn applies(&self, action: Action, state: KeyState) -> bool {
-        match (action, state) {
-            (Action::Delete, _) | (_, KeyState::Pending) => true,
-            (_, KeyState::Denied) => self.include_denied,
-            (Action::Accept, KeyState::Rejected) => self.include_rejected || self.include_all,
-            (Action::Reject, KeyState::Accepted) => self.include_accepted || self.include_all,
-            _ => false,
+    fn included_states(&self) -> IncludedStates {
+        IncludedStates {
+            accepted: self.include_accepted || self.include_all,
+            rejected: self.include_rejected || self.include_all,
+            denied: self.include_denied,
         }
     }
 }
@@ -190,9 +188,9 @@ fn change_keys(
         Action::Reject => ("reject", "rejected"),
         Action::Delete => ("delete", "deleted"),
     };
-    let matches = matcher(pattern);
+    let (matches, included) = (matcher(pattern), flags.included_states());
     let mut chosen = keys.minions;
-    chosen.retain(|key| flags.applies(action, key.state) && matches(key.id.as_str()));
+    chosen.retain(|key| action.selects(key.state, included) && matches(key.id.as_str()));
     // An id can have only one accepted key. If two match, keep the first.
     chosen.dedup_by(|later, first| action == Action::Accept && later.id == first.id);
     if chosen.is_empty() {

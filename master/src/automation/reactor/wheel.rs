@@ -7,7 +7,7 @@ use brine_runtime::config::OneOrMany;
 use brine_wire::Call;
 use serde::Deserialize;
 
-use crate::minions::keys::{Action, KeyState, ListedKey};
+use crate::minions::keys::{Action, IncludedStates, ListedKey};
 
 #[derive(Debug, Clone)]
 pub(crate) struct KeyReaction {
@@ -44,20 +44,15 @@ impl KeyReaction {
     }
 
     pub(crate) fn selects(&self, ListedKey { id, state, .. }: &ListedKey) -> bool {
-        let is_included = match (self.action, state) {
-            (Action::Delete, _) | (_, KeyState::Pending) => true,
-            (_, KeyState::Denied) => self.selection.include_denied,
-            (action, KeyState::Rejected) => {
-                action == Action::Accept && self.selection.include_rejected
-            }
-            (action, KeyState::Accepted) => {
-                action == Action::Reject && self.selection.include_accepted
-            }
+        let included = IncludedStates {
+            accepted: self.selection.include_accepted,
+            rejected: self.selection.include_rejected,
+            denied: self.selection.include_denied,
         };
         let matches_id = |word: &String| match self.is_exact {
             true => word == id.as_str(),
             false => Pattern::glob(word).matches(id.as_str()).unwrap_or(false),
         };
-        is_included && self.selection.ids.0.iter().any(matches_id)
+        self.action.selects(*state, included) && self.selection.ids.0.iter().any(matches_id)
     }
 }

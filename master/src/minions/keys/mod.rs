@@ -16,7 +16,7 @@ use brine_wire::peer::messages::{ApplyKeyRecords, KeyRecord, PendingKeys};
 use brine_wire::{Epoch, MinionId, PublicKey};
 pub(crate) use confirmation::UNCONFIRMED;
 
-pub(crate) use rules::{Action, KeyState, KeyStatus};
+pub(crate) use rules::{Action, IncludedStates, KeyState, KeyStatus};
 use serde::{Deserialize, Serialize};
 pub(crate) use store::KeyStore;
 use tokio::sync::{oneshot, watch};

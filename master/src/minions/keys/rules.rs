@@ -32,6 +32,28 @@ pub(crate) enum Action {
     Delete,
 }
 
+/// The states that an accept or a reject selects in addition to pending: Salt's `include_*`
+/// options.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct IncludedStates {
+    pub(crate) accepted: bool,
+    pub(crate) rejected: bool,
+    pub(crate) denied: bool,
+}
+
+impl Action {
+    /// Whether this action selects a key that is in `state`.
+    pub(crate) fn selects(self, state: KeyState, included: IncludedStates) -> bool {
+        match (self, state) {
+            (Self::Delete, _) | (_, KeyState::Pending) => true,
+            (_, KeyState::Denied) => included.denied,
+            (Self::Accept, KeyState::Rejected) => included.rejected,
+            (Self::Reject, KeyState::Accepted) => included.accepted,
+            (Self::Accept, KeyState::Accepted) | (Self::Reject, KeyState::Rejected) => false,
+        }
+    }
+}
+
 /// The change that an operator's action results in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum KeyChange {
