@@ -1,22 +1,14 @@
 //! Stores minions' mine updates in batches, with one fsync and one query to the peers per batch.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use brine_runtime::daemon::blocking;
 use brine_transport::Responder;
 use brine_wire::minion::mine::{MineReply, MineUpdate};
 use brine_wire::peer::banks::{Name, RowStamp, Version};
 use brine_wire::{Epoch, Generation, codec};
-use tokio::sync::mpsc;
 
 use super::quota::Quota;
-use crate::cluster::banks::{Bank, Change, Copies, Stamps};
-
-const MAX_BATCH: usize = 4096;
-
-/// How long a reply waits for the mine to replicate to the other masters.
-const REPLICATION_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::cluster::banks::{Bank, BatchWriter, Change, Receipt, Stamps};
 
 pub(super) struct PendingUpdate {
     pub(super) group: Name,
@@ -25,36 +17,33 @@ pub(super) struct PendingUpdate {
     pub(super) responder: Responder,
 }
 
-pub(super) async fn run(
-    bank: Bank,
-    quota: Quota,
-    mut queue: mpsc::UnboundedReceiver<PendingUpdate>,
-) {
-    let mut updates = Vec::new();
-    while queue.recv_many(&mut updates, MAX_BATCH).await > 0 {
-        let (bank, updates) = (bank.clone(), std::mem::take(&mut updates));
+pub(super) struct MineWriter {
+    pub(super) quota: Quota,
+}
+
+impl BatchWriter for MineWriter {
+    type Write = PendingUpdate;
+    type Waiter = (MineReply, Responder);
+
+    const FAILURE: &str = "cannot store the mine";
+
+    async fn write(
+        &self,
+        bank: &Bank,
+        updates: Vec<PendingUpdate>,
+    ) -> (Result<Option<Receipt>>, Vec<Self::Waiter>) {
         let stored =
             bank.stamps(bank.pick_for(updates.iter().map(|update| update.group.clone()))).await;
-        let (writer, quota) = (bank.clone(), quota.clone());
-        let (written, replies) = blocking(move || {
-            let (changes, replies) = plan_writes(writer.key(), updates, stored, &quota);
-            (
-                if changes.is_empty() { Ok(Default::default()) } else { writer.write(changes) },
-                replies,
-            )
+        let (bank, quota) = (bank.clone(), self.quota.clone());
+        blocking(move || {
+            let (changes, replies) = plan_writes(bank.key(), updates, stored, &quota);
+            ((!changes.is_empty()).then(|| bank.write(changes)).transpose(), replies)
         })
-        .await;
-        tokio::spawn(async move {
-            match &written {
-                Ok(receipt) => {
-                    bank.wait_replicated(receipt, Copies::All, REPLICATION_TIMEOUT).await;
-                }
-                Err(error) => tracing::warn!("cannot store the mine: {error:#}"),
-            }
-            for (reply, responder) in replies {
-                responder.finish::<MineUpdate>(written.as_ref().map(|_| reply));
-            }
-        });
+        .await
+    }
+
+    fn reply((reply, responder): Self::Waiter, outcome: Result<(), &anyhow::Error>) {
+        responder.finish::<MineUpdate>(outcome.map(|()| reply));
     }
 }
 

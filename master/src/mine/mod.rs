@@ -19,7 +19,7 @@ use crate::cluster::banks::{Bank, group};
 use crate::cluster::membership::SyncDigest;
 use crate::minions::keys::Epochs;
 use crate::query::fleet::Resolver;
-use intake::PendingUpdate;
+use intake::{MineWriter, PendingUpdate};
 use quota::Quota;
 
 /// Maximum concurrent queries. Others wait, and count against their connection's request limit.
@@ -52,9 +52,8 @@ impl Mine {
         epochs: Epochs,
         resolver: Resolver,
     ) -> Self {
-        let (updates, queue) = mpsc::unbounded_channel();
         let quota = Quota::new(bank.clone(), settings.mine_max_bytes);
-        tokio::spawn(intake::run(bank.clone(), quota.clone(), queue));
+        let updates = bank.start_group_commit(MineWriter { quota: quota.clone() });
         tokio::spawn(bank.clone().run_purge(sync_digest.clone()));
         let query_slots = Arc::new(Semaphore::new(MAX_QUERIES));
         Self { updates, query_slots, quota, bank: bank.clone(), epochs, resolver }

@@ -11,6 +11,7 @@
 mod coverage;
 mod encrypted;
 mod feed;
+mod group_commit;
 mod pages;
 mod per_minion;
 mod pins;
@@ -42,6 +43,7 @@ use brine_wire::peer::banks::{
 };
 use brine_wire::types::seal::SealKey;
 pub(crate) use feed::{Copies, Receipt};
+pub(crate) use group_commit::BatchWriter;
 pub(crate) use per_minion::{Stamps, group};
 pub(crate) use pins::Pin;
 use pins::PinPurpose;

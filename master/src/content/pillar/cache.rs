@@ -22,7 +22,7 @@ use brine_wire::value::{Map, text};
 use brine_wire::{Epoch, MinionId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-use crate::cluster::banks::{Bank, Change, Copies, Receipt, group};
+use crate::cluster::banks::{Bank, BatchWriter, Change, Receipt, group};
 use crate::cluster::membership::SyncDigest;
 use crate::minions::keys::Epochs;
 
@@ -34,14 +34,6 @@ const SALT_BYTES: usize = 64;
 
 /// Maximum bytes of pillars waiting to be written. Beyond this, compilation waits.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
-
-const MAX_BATCH: usize = 4096;
-
-/// Pause after a commit of several rows, so that a fleet-wide refresh needs few commits.
-const BATCH_DELAY: Duration = Duration::from_millis(20);
-
-/// How long a reply waits for the row to replicate to the other masters.
-const REPLICATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Loads the cache's encryption key, creating it on first use. Backups do not include it.
 pub(crate) fn cache_key(pki: &Path) -> Result<SealKey> {
@@ -82,8 +74,7 @@ impl CachedPillar {
 
 impl TargetingCache {
     pub(super) fn start(bank: &Bank, sync_digest: &SyncDigest, epochs: Epochs) -> Self {
-        let (writes, queue) = mpsc::unbounded_channel();
-        tokio::spawn(run_writer(bank.clone(), queue));
+        let writes = bank.start_group_commit(CacheWriter);
         tokio::spawn(bank.clone().run_purge(sync_digest.clone()));
         Self {
             bank: bank.clone(),
@@ -182,33 +173,36 @@ async fn fetch_rows(
     }
 }
 
-async fn run_writer(bank: Bank, mut queue: mpsc::UnboundedReceiver<PendingWrite>) {
-    let mut writes = Vec::new();
-    while queue.recv_many(&mut writes, MAX_BATCH).await > 0 {
-        let (rows, waiters): (Vec<_>, Vec<_>) = (writes.drain(..))
+struct CacheWriter;
+
+impl BatchWriter for CacheWriter {
+    type Write = PendingWrite;
+    type Waiter = oneshot::Sender<Result<(), String>>;
+
+    const FAILURE: &str = "cannot cache pillars";
+
+    /// With this pause, a fleet-wide refresh needs few commits.
+    const BATCH_DELAY: Option<Duration> = Some(Duration::from_millis(20));
+
+    async fn write(
+        &self,
+        bank: &Bank,
+        writes: Vec<PendingWrite>,
+    ) -> (Result<Option<Receipt>>, Vec<Self::Waiter>) {
+        let (rows, waiters) = (writes.into_iter())
             .map(|PendingWrite { group, epoch, value, done }| ((group, epoch, value), done))
             .unzip();
-        let written = write(&bank, rows).await.map_err(|error| format!("{error:#}"));
-        let (bank, is_busy) = (bank.clone(), waiters.len() > 1 && matches!(written, Ok(Some(_))));
-        tokio::spawn(async move {
-            match &written {
-                Ok(Some(receipt)) => {
-                    bank.wait_replicated(receipt, Copies::All, REPLICATION_TIMEOUT).await;
-                }
-                Ok(None) => {}
-                Err(why) => tracing::warn!("cannot cache pillars: {why}"),
-            }
-            let outcome = written.map(drop);
-            waiters.into_iter().for_each(|waiter| drop(waiter.send(outcome.clone())));
-        });
-        if is_busy {
-            tokio::time::sleep(BATCH_DELAY).await;
-        }
+        (write_changed(bank, rows).await, waiters)
+    }
+
+    fn reply(waiter: Self::Waiter, outcome: Result<(), &anyhow::Error>) {
+        // The sender may have stopped waiting.
+        let _ = waiter.send(outcome.map_err(|error| format!("{error:#}")));
     }
 }
 
 /// Writes the rows that changed. Returns `None` if none did.
-async fn write(bank: &Bank, rows: Vec<(Name, Epoch, Vec<u8>)>) -> Result<Option<Receipt>> {
+async fn write_changed(bank: &Bank, rows: Vec<(Name, Epoch, Vec<u8>)>) -> Result<Option<Receipt>> {
     let groups = Vec::from_iter(rows.iter().map(|(group, ..)| group.clone()));
     let (existing, bank) = (fetch_rows(bank, groups).await?, bank.clone());
     blocking(move || {
