@@ -7,6 +7,7 @@
 
 mod builtins;
 mod cycles;
+mod differences;
 mod error;
 mod format;
 mod limits;
@@ -17,6 +18,7 @@ pub mod text;
 mod value;
 
 pub use cycles::Heap;
+pub use differences::note_difference;
 pub use error::Error;
 pub use limits::{nested, spend};
 pub use methods::is_unsupported_method;

@@ -8,7 +8,7 @@ use brine_matchers::Pattern;
 use brine_runtime::function::Return;
 use brine_runtime::locked::Locked;
 use brine_sls::render::{Outline, Renderer};
-use brine_sls::template::{Functions, TemplateLint};
+use brine_sls::template::{Difference, Functions, TemplateLint};
 use brine_sls::tree::TreePath;
 use brine_wire::Call;
 use brine_wire::value::{Value, json};
@@ -39,10 +39,12 @@ struct ReadOnlyFunctions {
     not_run: Mutex<BTreeSet<String>>,
 }
 
+/// Each finding, with the files and lines that it is in.
+type Locations = BTreeMap<String, BTreeSet<(String, usize)>>;
+
 #[derive(Default)]
 struct Findings {
-    /// Each unsupported feature, with the files and lines that use it.
-    unsupported: BTreeMap<String, BTreeSet<(String, usize)>>,
+    unsupported: Locations,
     /// Errors that kept a file from being fully checked.
     unchecked: BTreeSet<String>,
     files: usize,
@@ -94,16 +96,23 @@ pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
     checker.check_highstate();
 
     let Findings { unsupported, unchecked, files } = findings;
-    let retcode = (!unsupported.is_empty() || !unchecked.is_empty()).into();
-    let unsupported = unsupported.into_iter().map(|(what, locations)| {
-        (what, Value::from_iter(locations.into_iter().map(|(file, line)| format!("{file}:{line}"))))
-    });
+    let mut differences = Locations::new();
+    for Difference { file, line, what } in renderer.templates().differences().all() {
+        differences.entry(what.into()).or_default().insert((file, line));
+    }
+    let is_clean = unsupported.is_empty() && unchecked.is_empty() && differences.is_empty();
     let not_run = read_only.not_run.locked().clone();
     let value = json!({
-        "environment": environment, "files": files, "lacking": Value::from_iter(unsupported),
-        "unchecked": unchecked, "not_run": not_run, "note": NOTE,
+        "environment": environment, "files": files, "lacking": to_value(unsupported),
+        "differences": to_value(differences), "unchecked": unchecked, "not_run": not_run, "note": NOTE,
     });
-    Ok(Return { value, retcode })
+    Ok(Return { value, retcode: (!is_clean).into() })
+}
+
+fn to_value(locations: Locations) -> Value {
+    Value::from_iter(locations.into_iter().map(|(what, places)| {
+        (what, Value::from_iter(places.into_iter().map(|(file, line)| format!("{file}:{line}"))))
+    }))
 }
 
 impl Checker<'_> {

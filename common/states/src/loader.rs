@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use brine_runtime::secrets;
-use brine_sls::render::{Renderer, sls_paths, sls_scope};
+use brine_sls::render::{Renderer, sls_paths, sls_scope, template_scope};
 use brine_sls::template::{Functions, Scope};
 use brine_sls::tree::TreePath;
 use brine_wire::Call;
@@ -120,7 +120,7 @@ impl RunInputs for SlsLoader {
     }
 
     fn file_scope(&self, environment: &str, sls: &str, path: &TreePath) -> Result<Scope> {
-        self.with_scopes(|scopes| sls_scope(&scopes.files, environment, sls, path))
+        self.with_scopes(|scopes| template_scope(&scopes.files, environment, sls, path))
     }
 }
 

@@ -15,6 +15,7 @@ use brine_harness::{Fleet, Master, Minion, Outcome, wait_until, write_tree};
 use serde_json::{Value, json};
 
 const CASES: &str = include_str!("../../conformance/pillar/cases.jsonl");
+const FIELD_CASES: &str = include_str!("../../conformance/field/cases.jsonl");
 const MASK: &str = "**********";
 const TOP: (&str, &str) = ("top.sls", "base: {'*': [app]}");
 
@@ -30,9 +31,10 @@ fn unmasked(fleet: &Fleet, id: &str, master: &Master) -> Minion {
 
 /// Writes each case's files at `root`, and uses `call` to run `pillar.items` as the case's minion.
 fn run_cases(root: &Path, call: impl Fn(&Value, Value) -> Outcome) {
-    let cases =
-        Vec::from_iter(CASES.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
-    assert_eq!(cases.len(), 37);
+    let cases = CASES.lines().chain(FIELD_CASES.lines());
+    let cases = cases.map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let cases = Vec::from_iter(cases.filter(|case| case["argv"].is_null()));
+    assert_eq!(cases.len(), 37 + 2);
     for case in cases {
         let files = case["files"].as_object().unwrap().iter();
         write_tree(root, files.map(|(path, text)| (path.as_str(), text.as_str().unwrap())));

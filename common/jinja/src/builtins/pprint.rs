@@ -21,7 +21,7 @@ fn with_sorted_maps(value: &Value) -> Result {
             let entries = Value::sorted(entries.collect::<Result<_>>()?, false, |(key, _)| {
                 Ok(sort_key(key))
             })?;
-            Value::from(Dict::new(entries, false)?).charged()
+            Value::from(Dict::new(entries, dict.is_ordered)?).charged()
         }
         _ => Ok(value.clone()),
     })

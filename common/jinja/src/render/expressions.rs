@@ -17,6 +17,7 @@ impl Activation {
         } else {
             evaluate()
         };
+        self.report_difference(expression.line);
         value.map_err(|error| error.at(&self.template.name, expression.line))
     }
 
@@ -38,7 +39,8 @@ impl Activation {
                 Literal::Text(text) => text.clone().into(),
             },
             Kind::Variable { variable, subject } => {
-                or_undefined(self.frame.get(variable.slot), subject)
+                let fallback = || self.context.render.host.fallback(&variable.name);
+                or_undefined(self.frame.get(variable.slot).or_else(fallback), subject)
             }
             Kind::List(members) => Value::list(self.evaluate_all(members)?),
             Kind::Tuple(members) => Value::tuple(self.evaluate_all(members)?),

@@ -7,7 +7,7 @@ use super::frame::Frame;
 use super::{Activation, Context, Output};
 use crate::syntax::tree::{Expression, File, Locals};
 use crate::value::RenderObject;
-use crate::{Error, Result, Template, Text, UseKind, Value, fail, nested, spend};
+use crate::{Error, Result, Template, Text, UseKind, Value, fail, nested, note_difference, spend};
 
 /// A template that has been executed for an import.
 pub(crate) struct Module {
@@ -89,7 +89,9 @@ impl Activation {
     }
 
     fn load(&self, name: &Expression) -> Result<Arc<Template>> {
-        self.find(&[self.evaluate(name)?])?
+        let found = self.find(&[self.evaluate(name)?]);
+        self.report_difference(name.line);
+        found?
     }
 
     pub(super) fn include(
@@ -104,8 +106,16 @@ impl Activation {
             Err(_) if ignores_missing => return Ok(()),
             found => found?,
         };
+        self.report_difference(file.name.line);
+        self.context.render.host.included(&template);
         let Some(locals) = &file.locals else {
-            return output.append(&self.module(&template, None)?.output);
+            let module = self.module(&template, None)?;
+            if !output.keeps_spans {
+                note_difference(
+                    "`include ... without context` in a macro or block, whose text Salt misplaces",
+                );
+            }
+            return output.append(&module.output);
         };
         run(
             &template,

@@ -25,6 +25,7 @@ pub use output::{Output, Span};
 
 use self::frame::Frame;
 use crate::cycles::{self, Clear};
+use crate::differences::take_difference;
 use crate::limits::Budget;
 use crate::{Dialect, Heap, Result, Template, Value};
 
@@ -35,6 +36,15 @@ pub trait Host {
 
     /// The variables for the most recently loaded template, when it is run without context.
     fn globals(&self) -> Variables;
+
+    /// The value of a variable that the template reads and nothing has set.
+    fn fallback(&self, name: &str) -> Option<Value>;
+
+    /// Called where the result is not what Salt would give.
+    fn differs(&self, what: &'static str, file: &str, line: u32);
+
+    /// Called before a template is included.
+    fn included(&self, _template: &Template) {}
 
     /// Called with the input and output of each `input | filter`.
     fn filtered(&self, _filter: &str, _input: &Value, _output: &Value) -> Result<()> {
@@ -68,6 +78,14 @@ struct Activation {
     frame: Rc<Frame>,
 }
 
+impl Activation {
+    fn report_difference(&self, line: u32) {
+        if let Some(what) = take_difference() {
+            self.context.render.host.differs(what, &self.template.name, line);
+        }
+    }
+}
+
 /// Renders a template. `heap` must outlive every value in `variables`.
 pub fn render(
     template: &Arc<Template>,
@@ -77,6 +95,8 @@ pub fn render(
     heap: &Heap,
 ) -> Result<Output> {
     let (_budget, _heap) = (Budget::start(), heap.enter());
+    // An operation outside any render may have left one.
+    take_difference();
     let render = Rc::new(Render { host, dialect, modules: RefCell::default() });
     cycles::track(&render);
     let mut output = Output::with_spans();

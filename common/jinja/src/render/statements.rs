@@ -35,6 +35,7 @@ impl Activation {
         limits::with_stack(|| {
             for Statement { kind, line } in statements {
                 let flow = spend(limits::STEP).and_then(|()| self.statement(kind, *line, output));
+                self.report_difference(*line);
                 match flow.map_err(|error| error.at(&self.template.name, *line))? {
                     Flow::Next => {}
                     other => return Ok(other),

@@ -77,6 +77,11 @@ impl Value {
         if let (Some(own), Some(other)) = (Number::of(self), Number::of(other)) {
             return Ok(own.compare(&other));
         }
+        if self.as_tuple().is_some() && matches!(other, Self::List(_))
+            || other.as_tuple().is_some() && matches!(self, Self::List(_))
+        {
+            crate::note_difference("ordering a list against a tuple, which fails in Salt");
+        }
         if let (Some(own), Some(other)) = (self.as_sequence(), other.as_sequence()) {
             return nested(|| match first_difference(own, other)? {
                 Some((own, other)) => own.order(&other),

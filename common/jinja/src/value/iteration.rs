@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Dict, Object, Part, Value};
-use crate::{Error, Result, fail, spend};
+use crate::{Error, Result, fail, note_difference, spend};
 
 pub(crate) type Items = Box<dyn Iterator<Item = Result>>;
 
@@ -113,7 +113,11 @@ impl Value {
     pub fn length(&self) -> Result<usize> {
         self.charge_scan()?;
         match self.as_object() {
-            Some(Object::Iterator(lazy)) => Ok(lazy.remaining()?.len()),
+            Some(Object::Iterator(lazy)) => {
+                let length = lazy.remaining()?.len();
+                note_difference("the length of a lazy sequence, which fails in Salt");
+                Ok(length)
+            }
             Some(Object::Render(object)) if let Some(length) = object.length() => length,
             _ => self
                 .size()

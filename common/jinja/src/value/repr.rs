@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Dict, Object, Part, Value};
-use crate::{Result, Text, fail, nested, spend, text};
+use crate::{Result, Text, fail, nested, note_difference, spend, text};
 
 /// How strings inside a map are quoted.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +71,12 @@ fn write(out: &mut String, value: &Value, style: QuoteStyle) -> Result<()> {
         Value::Tuple(all) => {
             members(out, value, ["(", if all.len() == 1 { ",)" } else { ")" }], style)?
         }
-        Value::Dict(dict) => entries(out, dict, style)?,
+        Value::Dict(dict) => {
+            entries(out, dict, style)?;
+            if dict.is_ordered && style == QuoteStyle::Python {
+                note_difference("an ordered map as text, where Salt prints `OrderedDict(...)`");
+            }
+        }
         Value::Object(object) => write_object(out, value, object, style)?,
     }
     Ok(())
@@ -85,8 +90,10 @@ fn write_object(out: &mut String, value: &Value, object: &Object, style: QuoteSt
         Object::View(Part::Items, _) => within(["dict_items([", "])"])?,
         Object::Set(keys) => within(if keys.is_empty() { ["set(", ")"] } else { ["{", "}"] })?,
         Object::Group(_) => members(out, value, ["(", ")"], style)?,
-        // Python would print its address.
-        Object::Iterator(_) => members(out, value, ["[", "]"], style)?,
+        Object::Iterator(_) => {
+            members(out, value, ["[", "]"], style)?;
+            note_difference("a lazy sequence as text, where Salt prints its address");
+        }
         Object::Range(range) => {
             let step = if range.step == 1 { String::new() } else { format!(", {}", range.step) };
             _ = write!(out, "range({}, {}{step})", range.start, range.stop);

@@ -155,6 +155,7 @@ impl<'a> SlsFiles<'a> {
             scope
         };
         let rendered = self.renderer.map_or(Ok(None), |it| it.render_document(path, scope));
+        self.renderer.iter().for_each(|it| it.templates().differences().log_new());
         let rendered = rendered.map_err(|error| PillarError::file(self.environment, error))?;
         let Document { data, secrets } =
             rendered.ok_or_else(|| self.file_error(path, anyhow!("the file is gone")))?;

@@ -252,22 +252,37 @@ pub fn sls_paths(sls: &str) -> anyhow::Result<[TreePath; 2]> {
 /// Adds an SLS file's location variables (`sls`, `slspath`, `tpldir` and so on) to a copy of
 /// `scope`.
 pub fn sls_scope(scope: &Scope, environment: &str, sls: &str, path: &TreePath) -> Scope {
-    let (mut scope, dir) = (scope.clone(), path.dir());
-    for (name, value) in [
-        ("saltenv", environment),
-        ("sls", sls),
-        ("slspath", dir),
-        ("sls_path", &dir.replace('/', "_")),
-        ("slsdotpath", &dir.replace('/', ".")),
-        ("slscolonpath", &dir.replace('/', ":")),
-        ("tplfile", path.as_str()),
-        ("tpldir", if dir.is_empty() { "." } else { dir }),
-        ("tpldot", &dir.replace('/', ".")),
-        ("tplroot", dir.split('/').next().unwrap_or_default()),
-    ] {
-        scope.set(name, &value.into());
-    }
+    let mut scope = base_scope(scope, environment, path);
+    location(sls, path).into_iter().for_each(|(name, value)| scope.set(name, &value.into()));
     scope
+}
+
+/// Like [`sls_scope`], for a state's template. Salt gives it no location variables.
+pub fn template_scope(scope: &Scope, environment: &str, sls: &str, path: &TreePath) -> Scope {
+    let mut scope = base_scope(scope, environment, path);
+    location(sls, path).iter().for_each(|(name, value)| scope.set_extra(name, value));
+    scope
+}
+
+fn base_scope(scope: &Scope, environment: &str, path: &TreePath) -> Scope {
+    let mut scope = scope.clone();
+    scope.set("saltenv", &environment.into());
+    scope.set_extra("tplroot", path.dir().split('/').next().unwrap_or_default());
+    scope
+}
+
+fn location(sls: &str, path: &TreePath) -> [(&'static str, String); 8] {
+    let dir = path.dir();
+    [
+        ("sls", sls.into()),
+        ("slspath", dir.into()),
+        ("sls_path", dir.replace('/', "_")),
+        ("slsdotpath", dir.replace('/', ".")),
+        ("slscolonpath", dir.replace('/', ":")),
+        ("tplfile", path.as_str().into()),
+        ("tpldir", if dir.is_empty() { "." } else { dir }.into()),
+        ("tpldot", dir.replace('/', ".")),
+    ]
 }
 
 /// Resolves `name` in an `include` of the file at `path`. One leading dot means that file's

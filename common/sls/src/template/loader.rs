@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, PoisonError, RwLock};
 
-use brine_jinja::{Error, Host, Result, Syntax, Template, Value, Variables};
+use brine_jinja::{Error, Host, Result, Syntax, Template, Value, Variables, note_difference};
 
-use super::{Scope, header, source};
+use super::{Differences, Scope, header, source};
 use crate::tree::{Tree, TreePath};
+
+const BOM: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone)]
 pub(super) struct Compiled {
@@ -49,12 +51,13 @@ type Key = (TreePath, Option<Arc<Syntax>>);
 
 pub(super) struct TemplateCache {
     pub(super) tree: Arc<dyn Tree>,
+    pub(super) differences: Differences,
     compiled: RwLock<HashMap<Key, Compiled>>,
 }
 
 impl TemplateCache {
     pub(super) fn new(tree: Arc<dyn Tree>) -> Self {
-        Self { tree, compiled: RwLock::default() }
+        Self { tree, differences: Differences::default(), compiled: RwLock::default() }
     }
 
     pub(super) fn outermost(&self, path: &TreePath) -> Result<Compiled> {
@@ -84,6 +87,13 @@ impl TemplateCache {
         Ok(Some(compiled))
     }
 
+    /// Reports a byte order mark at the start of a file whose text goes to the output.
+    pub(super) fn check_byte_order_mark(&self, path: &TreePath) {
+        if self.tree.read(path).is_ok_and(|bytes| bytes.is_some_and(|it| it.starts_with(BOM))) {
+            self.differences.add("a byte order mark, which Salt writes out", path.as_str(), 1);
+        }
+    }
+
     /// The cached compilation of the file, in any syntax.
     pub(super) fn cached(&self, path: &TreePath) -> Option<Compiled> {
         let compiled = self.compiled.read().unwrap_or_else(PoisonError::into_inner);
@@ -111,13 +121,14 @@ pub(super) struct Loader {
     /// The variables of a file imported without context. Salt updates `tplfile`, `tpldir` and
     /// `tpldot` here each time it first loads a name.
     globals: RefCell<Variables>,
+    extras: Variables,
     loaded: RefCell<HashSet<String>>,
 }
 
 impl Loader {
     pub(super) fn new(files: Arc<TemplateCache>, outermost: &Compiled, scope: &Scope) -> Self {
         let (syntax, globals) = (outermost.syntax.clone(), scope.variables().into());
-        Self { files, syntax, globals, loaded: RefCell::default() }
+        Self { files, syntax, globals, extras: scope.extras(), loaded: RefCell::default() }
     }
 
     /// Finds a template. A relative name is tried beside its importer, and then, as in Salt, in
@@ -131,11 +142,20 @@ impl Loader {
             |file| str::rsplit_once(file, '/').map_or("", |(directory, _)| directory).to_owned();
         let (found, directory) = if is_relative(name) {
             let current = self.globals.borrow().get("tpldir").cloned();
+            let is_defined_in_salt = current.is_some();
+            let current = current.or_else(|| self.extras.get("tpldir").cloned());
             let current = current.as_ref().and_then(Value::as_str).unwrap_or(".").to_owned();
             let found = match get(&directory_of(importer)) {
                 Ok(Some(beside)) => Some(beside),
                 other => get(&current).ok().flatten().map_or(other, |found| Ok(Some(found)))?,
             };
+            let in_salt =
+                TreePath::new(&format!("{current}/{name}")).ok().filter(|_| is_defined_in_salt);
+            if let Some(found) = &found
+                && in_salt.is_none_or(|path| path.as_str() != &*found.template.name)
+            {
+                note_difference("a relative path, which Salt does not look for beside this file");
+            }
             (found, current)
         } else {
             (get("")?, directory_of(name))
@@ -157,5 +177,21 @@ impl Host for Loader {
 
     fn globals(&self) -> Variables {
         self.globals.borrow().clone()
+    }
+
+    fn fallback(&self, name: &str) -> Option<Value> {
+        let found = self.extras.get(name)?;
+        note_difference("a variable such as `sls` or `tplroot`, which Salt leaves undefined here");
+        Some(found.clone())
+    }
+
+    fn differs(&self, what: &'static str, file: &str, line: u32) {
+        self.files.differences.add(what, file, line);
+    }
+
+    fn included(&self, template: &Template) {
+        if let Ok(path) = TreePath::new(&template.name) {
+            self.files.check_byte_order_mark(&path);
+        }
     }
 }

@@ -5,6 +5,7 @@
 //! [`Functions`] of its [`Scope`].
 
 mod convert;
+mod differences;
 mod error;
 mod filters;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use brine_jinja::{Host, Output, Span};
 use brine_runtime::text::{self, InvalidText};
+pub use differences::{Difference, Differences};
 pub use error::RenderError;
 pub use header::has_header;
 pub use lint::{TemplateLint, Unsupported};
@@ -55,6 +57,10 @@ impl Templates {
     }
 
     pub fn render(&self, path: &TreePath, scope: &Scope) -> Result<Rendered, RenderError> {
+        // YAML skips a byte order mark, in Salt too.
+        if !path.as_str().ends_with(".sls") {
+            self.0.check_byte_order_mark(path);
+        }
         self.run(path, self.0.outermost(path), scope, |loader| Rc::new(loader))
     }
 
@@ -69,6 +75,11 @@ impl Templates {
         let name = format!("<{}>", label.replace(['/', '\0'], "_"));
         let path = TreePath::new(&name).expect("it is one plain name");
         Ok(self.run(&path, Compiled::outermost(&path, text), scope, |loader| Rc::new(loader))?.text)
+    }
+
+    /// Where renders have given another result than Salt would.
+    pub fn differences(&self) -> &Differences {
+        &self.0.differences
     }
 
     /// The files that renders have read so far.

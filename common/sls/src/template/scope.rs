@@ -13,6 +13,8 @@ use super::salt::{Functions, Salt};
 #[derive(Clone)]
 pub struct Scope {
     variables: Variables,
+    /// Variables that Salt does not define.
+    extras: Variables,
     salt: Rc<Salt>,
     heap: Rc<Heap>,
 }
@@ -23,6 +25,7 @@ impl Scope {
         let salt = Rc::new(Salt::new(functions));
         Self {
             variables: Variables::from_iter([("salt".into(), salt.value())]),
+            extras: Variables::default(),
             salt,
             heap: Rc::default(),
         }
@@ -32,6 +35,11 @@ impl Scope {
     /// Salt.
     pub fn set(&mut self, name: &str, value: &Data) {
         self.variables.insert(name.into(), convert::from_data(value, Order::Insertion));
+    }
+
+    /// Sets a variable that Salt leaves undefined. Reading it is reported as a difference.
+    pub fn set_extra(&mut self, name: &str, text: &str) {
+        self.extras.insert(name.into(), text.into());
     }
 
     /// Sets `grains`, `pillar` or `opts`, both as a variable and for lookups such as `grains.get`.
@@ -103,6 +111,10 @@ impl Scope {
 
     pub(super) fn variables(&self) -> Variables {
         self.variables.clone()
+    }
+
+    pub(super) fn extras(&self) -> Variables {
+        self.extras.clone()
     }
 
     pub(super) fn heap(&self) -> &Heap {

@@ -131,6 +131,14 @@ impl Host for Recorder {
         self.loader.globals()
     }
 
+    fn fallback(&self, name: &str) -> Option<Value> {
+        self.loader.fallback(name)
+    }
+
+    fn differs(&self, what: &'static str, file: &str, line: u32) {
+        self.loader.differs(what, file, line);
+    }
+
     fn filtered(&self, filter: &str, input: &Value, output: &Value) -> Result<()> {
         let Some(text) = output.as_str() else { return Ok(()) };
         let source_value = match filter {

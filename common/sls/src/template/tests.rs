@@ -61,6 +61,45 @@ fn templates_give_what_they_give_in_salt() {
 }
 
 #[test]
+fn each_difference_from_salt_is_reported_at_its_line() {
+    let reported = |source: &str| {
+        let extra = [("t", source), ("marked", "\u{feff}a"), ("names.jinja", "")];
+        let templates = Templates::new(tree::of(&[FILES, &extra].concat()));
+        let path = TreePath::new("t").unwrap();
+        let scope = crate::render::template_scope(&Scope::new(Arc::new(Echo)), "base", "a", &path);
+        templates.render(&path, &scope).unwrap();
+        let all = templates.differences().all().into_iter();
+        String::from_iter(all.map(|it| format!("{}:{} {}\n", it.file, it.line, it.what)))
+    };
+    for (source, expected) in [
+        ("{{ [1] | select }}", "t:2 a lazy sequence as text"),
+        ("{% if [1] | select | length %}\nx{% endif %}", "t:2 the length"),
+        ("{{ {}.keys() | json }}", "t:2 a lazy sequence, set or view as JSON"),
+        ("{{ [[1] | select] | yaml }}", "t:2 a lazy sequence, set or view as YAML"),
+        ("{{ [1] < (2,) }}", "t:2 ordering"),
+        ("{{ 1 | md5 }}", "t:2 hashing"),
+        ("{{ 0 | quote }}", "t:2 `quote` of something"),
+        ("{{ 'a b' | json | quote }}", "t:2 `quote` of markup"),
+        ("{{ [1] | yaml | load_yaml }}", "t:2 `load_yaml`"),
+        ("{{ 'x' ~ odict(a=1) }}", "t:2 an ordered map"),
+        ("{{ odict(a=1) | pprint }}", "t:2 an ordered map"),
+        ("{% set a %}{% include 'sizes.yaml' without context %}{% endset %}", "t:2 `include"),
+        ("{{ tplroot }}", "t:2 a variable"),
+        ("{% if sls is defined %}{% endif %}", "t:2 a variable"),
+        ("{% include 'marked' %}", "marked:1 a byte order mark"),
+        ("{% import './names.jinja' as names %}", "t:2 a relative path"),
+    ] {
+        let found = reported(&format!("\n{source}"));
+        assert!(found.starts_with(expected) && found.lines().count() == 1, "{source}: {found}");
+    }
+    assert!(reported("\u{feff}a").starts_with("t:1 a byte order mark"));
+    let as_in_salt = "{% set tplroot = 'a' %}{{ tplroot | quote }} {{ [1] | select | list | json }} \
+        {{ odict(a=1) }} {{ none | quote }} {{ (1,) | yaml }} {% import 'marked' as marked %} \
+        {% import 'lib/map.jinja' as map %}{% include 'sizes.yaml' without context %}";
+    assert_eq!(reported(as_in_salt), "");
+}
+
+#[test]
 fn only_the_outermost_file_keeps_its_last_newline_and_line_ends_become_unix() {
     assert_eq!(render("a {{ 1 }}"), "a 1");
     assert_eq!(render("#jinja2: {}\ra\r"), "a\n");

@@ -1,6 +1,6 @@
 //! `state.check`
 
-use brine_harness::Site;
+use brine_harness::{Site, write_tree};
 use serde_json::json;
 
 const APP: &str = "\
@@ -71,6 +71,24 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
 
     site.set_files(&[("fine.sls", "a: {cmd.run: [name: touch @ROOT@/ran]}")]);
     assert_eq!(site.minion.answer(&["--local", "state.check"])["files"], 1);
+}
+
+#[test]
+fn a_result_that_is_not_salts_is_reported_in_states_and_logged_in_pillar() {
+    let mut site = Site::masterless();
+    site.set_files(&[
+        ("a.sls", "@ROOT@/f: {file.managed: [source: salt://f, template: jinja]}"),
+        ("f", "\n{{ sls }}"),
+    ]);
+    let outcome = site.call(&["--out=json", "state.check"]).fails(1, "differences");
+    let what = "a variable such as `sls` or `tplroot`, which Salt leaves undefined here";
+    assert_eq!(outcome.json()["local"]["differences"], json!({what: ["f:2"]}));
+
+    let pillar = site.root.join("pillar");
+    write_tree(&pillar, [("top.sls", "base: {'*': [p]}"), ("p.sls", "a: {{ 0 | quote }}")]);
+    site.minion.configure(json!({"pillar_roots": {"base": [pillar]}}));
+    let warned = site.call(&["pillar.items"]).stderr;
+    assert!(warned.contains("pillar file p.sls, line 1, differs from Salt"), "{warned}");
 }
 
 #[test]

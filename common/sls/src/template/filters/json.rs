@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use brine_jinja::{Argument, Arguments, Result, Table, Value, fail, nested, spend};
+use brine_jinja::{
+    Argument, Arguments, Result, Table, Value, fail, nested, note_difference, spend,
+};
 
 use super::unless_undefined;
 
@@ -82,9 +84,12 @@ impl Writer {
                     if self.sorts_keys { Value::sorted(entries, false, key)? } else { entries },
                 )
             }
-            // Python refuses lazy sequences and the views of a map.
             _ if value.is_iterable() => {
-                (["[", "]"], value.peek()?.into_iter().map(|it| (None, it)).collect())
+                let members = value.peek()?;
+                if value.as_sequence().is_none() {
+                    note_difference("a lazy sequence, set or view as JSON, which fails in Salt");
+                }
+                (["[", "]"], members.into_iter().map(|it| (None, it)).collect())
             }
             _ => return scalar(value).map(|text| self.out.push_str(&text)),
         };

@@ -1,6 +1,6 @@
 //! Filters that read JSON and YAML.
 
-use brine_jinja::{Arguments, Error, Result, Table, fail, spend};
+use brine_jinja::{Arguments, Error, Result, Table, Value, fail, note_difference, spend};
 use brine_runtime::yaml;
 use brine_wire::value::text;
 
@@ -25,7 +25,14 @@ fn load(format: &str, arguments: Arguments) -> Result {
         Some((file, output)) => {
             parse(format, output).map_err(|error| Error::new(format!("in {file}: {error}")))
         }
-        None => parse(format, input.text()?),
+        None => {
+            if format == "yaml" && matches!(input.value()?, Value::Markup(_)) {
+                note_difference(
+                    "`load_yaml` of markup, such as `yaml` returns, which fails in Salt",
+                );
+            }
+            parse(format, input.text()?)
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::BASE64_STANDARD;
-use brine_jinja::{Arguments, Error, Result, Table, Value, spend};
+use brine_jinja::{Arguments, Error, Result, Table, Value, note_difference, spend};
 use md5::Md5;
 use sha2::{Digest, Sha256, Sha512};
 
@@ -29,14 +29,24 @@ pub(super) const FILTERS: Table = &[
     ("path_join", path_join),
     ("quote", |arguments| {
         let value = arguments.one()?;
-        // Salt returns an empty string for every falsy value, and so loses the number 0.
         let is_number = matches!(value, Value::Int(_) | Value::Float(_));
         let text = if is_number || value.is_true()? { value.text()? } else { "".into() };
+        if !text.is_empty() && value.as_str().is_none() {
+            note_difference(
+                "`quote` of something other than text, which Salt refuses or, for 0, drops",
+            );
+        }
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c);
-        // Salt would turn the quotes around the output of `json` into HTML entities.
         match !text.is_empty() && text.chars().all(is_plain) {
             true => Ok(if value.as_str().is_some() { value } else { text.into() }),
-            false => Ok(format!("'{}'", text.replace('\'', r#"'"'"'"#)).into()),
+            false => {
+                if matches!(value, Value::Markup(_)) {
+                    note_difference(
+                        "`quote` of markup, such as `json` returns, where Salt writes HTML entities",
+                    );
+                }
+                Ok(format!("'{}'", text.replace('\'', r#"'"'"'"#)).into())
+            }
         }
     }),
 ];
@@ -46,6 +56,9 @@ fn text(arguments: Arguments) -> Result<String> {
     let value = arguments.one()?;
     let text =
         value.defined()?.as_encoded().map_or_else(|| value.text(), |text| Ok(text.into()))?;
+    if value.as_str().is_none() && value.as_encoded().is_none() {
+        note_difference("hashing or encoding something other than text, which fails in Salt");
+    }
     spend(text.len()).map(|()| text.to_string())
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use brine_jinja::text::yaml_double_quoted;
-use brine_jinja::{Arguments, Error, Result, Table, Value, fail, nested, spend};
+use brine_jinja::{Arguments, Error, Result, Table, Value, fail, nested, note_difference, spend};
 use brine_runtime::yaml::scalar::is_read_as_text;
 use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, SequenceStyle};
 
@@ -147,8 +147,13 @@ impl Style {
             Value::List(list) => Rc::as_ptr(list).addr(),
             Value::Tuple(tuple) if !tuple.is_empty() => Rc::as_ptr(tuple).addr(),
             Value::Dict(dict) => Rc::as_ptr(dict).addr(),
-            // Salt writes `NULL` for lazy sequences and the views of a map.
-            _ => 0,
+            _ if value.as_sequence().is_some() => 0,
+            _ => {
+                note_difference(
+                    "a lazy sequence, set or view as YAML, which Salt does not write as a list",
+                );
+                0
+            }
         };
         if address != 0 && anchors.seen.insert(address, value.clone()).is_some() {
             let name = format!("id{:03}", anchors.names.len() + 1);
