@@ -1,12 +1,14 @@
 //! Path lookup and merging for user data, such as grains and pillar.
 
 use anyhow::{Result, ensure};
-use brine_matchers::{KEY_DELIMITER, Pattern, walk};
+use brine_matchers::{KEY_DELIMITER, walk};
 use brine_runtime::arguments::Rest;
 use brine_runtime::python;
 use brine_wire::Argument;
 use brine_wire::value::{Map, Value, json};
 use serde::{Deserialize, Deserializer};
+
+use crate::filter_by::{DEFAULT_ENTRY, DEFAULT_GRAIN, key_matches};
 
 /// The value at a path such as `a:b:0`.
 pub fn find<'a>(values: &'a Map, path: &str, delimiter: Option<&str>) -> Option<&'a Value> {
@@ -106,17 +108,16 @@ pub struct FilterBy {
 
 impl FilterBy {
     pub fn choose(self, grains: &Map) -> Result<Value> {
-        let values = match find(grains, self.grain.as_deref().unwrap_or("os_family"), None) {
+        let values = match find(grains, self.grain.as_deref().unwrap_or(DEFAULT_GRAIN), None) {
             Some(Value::Array(members)) => members.iter().collect(),
             one => Vec::from_iter(one),
         };
         let entry_for = |value| {
             let text = python::text(value);
-            let matches = |key: &str| matches!(Pattern::glob(key).matches(&text), Ok(true));
-            let (_, entry) = self.lookup_dict.iter().find(|(key, _)| matches(key))?;
+            let (_, entry) = self.lookup_dict.iter().find(|(key, _)| key_matches(key, &text))?;
             Some(entry).filter(|entry| !entry.is_null())
         };
-        let default = self.lookup_dict.get(self.default.as_deref().unwrap_or("default"));
+        let default = self.lookup_dict.get(self.default.as_deref().unwrap_or(DEFAULT_ENTRY));
         let mut chosen =
             values.into_iter().find_map(entry_for).or(default).cloned().unwrap_or_default();
         match self.base.and_then(|base| self.lookup_dict.get(&base)).cloned() {

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_runtime::python;
-use brine_sls::tree::TreePath;
-use brine_wire::value::{Key, Map, Value};
+pub(crate) use brine_sls::top::path;
+use brine_sls::top::{self, DEFAULT_MATCHER, sls_name};
+use brine_wire::value::{Map, Value};
 use indexmap::IndexMap;
 
 use crate::context::RunInputs;
@@ -12,10 +13,6 @@ use crate::loader::SlsLoader;
 use crate::url::Url;
 
 type Selected = IndexMap<String, Vec<String>>;
-
-pub(crate) fn path() -> TreePath {
-    TreePath::new("top.sls").expect("a fixed path")
-}
 
 /// Returns the selected SLS names of each environment, in order.
 pub(crate) fn select(loader: &SlsLoader) -> Result<Vec<(String, Vec<String>)>, StateError> {
@@ -46,32 +43,21 @@ fn sections(loader: &SlsLoader) -> Result<IndexMap<String, Map>, StateError> {
     for owner in owners {
         let (renderer, scope) = (loader.renderer(owner)?, loader.scope(owner, "", &path())?);
         let top = renderer.render(&path(), || scope).map_err(|error| anyhow!("{owner}: {error}"));
-        let Some(top) = top.map_err(StateError::TopFile)?.filter(|top| !top.is_null()) else {
-            continue;
-        };
+        let Some(top) = top.map_err(StateError::TopFile)? else { continue };
         let applies_to = |name: &str| match runtime.saltenv() {
             Some(only) => name == only,
             None => owner == "base" || owner == name || only_top.is_some(),
         };
-        let read =
-            read(&top).with_context(|| format!("{owner}: top.sls")).map_err(StateError::TopFile)?;
-        for (name, targets) in read.into_iter().filter(|(name, _)| applies_to(name)) {
-            sections.entry(name).or_insert(targets);
+        let read: Vec<_> = top::sections(&top)
+            .and_then(Iterator::collect)
+            .with_context(|| format!("{owner}: top.sls"))
+            .map_err(StateError::TopFile)?;
+        for section in read.into_iter().filter(|section| applies_to(section.environment)) {
+            let targets = section.targets.into_iter().map(|(key, lines)| (key, lines.clone()));
+            sections.entry(section.environment.to_owned()).or_insert_with(|| targets.collect());
         }
     }
     Ok(sections)
-}
-
-fn read(top: &Value) -> Result<Vec<(String, Map)>> {
-    let section = |(name, targets): (&Key, &Value)| {
-        ensure!(name != "include", "`include` is not supported in a top file; use Jinja's");
-        let targets = targets.as_object().cloned().or(targets.is_null().then(Map::new));
-        Ok((
-            name.to_string(),
-            targets.with_context(|| format!("expected a map of targets under `{name}`"))?,
-        ))
-    };
-    top.as_object().context("expected a map of environments")?.iter().map(section).collect()
 }
 
 fn add(
@@ -85,13 +71,11 @@ fn add(
         one => std::slice::from_ref(one),
     };
     let matcher = lines.iter().find_map(|line| line.get("match")).map(python::text);
-    if !matches(loader, matcher.as_deref().unwrap_or("compound"), target)? {
+    if !matches(loader, matcher.as_deref().unwrap_or(DEFAULT_MATCHER), target)? {
         return Ok(());
     }
     let mut choose = |environment: &str, name: &Value| {
-        ensure!(name.is_string() || name.is_number(), "expected the name of an SLS");
-        selected.entry(environment.into()).or_default().push(python::text(name));
-        Ok(())
+        sls_name(name).map(|name| selected.entry(environment.into()).or_default().push(name))
     };
     for line in lines {
         let Value::Object(options) = line else {

@@ -1,4 +1,6 @@
 //! The arguments and implementations of `pillar.get`, `pillar.item` and `pillar.keys`.
+//!
+//! Templates have their own `pillar.get` and `pillar.item`, in `crate::template::salt::lookups`.
 
 use anyhow::{Result, bail};
 use brine_runtime::arguments::Rest;

@@ -1,7 +1,6 @@
 //! Top files: which SLS files of which environments a minion gets.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use brine_runtime::python;
+use anyhow::{Context, Result, anyhow, bail};
 use brine_wire::value::Value;
 use indexmap::IndexMap;
 
@@ -9,9 +8,7 @@ use super::functions::PillarContext;
 use super::{PillarError, Source, Variables};
 use crate::render::sls_scope;
 use crate::template::RenderError;
-use crate::tree::TreePath;
-
-const TOP: &str = "top.sls";
+use crate::top::{DEFAULT_MATCHER, Section, path, sections, sls_name};
 
 /// An SLS name or glob that a top file assigns to the minion.
 pub(super) struct TopEntry {
@@ -62,7 +59,8 @@ pub(super) fn select(
         targets.sort_by(|_, a, _, b| a.order.cmp(&b.order));
         let mut entries = Vec::new();
         for (target, Rule { matcher, ignore_missing, names, named_in, .. }) in targets {
-            let matches = context.matches(matcher.as_deref().unwrap_or("compound"), &target, None);
+            let matches =
+                context.matches(matcher.as_deref().unwrap_or(DEFAULT_MATCHER), &target, None);
             if matches.map_err(|why| top_error(&named_in, why))? {
                 let entry = |name| TopEntry {
                     name,
@@ -97,27 +95,13 @@ pub(super) fn top_error(environment: &str, why: anyhow::Error) -> PillarError {
     PillarError::file(environment, RenderError::new(&path(), why))
 }
 
-fn path() -> TreePath {
-    TreePath::new(TOP).expect("a fixed path")
-}
-
 fn read(top: &Value, named_in: &str, rules: &mut Rules) -> Result<()> {
-    if top.is_null() {
-        return Ok(());
-    }
-    for (environment, targets) in top.as_object().context("expected a map of environments")? {
-        ensure!(environment != "include", "`include` is not supported in a top file; use Jinja's");
-        rules.entry(environment.to_string()).or_default();
-        if targets.is_null() {
-            continue;
-        }
-        let targets = targets.as_object();
-        for (target, lines) in
-            targets.with_context(|| format!("expected a map of targets under `{environment}`"))?
-        {
+    for section in sections(top)? {
+        let Section { environment, targets } = section?;
+        let rules = rules.entry(environment.to_owned()).or_default();
+        for (target, lines) in targets {
             let rule = rule(lines).with_context(|| format!("under `{target}`"))?;
-            let rule = Rule { named_in: named_in.to_owned(), ..rule };
-            rules.entry(environment.to_string()).or_default().insert(target.to_string(), rule);
+            rules.insert(target.to_string(), Rule { named_in: named_in.to_owned(), ..rule });
         }
     }
     Ok(())
@@ -131,13 +115,9 @@ fn rule(lines: &Value) -> Result<Rule> {
         _ => bail!("expected a list of SLS names"),
     };
     for line in lines {
-        let options = match line {
-            Value::Object(options) => options,
-            Value::String(_) | Value::Number(_) => {
-                rule.names.push(python::text(line));
-                continue;
-            }
-            _ => bail!("expected the name of an SLS"),
+        let Value::Object(options) = line else {
+            rule.names.push(sls_name(line)?);
+            continue;
         };
         for (option, value) in options {
             match (option.as_str(), value) {

@@ -1,12 +1,15 @@
 //! Template functions that look up grains or pillar. As in Salt they return a reference, not a
 //! copy, so a later lookup sees a template's changes.
+//!
+//! `crate::data` and `crate::pillar::queries` have the same lookups for wire values, which cannot be
+//! shared or changed in place. A change to a lookup's rules belongs in both.
 
 use brine_jinja::{Argument, Arguments, Dict, Result, Value, spend};
-use brine_matchers::Pattern;
 use brine_wire::Call;
 
 use super::Salt;
 use super::merges::{extend_with_new, update};
+use crate::filter_by::{DEFAULT_ENTRY, DEFAULT_GRAIN, key_matches};
 use crate::template::convert::deep_copy;
 use crate::template::traverse::traverse;
 
@@ -122,7 +125,7 @@ fn filter_by(grains: &Value, arguments: Arguments) -> Result {
     let [table, grain, merge, default, base] =
         arguments.bind(["lookup_dict", "grain", "merge", "default", "base"])?;
     let table = table.value()?.as_dict().ok_or_else(|| table.expected("a map"))?;
-    let values = match traverse(grains, &grain.or("os_family"), ":")? {
+    let values = match traverse(grains, &grain.or(DEFAULT_GRAIN), ":")? {
         Some(list @ Value::List(_)) => list.members()?,
         one => Vec::from_iter(one),
     };
@@ -130,9 +133,7 @@ fn filter_by(grains: &Value, arguments: Arguments) -> Result {
     for value in values {
         let text = value.text()?;
         spend(1024 * table.len())?;
-        let matches = |key: &Value| {
-            key.text().is_ok_and(|glob| matches!(Pattern::glob(&glob).matches(&text), Ok(true)))
-        };
+        let matches = |key: &Value| key.text().is_ok_and(|key| key_matches(&key, &text));
         if let (Value::None, Some((_, entry))) =
             (&chosen, table.iter().find(|(key, _)| matches(key)))
         {
@@ -140,7 +141,7 @@ fn filter_by(grains: &Value, arguments: Arguments) -> Result {
         }
     }
     if matches!(chosen, Value::None) {
-        chosen = table.get(&default.or("default"))?.unwrap_or_default();
+        chosen = table.get(&default.or(DEFAULT_ENTRY))?.unwrap_or_default();
     }
     match base.flag(false)?.then(|| table.get(base.value()?)).transpose()?.flatten() {
         Some(base) if matches!(chosen, Value::None) => chosen = base,
@@ -151,5 +152,87 @@ fn filter_by(grains: &Value, arguments: Arguments) -> Result {
         merge if !merge.is_true()? => Ok(chosen),
         merge @ Value::Dict(_) if matches!(chosen, Value::None) => Ok(merge),
         merge => update(&chosen, &deep_copy(&merge)?, true, false),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use brine_wire::Call;
+    use brine_wire::value::{Value, from_value, json};
+
+    use crate::data::FilterBy;
+    use crate::pillar::Get;
+    use crate::template::{Functions, Scope, Templates};
+
+    /// Every function fails unless its first argument is this value.
+    struct Expect(Value);
+
+    impl Functions for Expect {
+        fn has(&self, _: &str) -> bool {
+            true
+        }
+
+        fn call(&self, call: &Call) -> anyhow::Result<Value> {
+            let found = call.args.first().map(|argument| &argument.value);
+            anyhow::ensure!(found == Some(&self.0), "got {found:?}, not {:?}", self.0);
+            Ok(Value::Null)
+        }
+    }
+
+    /// Calls a lookup from a template, with `all` as the grains or the pillar.
+    fn assert_in_template(function: &str, all: &Value, named: &Value, expected: Value) {
+        let mut scope = Scope::new(Arc::new(Expect(expected)));
+        scope.set_map(function.split_once('.').unwrap().0, all.as_object().unwrap());
+        scope.set("function", &function.into());
+        scope.set("named", named);
+        let text = "{{ salt['test.expect'](salt[function](**named)) }}";
+        if let Err(error) = Templates::new(crate::tree::of(&[])).render_text("t", text, &scope) {
+            panic!("{named:?}: {error}");
+        }
+    }
+
+    #[test]
+    fn filter_by_agrees_with_the_one_for_wire_values() {
+        let grains = json!({"os_family": "Debian", "roles": ["db", "web"], "major": 12});
+        let table = json!({
+            "w*": {"a": 1}, "d?": null, "1[0-9]": {"a": 2}, "Deb*": {"b": {"y": [2]}},
+            "default": {"a": 3}, "all": {"b": {"x": 1, "y": [1]}},
+        });
+        for named in [
+            json!({"lookup_dict": table}),
+            json!({"lookup_dict": table, "grain": "roles"}),
+            json!({"lookup_dict": table, "grain": "major", "merge": ""}),
+            json!({"lookup_dict": table, "grain": "absent"}),
+            json!({"lookup_dict": table, "grain": "absent", "default": "absent", "base": "all"}),
+            json!({"lookup_dict": table, "base": "all", "merge": {"b": {"z": 3}}}),
+            json!({"lookup_dict": {}, "merge": {"a": 4}}),
+        ] {
+            let call = from_value::<FilterBy>(named.clone()).unwrap();
+            let expected = call.choose(grains.as_object().unwrap()).unwrap();
+            assert_in_template("grains.filter_by", &grains, &named, expected);
+        }
+    }
+
+    #[test]
+    fn pillar_get_agrees_with_the_one_for_wire_values() {
+        let pillar = json!({"db": {"port": 1, "hosts": ["a", "b"]}, "users": [{"ann": 2}]});
+        let default = json!({"hosts": ["b", "c"], "name": "main"});
+        for named in [
+            json!({"key": "db:hosts:1"}),
+            json!({"key": "users/ann", "delimiter": "/"}),
+            json!({"key": "absent"}),
+            json!({"key": "absent", "default": default, "merge": true}),
+            json!({"key": "db", "default": default}),
+            json!({"key": "db", "default": default, "merge": true}),
+            json!({"key": "db", "default": default, "merge": true, "merge_nested_lists": true}),
+            json!({"key": "db:hosts", "default": ["b", "c"], "merge": true}),
+            json!({"key": "db:port", "default": default, "merge": true}),
+        ] {
+            let call = from_value::<Get>(named.clone()).unwrap();
+            let expected = call.lookup(pillar.as_object().unwrap(), false);
+            assert_in_template("pillar.get", &pillar, &named, expected);
+        }
     }
 }
