@@ -1,6 +1,7 @@
 //! The minion's grains: facts about its host under Salt's names, plus those set by the operator.
 
 mod file;
+pub(crate) mod interfaces;
 mod machine;
 pub(crate) mod network;
 pub(crate) mod system;
@@ -135,7 +136,7 @@ pub(crate) fn core() -> Map {
     let flags = grains["cpu_flags"].as_array();
     grains.extend(host.grains(flags.is_some_and(|flags| flags.contains(&"hypervisor".into()))));
     grains.extend(network::names(&nodename, &text(&["etc/hosts"])));
-    grains.extend(network::addresses(&network::interfaces()));
+    grains.extend(network::addresses(&interfaces::list().unwrap_or_default()));
     // Under systemd-resolved, /etc/resolv.conf names only the local stub.
     if let Some(text) = host.text(&["run/systemd/resolve/resolv.conf", "etc/resolv.conf"]) {
         grains.insert("dns", network::resolver(&text));

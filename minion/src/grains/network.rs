@@ -4,16 +4,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use brine_wire::value::{Map, Value, json};
-use nix::ifaddrs::getifaddrs;
 
+use super::interfaces::{Interface, Interfaces};
 use super::object;
-
-#[derive(Debug, Default)]
-pub(super) struct Interface {
-    name: String,
-    hardware: Option<[u8; 6]>,
-    addresses: Vec<IpAddr>,
-}
 
 /// Returns the canonical name of `hostname` in the text of /etc/hosts, or else `hostname` itself.
 /// Ignores names such as `localhost`, which every host has.
@@ -35,40 +28,19 @@ pub(crate) fn names(hostname: &str, hosts: &str) -> Map {
     object(json!({"localhost": hostname, "fqdn": fqdn, "host": host, "domain": domain}))
 }
 
-/// This host's interfaces, in the kernel's order.
-pub(super) fn interfaces() -> Vec<Interface> {
-    let mut interfaces = Vec::<Interface>::new();
-    let mut indexes = foldhash::HashMap::default();
-    for entry in getifaddrs().into_iter().flatten() {
-        // `eth0:1` is a label on an address of `eth0`.
-        let name = entry.interface_name.split(':').next().unwrap_or_default();
-        let index = *indexes.entry(name.to_owned()).or_insert_with(|| {
-            interfaces.push(Interface { name: name.to_owned(), ..Interface::default() });
-            interfaces.len() - 1
-        });
-        let (interface, Some(address)) = (&mut interfaces[index], entry.address) else { continue };
-        if let Some(link) = address.as_link_addr().filter(|link| link.halen() == 6) {
-            interface.hardware = link.addr();
-        }
-        interface.addresses.extend(address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip())));
-        interface.addresses.extend(address.as_sockaddr_in6().map(|v6| IpAddr::from(v6.ip())));
-    }
-    interfaces
-}
-
-pub(super) fn addresses(interfaces: &[Interface]) -> Map {
+pub(super) fn addresses(interfaces: &Interfaces) -> Map {
+    let ips = |each: &Interface, wanted: fn(&IpAddr) -> bool| -> Vec<_> {
+        each.addresses.iter().map(|address| address.ip).filter(wanted).collect()
+    };
     let all = |wanted: fn(&IpAddr) -> bool| -> BTreeSet<_> {
-        interfaces.iter().flat_map(|each| &each.addresses).copied().filter(wanted).collect()
+        interfaces.values().flat_map(|each| ips(each, wanted)).collect()
     };
     let by_name = |wanted: fn(&IpAddr) -> bool| -> Map {
-        let of =
-            |each: &Interface| each.addresses.iter().copied().filter(wanted).collect::<Vec<_>>();
-        interfaces.iter().map(|each| (each.name.clone(), json!(of(each)))).collect()
+        interfaces.iter().map(|(name, each)| (name.clone(), json!(ips(each, wanted)))).collect()
     };
-    let hardware = interfaces.iter().filter_map(|each| {
-        let octets = each.hardware?.map(|octet| format!("{octet:02x}"));
-        Some((each.name.clone(), octets.join(":").into()))
-    });
+    let hardware = interfaces
+        .iter()
+        .filter_map(|(name, each)| Some((name.clone(), each.hardware.clone()?.into())));
     object(json!({
         "ipv4": all(IpAddr::is_ipv4),
         "ipv6": all(IpAddr::is_ipv6),
@@ -110,6 +82,7 @@ pub(super) fn resolver(resolv_conf: &str) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::grains::interfaces::Address;
 
     #[test]
     fn the_hosts_file_qualifies_a_name_but_never_as_localhost() {
@@ -122,15 +95,20 @@ mod tests {
 
     #[test]
     fn addresses_are_listed_by_family_and_by_interface() {
-        let interface = |name: &str, hardware, addresses: &[&str]| Interface {
-            name: name.into(),
-            hardware,
-            addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
+        let interface = |name: &str, hardware: Option<&str>, ips: &[&str]| {
+            let addresses = ips.iter().map(|ip| Address {
+                ip: ip.parse().unwrap(),
+                netmask: None,
+                broadcast: None,
+                label: name.into(),
+            });
+            let (hardware, addresses) = (hardware.map(String::from), addresses.collect());
+            (name.to_owned(), Interface { is_up: true, hardware, addresses })
         };
-        let grains = addresses(&[
-            interface("eth0", Some([2, 0xfc, 0, 0, 0, 1]), &["10.0.0.10", "10.0.0.9", "fd00::2"]),
+        let grains = addresses(&Interfaces::from([
+            interface("eth0", Some("02:fc:00:00:00:01"), &["10.0.0.10", "10.0.0.9", "fd00::2"]),
             interface("tun0", None, &["10.0.0.9"]),
-        ]);
+        ]));
         let expected = json!({
             "ipv4": ["10.0.0.9", "10.0.0.10"],
             "ipv6": ["fd00::2"],

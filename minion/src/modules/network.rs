@@ -1,7 +1,7 @@
 //! `network.*`: the host's interfaces and addresses, as the kernel lists them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
 use brine_matchers::Pattern;
@@ -9,12 +9,10 @@ use brine_runtime::config::OneOrMany;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::{Function, Return};
 use ipnet::Ipv4Net;
-use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
 use crate::exec::{CallContext, functions};
+use crate::grains::interfaces::{self as host, Address};
 
 functions! {
     impl Interfaces, IpAddrs;
@@ -125,36 +123,36 @@ struct Inet6 {
 }
 
 fn interfaces() -> Result<BTreeMap<String, Interface>> {
-    let mut interfaces = BTreeMap::<_, Interface>::new();
-    for entry in getifaddrs().context("cannot list the network interfaces")? {
-        // `eth0:1` is a label on an address of `eth0`.
-        let name = entry.interface_name.split(':').next().unwrap_or_default();
-        interfaces.entry(name.to_owned()).or_default().add(entry);
-    }
-    Ok(interfaces)
+    let listed = host::list().context("cannot list the network interfaces")?;
+    Ok(listed.into_iter().map(|(name, each)| (name, Interface::new(each))).collect())
 }
 
 impl Interface {
-    fn add(&mut self, entry: InterfaceAddress) {
-        let v4 = |address: Option<SockaddrStorage>| Some(address?.as_sockaddr_in()?.ip());
-        let v6 = |address: Option<SockaddrStorage>| Some(address?.as_sockaddr_in6()?.ip());
-        self.up |= entry.flags.contains(InterfaceFlags::IFF_UP);
-        if let Some((address, netmask)) = v4(entry.address).zip(v4(entry.netmask)) {
-            // The C library repeats the address where there is no broadcast address.
-            let broadcast = v4(entry.broadcast).filter(|it| *it != address && !it.is_unspecified());
-            let label = entry.interface_name;
-            self.add_inet(Inet { family: None, address, netmask, broadcast, label });
-        } else if let Some((address, netmask)) = v6(entry.address).zip(v6(entry.netmask)) {
-            let scope = match address {
-                Ipv6Addr::LOCALHOST => "host",
-                _ if address.is_unicast_link_local() => "link",
-                _ => "global",
-            };
-            let prefixlen = netmask.to_bits().count_ones().to_string();
-            self.inet6.push(Inet6 { address, prefixlen, scope });
-        } else if let Some(link) = entry.address.as_ref().and_then(|it| it.as_link_addr()) {
-            let octets = link.addr().filter(|_| link.halen() == 6);
-            self.hwaddr = octets.map(|octets| octets.map(|octet| format!("{octet:02x}")).join(":"));
+    fn new(listed: host::Interface) -> Self {
+        let mut interface = Self { up: listed.is_up, hwaddr: listed.hardware, ..Self::default() };
+        listed.addresses.into_iter().for_each(|address| interface.add(address));
+        interface
+    }
+
+    fn add(&mut self, Address { ip, netmask, broadcast, label }: Address) {
+        match (ip, netmask) {
+            (IpAddr::V4(address), Some(IpAddr::V4(netmask))) => {
+                let broadcast = match broadcast {
+                    Some(IpAddr::V4(broadcast)) => Some(broadcast),
+                    _ => None,
+                };
+                self.add_inet(Inet { family: None, address, netmask, broadcast, label });
+            }
+            (IpAddr::V6(address), Some(IpAddr::V6(netmask))) => {
+                let scope = match address {
+                    Ipv6Addr::LOCALHOST => "host",
+                    _ if address.is_unicast_link_local() => "link",
+                    _ => "global",
+                };
+                let prefixlen = netmask.to_bits().count_ones().to_string();
+                self.inet6.push(Inet6 { address, prefixlen, scope });
+            }
+            _ => {}
         }
     }
 
