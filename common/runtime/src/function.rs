@@ -192,10 +192,3 @@ impl Return {
         Self { value: text.into(), retcode: 1 }
     }
 }
-
-/// The names of the minion's built-in execution modules.
-pub const MINION_MODULES: &[&str] = &[
-    "beacons", "cmd", "config", "cp", "cron", "disk", "doctor", "environ", "event", "file", "git",
-    "grains", "group", "log", "match", "mine", "network", "pillar", "pkg", "plan", "saltutil",
-    "schedule", "service", "slsutil", "state", "status", "sys", "test", "user",
-];

@@ -5,7 +5,6 @@ use std::collections::hash_map::Entry;
 use std::str::FromStr;
 
 use anyhow::Result;
-use brine_runtime::function::MINION_MODULES;
 use brine_wire::minion::jobs::{JobMeta, Part};
 use brine_wire::{Call, ChunkHash, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
@@ -21,6 +20,10 @@ const MAX_PART_TARGETS: u64 = 10_000;
 
 /// A batch is split into about this many parts, so that its window advances smoothly.
 const PARTS_PER_BATCH: u64 = 16;
+
+/// The minion's built-in execution modules, one per line. The master does not link the minion's code,
+/// so `BRINE_REWRITE=1 tests/run reference` generates the file from the minion's functions.
+const MINION_MODULES: &str = include_str!("minion_modules.txt");
 
 /// A client's request to run a job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -118,7 +121,7 @@ pub(super) fn plan(
 ) -> Result<Plan> {
     let is_built_in = request.call.function.starts_with("grains.");
     let module = request.call.function.split('.').next().unwrap_or_default();
-    let is_minion_module = MINION_MODULES.contains(&module);
+    let is_minion_module = MINION_MODULES.lines().any(|known| known == module);
     let scope_infos = resolved.scopes().into_iter().map(|scope| {
         let has_function =
             has_function(scope).or((is_built_in || scope.rtype.is_minion()).then_some(true));

@@ -18,16 +18,23 @@ pub(crate) fn builtin_functions() -> HostRegistry {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+    use std::{env, fs};
 
-    use brine_runtime::function::MINION_MODULES;
-
+    /// The master compiles in this list. The test has `reference` in its name so that the command
+    /// that regenerates the reference pages regenerates the list too.
     #[test]
-    fn masters_know_the_modules_that_a_minion_has() {
+    fn the_masters_list_of_modules_is_generated_with_the_reference() {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../master/src/jobs/minion_modules.txt");
         let names = super::builtin_functions().names();
-        let modules = names.iter().filter_map(|name| name.split('.').next());
-        assert_eq!(
-            BTreeSet::from_iter(modules),
-            BTreeSet::from_iter(MINION_MODULES.iter().copied())
-        );
+        let modules = BTreeSet::from_iter(names.iter().filter_map(|name| name.split('.').next()));
+        let text = String::from_iter(modules.iter().map(|module| format!("{module}\n")));
+        // Writing the same text again would make Cargo rebuild the master.
+        if fs::read_to_string(file).unwrap() != text {
+            assert!(
+                env::var_os("BRINE_REWRITE").is_some(),
+                "{file} is out of date; run: BRINE_REWRITE=1 tests/run reference"
+            );
+            fs::write(file, text).unwrap();
+        }
     }
 }
