@@ -61,8 +61,7 @@ pub(super) fn edit<T>(
 
 fn lock(dir: &Path) -> io::Result<File> {
     fs::create_dir_all(dir)?;
-    let dir = File::open(dir)?;
-    dir.lock().map(|()| dir)
+    storage::lock_dir(dir)
 }
 
 fn read_text(path: &Path) -> Result<String> {

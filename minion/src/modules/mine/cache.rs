@@ -98,8 +98,7 @@ impl MineCache {
     fn lock(&self) -> Result<File> {
         self.0.parent().map(storage::private_dir).transpose()?;
         storage::private_dir(&self.0)?;
-        let dir = File::open(&self.0).and_then(|dir| dir.lock().map(|()| dir));
-        dir.with_context(|| format!("cannot lock {}", self.0.display()))
+        storage::lock_dir(&self.0).with_context(|| format!("cannot lock {}", self.0.display()))
     }
 
     fn load(&self) -> Result<MineUpdate> {
