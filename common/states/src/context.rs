@@ -41,6 +41,8 @@ pub struct Context<'a, Host = ()> {
     pub(crate) inputs: &'a dyn RunInputs,
     pub(crate) once_flags: &'a OnceFlags,
     pub chunk: &'a Chunk,
+    /// See [`ExtraArguments::PassedExcept`](crate::ExtraArguments::PassedExcept).
+    pub extra: &'a [(String, Value)],
     /// The states that this one has `require` or `watch` on.
     pub required: &'a [&'a Chunk],
     /// The watched states that have changed, when this state is reacting to them.
@@ -54,8 +56,8 @@ impl<'a, Host> Context<'a, Host> {
     }
 
     pub(crate) fn with_host<Other>(&self, host: &'a Other) -> Context<'a, Other> {
-        let Self { test, inputs, once_flags, chunk, required, changed, .. } = *self;
-        Context { host, test, inputs, once_flags, chunk, required, changed }
+        let Self { test, inputs, once_flags, chunk, extra, required, changed, .. } = *self;
+        Context { host, test, inputs, once_flags, chunk, extra, required, changed }
     }
 
     /// Looks up a path in the run's pillar, including changes made by `pillar=` and by templates.

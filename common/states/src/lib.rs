@@ -25,6 +25,6 @@ pub use context::Context;
 pub use error::StateError;
 pub use report::ReportOptions;
 pub use runtime::Runtime;
-pub use state::{Outcome, State, StateDef, StateFunction};
+pub use state::{ExtraArguments, Outcome, State, StateDef, StateFunction};
 pub use table::StateTable;
 pub use url::Url;

@@ -9,8 +9,8 @@ use crate::context::Context;
 
 type Apply<S, Host> = fn(S, &Context<'_, Host>) -> Result<Outcome>;
 
-/// A state function, implemented on the struct of its arguments, including `name`. An argument that
-/// is not a field fails the state, and a null one counts as absent.
+/// A state function, implemented on the struct of its arguments, including `name`. A null argument
+/// counts as absent, and [`EXTRA`](Self::EXTRA) decides what happens to one that is not a field.
 ///
 /// The arguments common to all states are not passed to it, except `check_cmd` if it has a field of
 /// that name. The struct cannot use serde's `flatten` or `alias`. A transparent struct around a map
@@ -20,6 +20,8 @@ type Apply<S, Host> = fn(S, &Context<'_, Host>) -> Result<Outcome>;
 pub trait State<Host>: DeserializeOwned + 'static {
     const NAME: &'static str;
     const HELP: &'static str;
+
+    const EXTRA: ExtraArguments = ExtraArguments::Rejected;
 
     /// The state's `mod_watch`. It runs for `listen`, and for `watch` if the state itself changed
     /// nothing.
@@ -34,6 +36,21 @@ pub trait State<Host>: DeserializeOwned + 'static {
     fn check(&self) -> Result<()> {
         Ok(())
     }
+}
+
+/// What a state function does with the arguments that are not its parameters.
+#[derive(Clone, Copy)]
+pub enum ExtraArguments {
+    /// They fail the state, as when Salt's function has no `**kwargs`.
+    Rejected,
+    /// These have no effect and give a warning. Any other fails the state.
+    IgnoredOnly(&'static [&'static str]),
+    /// They have no effect and give a warning, as when Salt's function never reads its `**kwargs`.
+    /// The exceptions are those that Salt acts on, and they fail the state.
+    IgnoredExcept(&'static [&'static str]),
+    /// The state gets them as [`Context::extra`]. The exceptions are those that Salt acts on, and
+    /// they fail the state.
+    PassedExcept(&'static [&'static str]),
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -101,6 +118,8 @@ pub trait StateFunction<Host = ()>: Send + Sync {
     /// Whether it declares no parameters, and so accepts every argument.
     fn takes_any_argument(&self) -> bool;
 
+    fn extra_arguments(&self) -> ExtraArguments;
+
     /// See [`State::REACT`].
     fn has_reaction(&self) -> bool;
 
@@ -117,6 +136,7 @@ pub trait StateFunction<Host = ()>: Send + Sync {
 pub struct StateDef<Host> {
     pub name: &'static str,
     help: &'static str,
+    extra: ExtraArguments,
     has_reaction: bool,
     parameters: fn() -> &'static [&'static str],
     check: fn(&Map) -> Result<()>,
@@ -129,6 +149,7 @@ impl<Host> StateDef<Host> {
         Self {
             name: S::NAME,
             help: S::HELP,
+            extra: S::EXTRA,
             has_reaction: S::REACT.is_some(),
             parameters: arguments::names::<S>,
             check: |given| bind::<S, Host>(given).map(drop),
@@ -149,6 +170,10 @@ impl<Host> StateFunction<Host> for &StateDef<Host> {
 
     fn takes_any_argument(&self) -> bool {
         (self.parameters)().is_empty()
+    }
+
+    fn extra_arguments(&self) -> ExtraArguments {
+        self.extra
     }
 
     fn has_reaction(&self) -> bool {

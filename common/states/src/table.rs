@@ -8,7 +8,7 @@ use brine_runtime::function::not_available;
 use brine_wire::value::Map;
 
 use crate::context::Context;
-use crate::state::{Outcome, StateFunction};
+use crate::state::{ExtraArguments, Outcome, StateFunction};
 
 /// A set of state functions that is filled at run time. Clones share the entries.
 pub struct StateTable<Host>(Arc<RwLock<Entries<Host>>>);
@@ -75,6 +75,10 @@ impl<Host: Send + Sync> StateFunction for OnHost<Host> {
 
     fn takes_any_argument(&self) -> bool {
         self.function.takes_any_argument()
+    }
+
+    fn extra_arguments(&self) -> ExtraArguments {
+        self.function.extra_arguments()
     }
 
     fn has_reaction(&self) -> bool {

@@ -43,6 +43,7 @@ macro_rules! waiting {
         impl State<BlockingContext> for $type {
             const NAME: &str = $name;
             const HELP: &str = $help;
+            const EXTRA: brine_states::ExtraArguments = <$other as State<BlockingContext>>::EXTRA;
             const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> =
                 Some(|waiting, context| waiting.0.apply(context));
 

@@ -17,10 +17,16 @@ pub(super) enum CallMode {
     React,
 }
 
-pub(super) fn call(runtime: &dyn Runtime, mut context: Context<'_>, mode: CallMode) -> Outcome {
+pub(super) fn call(runtime: &dyn Runtime, context: Context<'_>, mode: CallMode) -> Outcome {
     let outcome = BoundChunk::new(context.chunk, runtime).and_then(|bound| {
-        context.test |= bound.common.test;
-        let outcome = call_with_retry(runtime, &bound, &context, mode);
+        let test = context.test || bound.common.test;
+        let context = Context { test, extra: &bound.extra, ..context };
+        let mut outcome = call_with_retry(runtime, &bound, &context, mode);
+        if let Ok(outcome) = &mut outcome {
+            outcome.warnings.extend(bound.ignored.iter().map(|argument| {
+                format!("The argument `{argument}` has no effect, and was ignored.")
+            }));
+        }
         if bound.common.reload_grains {
             runtime.invalidate_grains();
         }

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::guards::{self, Guards};
 use crate::compile::{Chunk, is_requisite};
 use crate::runtime::Runtime;
+use crate::state::ExtraArguments::{IgnoredExcept, IgnoredOnly, PassedExcept, Rejected};
 use crate::state::StateFunction;
 
 /// A chunk whose arguments have been validated.
@@ -19,6 +20,10 @@ pub(crate) struct BoundChunk {
     pub(super) function: Box<dyn StateFunction>,
     /// The arguments of the state function.
     pub(super) arguments: Map,
+    /// See [`PassedExcept`].
+    pub(super) extra: Vec<(String, Value)>,
+    /// The names of the arguments that have no effect.
+    pub(crate) ignored: Vec<String>,
     pub(super) common: CommonArgs,
     pub(crate) guards: Guards,
 }
@@ -67,16 +72,22 @@ impl BoundChunk {
         let name = chunk.full_function();
         let function = runtime.find_state(&name)?;
         let (mut arguments, mut common) = (Map::new(), Map::new());
+        let (mut extra, mut ignored) = (Vec::new(), Vec::new());
         for (argument, value) in &chunk.arguments {
             ensure!(
                 !has_slot(value),
                 "{name}: the argument `{argument}` has a slot, and slots are not supported"
             );
             match consumer(argument, chunk, &*function) {
-                Consumer::Function => arguments.insert(argument.clone(), value.clone()),
-                Consumer::Common => common.insert(argument.clone(), value.clone()),
-                Consumer::Requisites | Consumer::Guards => None,
-            };
+                Consumer::Function => _ = arguments.insert(argument.clone(), value.clone()),
+                Consumer::Common => _ = common.insert(argument.clone(), value.clone()),
+                Consumer::Extra => extra.push((argument.as_str().to_owned(), value.clone())),
+                Consumer::Ignored => ignored.push(argument.as_str().to_owned()),
+                Consumer::Unsupported => {
+                    ensure!(value.is_null(), "{name}: the argument `{argument}` is not supported");
+                }
+                Consumer::Requisites | Consumer::Guards => {}
+            }
         }
         function.check(&arguments)?;
         let mut common: CommonArgs = bind_named(&name, &common)?;
@@ -86,16 +97,16 @@ impl BoundChunk {
         let (creates, OneOrMany(excluded)) =
             (std::mem::take(&mut common.creates.0), &common.cmd_opts_exclude);
         let guards = Guards::new(chunk, (onlyif, unless, creates), excluded, runtime)?;
-        Ok(Self { function, arguments, common, guards })
+        Ok(Self { function, arguments, extra, ignored, common, guards })
     }
 }
 
 /// The arguments of a chunk that neither its function nor the engine accepts.
 pub(crate) fn unsupported<'a>(chunk: &'a Chunk, function: &dyn StateFunction) -> Vec<&'a str> {
-    let is_unknown = |name: &&str| {
-        consumer(name, chunk, function) == Consumer::Function
-            && !function.takes_any_argument()
-            && !function.has_parameter(name)
+    let is_unknown = |name: &&str| match consumer(name, chunk, function) {
+        Consumer::Function => !function.takes_any_argument() && !function.has_parameter(name),
+        Consumer::Unsupported => !chunk.arguments[*name].is_null(),
+        _ => false,
     };
     chunk.arguments.keys().map(|key| key.as_str()).filter(is_unknown).collect()
 }
@@ -106,6 +117,9 @@ enum Consumer {
     Common,
     Requisites,
     Guards,
+    Extra,
+    Ignored,
+    Unsupported,
 }
 
 fn consumer(argument: &str, chunk: &Chunk, function: &dyn StateFunction) -> Consumer {
@@ -125,7 +139,17 @@ fn consumer(argument: &str, chunk: &Chunk, function: &dyn StateFunction) -> Cons
         {
             Consumer::Guards
         }
-        _ => Consumer::Function,
+        _ if is_requisite(argument) || function.takes_any_argument() => Consumer::Function,
+        _ => match function.extra_arguments() {
+            IgnoredOnly(names) if names.contains(&argument) => Consumer::Ignored,
+            IgnoredExcept(names) | PassedExcept(names) if names.contains(&argument) => {
+                Consumer::Unsupported
+            }
+            IgnoredExcept(_) => Consumer::Ignored,
+            PassedExcept(_) => Consumer::Extra,
+            // Binding fails, and suggests a similar name.
+            Rejected | IgnoredOnly(_) => Consumer::Function,
+        },
     }
 }
 

@@ -166,6 +166,7 @@ impl Run<'_> {
             inputs: loader,
             once_flags,
             chunk,
+            extra: &[],
             required: &[],
             changed: &[],
         }
