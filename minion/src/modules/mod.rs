@@ -1,6 +1,7 @@
 //! The execution modules, one file each. A module declares its functions with
 //! [`functions!`](crate::exec::functions), and needs only its `mod` line here.
 
+mod archive;
 mod cmd;
 mod config;
 mod cp;

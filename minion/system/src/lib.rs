@@ -2,6 +2,8 @@
 //! working copies. Execution functions and states both use them, through an [`Exec`].
 
 pub mod accounts;
+pub mod archive;
+pub mod argument_types;
 pub mod command;
 pub mod crontab;
 pub mod download;

@@ -1,5 +1,6 @@
 //! States, on real files and with real programs.
 
+mod applications;
 mod check;
 mod conformance;
 mod engine;

@@ -1,6 +1,7 @@
 //! The state modules, one file each. A module declares its state functions with
 //! [`states!`](super::table::states), and needs only its `mod` line here.
 
+mod archive;
 mod cmd;
 mod cron;
 mod event;

@@ -10,16 +10,16 @@ use brine_wire::value::Value;
 use super::source::{self, Source};
 use crate::states::table::Context;
 
-pub(super) struct Checksum {
+pub(in crate::states::modules) struct Checksum {
     algorithm: Algorithm,
-    digest: String,
+    pub(in crate::states::modules) digest: String,
 }
 
 impl Checksum {
     /// Parses `source_hash`: a digest, `TYPE=DIGEST`, or the URL of a checksum file. From a file it
     /// takes the line that names `source_hash_name`, the managed file or its source, or else the
     /// only line.
-    pub(super) fn find(
+    pub(in crate::states::modules) fn find(
         source_hash: &str,
         source_hash_name: Option<&str>,
         name: &Path,
@@ -57,7 +57,11 @@ impl Checksum {
         Ok(self.algorithm.digest(content)? == self.digest)
     }
 
-    pub(super) fn verify(&self, content: &Content, source: &Source) -> Result<()> {
+    pub(in crate::states::modules) fn verify(
+        &self,
+        content: &Content,
+        source: &Source,
+    ) -> Result<()> {
         let (found, wanted) = (self.algorithm.digest(content)?, &self.digest);
         ensure!(found == *wanted, "{} has the digest {found}, and not {wanted}", source.redacted());
         Ok(())

@@ -1,6 +1,6 @@
 //! The `file` states.
 
-mod checksum;
+pub(super) mod checksum;
 mod clean;
 mod copy;
 mod directory;
@@ -12,7 +12,7 @@ mod presence;
 mod recurse;
 mod self_source;
 mod serialize;
-mod source;
+pub(super) mod source;
 mod symlink;
 mod writer;
 

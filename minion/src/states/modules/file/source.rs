@@ -17,14 +17,14 @@ use crate::states::table::Context;
 /// A source URL or path. In a list it can also be a map from the URL to its `source_hash`.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct Source {
-    pub(super) address: String,
-    pub(super) hash: Option<String>,
-    pub(super) scheme: Scheme,
+pub(in crate::states::modules) struct Source {
+    pub(in crate::states::modules) address: String,
+    pub(in crate::states::modules) hash: Option<String>,
+    pub(in crate::states::modules) scheme: Scheme,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scheme {
+pub(in crate::states::modules) enum Scheme {
     Salt,
     Local,
     Web,
@@ -58,17 +58,21 @@ impl TryFrom<Value> for Source {
 }
 
 impl Source {
-    pub(super) fn local_path(&self) -> Result<AbsolutePath> {
+    pub(in crate::states::modules) fn local_path(&self) -> Result<AbsolutePath> {
         self.address.strip_prefix("file://").unwrap_or(&self.address).to_owned().try_into()
     }
 
     /// The address without anything that may be a password or a token.
-    pub(super) fn redacted(&self) -> String {
+    pub(in crate::states::modules) fn redacted(&self) -> String {
         url::redact(&self.address)
     }
 
     /// `None` if there is no such file.
-    pub(super) fn open(&self, verify_ssl: bool, context: &Context<'_>) -> Result<Option<Content>> {
+    pub(in crate::states::modules) fn open(
+        &self,
+        verify_ssl: bool,
+        context: &Context<'_>,
+    ) -> Result<Option<Content>> {
         match self.scheme {
             Scheme::Salt => context.file(&self.address),
             Scheme::Local => {
