@@ -1,10 +1,12 @@
 //! Access to `salt://` files from a function.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use brine_sls::tree::TreePath;
 use brine_states::Url;
+use brine_system::download::download;
 
 use super::BlockingContext;
 use crate::client::FileServer;
@@ -24,6 +26,15 @@ impl BlockingContext {
             Some(run) => task(&run.files),
             None => task(&self.open_files()?),
         }
+    }
+
+    /// Copies a URL or an absolute path to `file`. `saltenv` is for a `salt://` URL.
+    pub(crate) fn download(&self, url: &str, saltenv: Option<String>, file: &Path) -> Result<()> {
+        if !url.starts_with("salt://") {
+            return download(self, url, file);
+        }
+        let url = self.url(url, saltenv)?;
+        download(self, &self.with_files(|files| files.cache(&url))?.to_string_lossy(), file)
     }
 
     pub(crate) fn list_files(&self, saltenv: Option<String>) -> Result<Arc<[TreePath]>> {

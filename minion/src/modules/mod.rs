@@ -19,6 +19,7 @@ pub(crate) mod matching;
 pub(crate) mod mine;
 mod network;
 mod pillar;
+mod pip;
 mod pkg;
 mod plan;
 mod refresh;

@@ -11,6 +11,7 @@ mod exec;
 pub mod filesystem;
 pub mod git;
 pub mod packages;
+pub mod pip;
 pub mod script;
 pub mod services;
 

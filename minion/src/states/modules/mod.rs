@@ -10,12 +10,14 @@ mod git;
 mod grains;
 mod group;
 mod module;
+mod pip;
 mod pkg;
 mod pkgrepo;
 mod plan;
 mod service;
 mod test;
 mod user;
+mod virtualenv;
 
 pub(super) use file::ensure_no_self_source;
 pub(super) use module::called_functions;
