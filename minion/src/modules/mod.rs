@@ -1,6 +1,7 @@
 //! The execution modules, one file each. A module declares its functions with
 //! [`functions!`](crate::exec::functions), and needs only its `mod` line here.
 
+mod apache;
 mod archive;
 mod cmd;
 mod config;
@@ -14,6 +15,7 @@ mod file;
 mod git;
 mod grains;
 mod group;
+mod ini;
 mod log;
 pub(crate) mod matching;
 pub(crate) mod mine;

@@ -2,6 +2,7 @@
 //! working copies. Execution functions and states both use them, through an [`Exec`].
 
 pub mod accounts;
+pub mod apache;
 pub mod archive;
 pub mod argument_types;
 pub mod command;
@@ -10,6 +11,7 @@ pub mod download;
 mod exec;
 pub mod filesystem;
 pub mod git;
+pub mod ini;
 pub mod packages;
 pub mod pip;
 pub mod script;

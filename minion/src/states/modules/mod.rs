@@ -1,6 +1,7 @@
 //! The state modules, one file each. A module declares its state functions with
 //! [`states!`](super::table::states), and needs only its `mod` line here.
 
+mod apache;
 mod archive;
 mod cmd;
 mod cron;
@@ -9,6 +10,7 @@ mod file;
 mod git;
 mod grains;
 mod group;
+mod ini;
 mod module;
 mod pip;
 mod pkg;

@@ -1,6 +1,7 @@
 //! States that install and configure applications.
 
 mod archives;
+mod configuration;
 mod python;
 
 use brine_harness::Sandbox;
