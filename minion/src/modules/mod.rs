@@ -15,6 +15,7 @@ mod file;
 mod git;
 mod grains;
 mod group;
+mod http;
 mod ini;
 mod log;
 pub(crate) mod matching;

@@ -90,7 +90,7 @@ fn request(ctx: &dyn Exec, url: &str, verify_ssl: bool, file: &File) -> Result<O
 
 /// Returns the next URL to request. Credentials are carried over only to the same scheme, host and
 /// port.
-fn redirect_url(from: &str, location: &str) -> Result<String> {
+pub(crate) fn redirect_url(from: &str, location: &str) -> Result<String> {
     let (from, to) =
         Url::split(from).zip(Url::split(location)).context("it redirects to an invalid URL")?;
     let is = |url: &Url<'_>, scheme: &str| url.scheme.eq_ignore_ascii_case(scheme);

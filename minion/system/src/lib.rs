@@ -11,6 +11,7 @@ pub mod download;
 mod exec;
 pub mod filesystem;
 pub mod git;
+pub mod http;
 pub mod ini;
 pub mod packages;
 pub mod pip;

@@ -10,6 +10,7 @@ mod file;
 mod git;
 mod grains;
 mod group;
+mod http;
 mod ini;
 mod module;
 mod pip;

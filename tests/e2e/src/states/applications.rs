@@ -2,6 +2,7 @@
 
 mod archives;
 mod configuration;
+mod http;
 mod python;
 
 use brine_harness::Sandbox;
