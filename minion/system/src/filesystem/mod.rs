@@ -13,6 +13,7 @@ mod lock;
 mod path_at;
 mod temporary;
 mod text;
+mod unsynced;
 mod user_path;
 
 use std::path::Path;

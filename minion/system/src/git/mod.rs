@@ -1,5 +1,7 @@
 //! Runs the `git` program on working copies.
 
+mod config;
+mod init;
 mod remote;
 
 use std::collections::BTreeSet;
@@ -19,6 +21,8 @@ use crate::Exec;
 use crate::command::SystemCommand;
 use crate::filesystem::temporary_file;
 
+pub use config::Config;
+pub use init::Init;
 pub use remote::{Kind, Remote, Revision};
 
 checked_text!(
@@ -29,6 +33,18 @@ checked_text!(
         check_characters(text, "a name in git", "-_./+@#=,")
     }
 );
+
+checked_text!(
+    /// The name of a branch or a tag, in which one `*` may stand for any text.
+    RefPattern,
+    |text| RefName::try_from(text.replacen('*', "x", 1)).map(drop)
+);
+
+impl Default for RefPattern {
+    fn default() -> Self {
+        Self("*".into())
+    }
+}
 
 /// Environment variables that would point git at another repository, as when `brine-call` runs in a
 /// hook.
@@ -41,8 +57,8 @@ pub struct Git<'a> {
     directory: &'a Path,
     user: Option<&'a AccountName>,
     environment: Vec<(String, String)>,
-    /// Each is `KEY=VALUE`. They go on the command line, so none may hold a secret.
-    settings: Vec<String>,
+    /// The options before the subcommand. They go on the command line, so none may hold a secret.
+    options: Vec<String>,
     /// Copies of keys from the file server.
     keys: Vec<NamedTempFile>,
 }
@@ -58,7 +74,7 @@ impl<'a> Git<'a> {
         // Never prompt for a password, and do not write the index when only reading a working copy.
         let environment = [("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")];
         let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
-        Ok(Self { ctx, directory, user, environment, settings: Vec::new(), keys: Vec::new() })
+        Ok(Self { ctx, directory, user, environment, options: Vec::new(), keys: Vec::new() })
     }
 
     /// Gives git the remote's credentials. They apply only to that site, not to a submodule hosted
@@ -67,27 +83,36 @@ impl<'a> Git<'a> {
         if let Some(login) = &remote.login {
             let variables = login.environment().map(|(name, value)| (name.into(), value.into()));
             self.environment.extend(variables);
-            self.settings.extend(Login::settings(Some(&remote.url)));
+            self = self
+                .with_settings(&Login::settings(Some(&remote.url)).each_ref().map(String::as_str));
         }
         self
     }
 
-    pub fn with_settings(mut self, settings: &[&str]) -> Self {
-        self.settings.extend(settings.iter().map(|setting| (*setting).to_owned()));
+    /// Each setting is `KEY=VALUE`.
+    pub fn with_settings(self, settings: &[&str]) -> Self {
+        self.with_options(
+            settings.iter().flat_map(|setting| ["-c", setting]).map(Into::into).collect(),
+        )
+    }
+
+    /// Adds options of git itself, which precede the subcommand.
+    pub fn with_options(mut self, options: Vec<String>) -> Self {
+        self.options.extend(options);
         self
     }
 
     /// Returns a `Git` with the same user, credentials and settings for another directory.
     pub fn at<'b>(&'b self, directory: &'b Path) -> Git<'b> {
-        let (environment, settings) = (self.environment.clone(), self.settings.clone());
-        Git { directory, environment, settings, keys: Vec::new(), ..*self }.confined()
+        let (environment, options) = (self.environment.clone(), self.options.clone());
+        Git { directory, environment, options, keys: Vec::new(), ..*self }.confined()
     }
 
     /// Returns a `Git` for fetching from `url`, which follows no redirect from https to http.
     pub fn for_url(&self, url: &str) -> Git<'_> {
-        let (environment, mut settings) = (self.environment.clone(), self.settings.clone());
-        settings.extend(https_only(url).map(String::from));
-        Git { environment, settings, keys: Vec::new(), ..*self }
+        let (environment, options) = (self.environment.clone(), self.options.clone());
+        Git { environment, options, keys: Vec::new(), ..*self }
+            .with_settings(https_only(url).as_slice())
     }
 
     /// Like [`for_url`](Self::for_url), for a named remote or the repository's default one.
@@ -146,13 +171,13 @@ impl<'a> Git<'a> {
             .environment
             .iter()
             .fold(command, |command, (name, value)| command.env(name, value));
-        command = command.arg("git").args(self.settings.iter().flat_map(|setting| ["-c", setting]));
+        command = command.arg("git").args(&self.options);
         command = command.args(args.iter().copied());
         let output = self.ctx.run(command.cwd(directory).runas(self.user.map(|user| &**user)))?;
-        Ok(if output.succeeded() {
-            Ok(output.stdout)
-        } else {
-            Err((output.function_retcode, output.stderr))
+        Ok(match output.function_retcode {
+            0 => Ok(output.stdout),
+            status if output.stderr.is_empty() => Err((status, output.stdout)),
+            status => Err((status, output.stderr)),
         })
     }
 

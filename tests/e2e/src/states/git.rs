@@ -1,5 +1,6 @@
 //! `git.latest` and `git.*`, against real repositories.
 
+mod other_states;
 mod redirects;
 mod renames;
 mod submodules;
@@ -74,7 +75,7 @@ fn a_working_copy_follows_a_branch_a_tag_and_a_commit() {
     host.assert_all_fail(&[
         (&latest("rev: nothing"), "no branch or tag nothing"),
         (&latest("rev: --upload-pack=x"), "not a name in git"),
-        (&latest("mirror: true"), "`mirror`"),
+        (&latest("mirror: true, rev: main"), "`mirror`"),
         (&latest("https_user: me, https_pass: secret"), "need an https URL"),
         ("git.latest name: --upload-pack=x, target: /srv/other", "no `-` in front"),
         ("git.latest name: /tmp/nothing, target: /srv/other", "ls-remote failed"),

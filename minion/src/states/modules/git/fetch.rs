@@ -48,8 +48,11 @@ impl Fetch<'_> {
         }
         let mut refspecs = self.refspecs();
         let wants_tags = state.fetch_tags != Some(false);
+        let takes_all_tags = &*state.refspec_tag == "*";
         if wants_tags && state.depth.is_none() {
-            if !kept.is_empty() {
+            if !takes_all_tags {
+                refspecs.push(self.tag_refspec(&state.refspec_tag));
+            } else if !kept.is_empty() {
                 let new = revision.tags.difference(&local_tags);
                 let possible = new.filter(|tag| !kept.iter().any(|it| names_conflict(it, tag)));
                 refspecs.extend(possible.map(|tag| self.tag_refspec(tag)));
@@ -57,7 +60,7 @@ impl Fetch<'_> {
                 refspecs.push(self.tag_refspec("*"));
             }
         }
-        let follows_tags = wants_tags && kept.is_empty();
+        let follows_tags = wants_tags && takes_all_tags && kept.is_empty();
         self.fetch(&refspecs, follows_tags).map_err(|error| {
             match error.to_string().contains("clobber") {
                 true => {
@@ -142,11 +145,16 @@ impl Fetch<'_> {
         let branches = |name: &str| format!("+refs/heads/{name}:refs/remotes/{remote}/{name}");
         let wanted = match self.revision.kind {
             Kind::Head => Some("HEAD".into()),
-            Kind::Branch => state.depth.map(|_| branches(rev)),
+            Kind::Branch => {
+                (state.depth.is_some() || &*state.refspec_branch != "*").then(|| branches(rev))
+            }
             Kind::Tag => Some(self.tag_refspec(rev)),
             Kind::Commit => None,
         };
-        wanted.into_iter().chain(state.depth.is_none().then(|| branches("*"))).collect()
+        wanted
+            .into_iter()
+            .chain(state.depth.is_none().then(|| branches(&state.refspec_branch)))
+            .collect()
     }
 
     fn tag_refspec(&self, name: &str) -> String {

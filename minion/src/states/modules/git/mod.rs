@@ -1,6 +1,10 @@
-//! The `git.latest` state.
+//! The `git` states, and the arguments of `git.latest`.
 
+mod bare;
+mod config;
+mod detached;
 mod fetch;
+mod present;
 mod submodules;
 mod update;
 
@@ -12,8 +16,9 @@ use brine_runtime::config::{OneOrMany, Secret};
 use brine_runtime::process::which;
 use brine_states::{Outcome, State};
 use brine_system::accounts::{AccountName, users};
+use brine_system::argument_types::Utf8Only;
 use brine_system::filesystem::{self, PathAt, SymlinkMode};
-use brine_system::git::{Git, Kind, RefName, Remote};
+use brine_system::git::{Git, Kind, RefName, RefPattern, Remote};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
@@ -22,9 +27,16 @@ use crate::exec::BlockingContext;
 use crate::states::table::{Context, states};
 use update::Update;
 
-states!(Latest);
+states!(
+    present::Cloned,
+    config::ConfigSet,
+    config::ConfigUnset,
+    detached::Detached,
+    Latest,
+    present::Present
+);
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Latest {
     name: String,
     target: PathBuf,
@@ -50,9 +62,20 @@ struct Latest {
     #[serde(default)]
     bare: bool,
     #[serde(default)]
+    mirror: bool,
+    #[serde(default)]
     identity: OneOrMany<String>,
     https_user: Option<String>,
     https_pass: Option<Secret>,
+    #[serde(default)]
+    refspec_branch: RefPattern,
+    #[serde(default)]
+    refspec_tag: RefPattern,
+    /// It is for Windows.
+    #[serde(rename = "password")]
+    _password: Option<Secret>,
+    #[serde(rename = "output_encoding")]
+    _output_encoding: Option<Utf8Only>,
 }
 
 /// The `force_reset` argument: when local work may be discarded.
@@ -80,42 +103,49 @@ impl TryFrom<Value> for Reset {
 
 impl State<BlockingContext> for Latest {
     const NAME: &str = "git.latest";
-    const HELP: &str = "Clones a repository, and keeps the working copy at a revision. \
-        bare and sync_tags cannot be true.";
+    const HELP: &str = "Clones a repository, and keeps the working copy at a revision.";
 
     fn check(&self) -> Result<()> {
-        let is_plain = !self.target.components().any(|part| part == Component::ParentDir);
+        check_target("target", &self.target)?;
         ensure!(
-            self.target.is_absolute() && self.target.parent().is_some() && is_plain,
-            "`target` must be an absolute path below /, without `..`"
+            !self.is_bare() || self.rev.as_deref().is_none_or(|rev| rev == "HEAD"),
+            "`rev` cannot be used with `bare` or `mirror`"
         );
-        ensure!(!self.sync_tags, "`sync_tags` cannot be true: local tags are not pruned");
-        ensure!(!self.bare, "`bare` cannot be true");
-        ensure!(self.update_head != Some(false), "`update_head` cannot be false");
         self.remote().map(drop)
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let (remote, target) = (self.remote()?, &*self.target);
-        let is_new = !target.join(".git").exists();
-        let in_the_way = if is_new { contents(target)? } else { Vec::new() };
-        ensure!(
-            in_the_way.is_empty() || self.force_clone,
-            "{} is not empty and is not a git repository; `force_clone: True` deletes what is in it",
-            target.display()
-        );
+        let in_the_way = self.in_the_way()?;
+        let (is_new, in_the_way) = (in_the_way.is_some(), in_the_way.unwrap_or_default());
         let mut changes = Map::new();
         if is_new {
             changes.insert("new", json!(format!("{} => {}", remote.url, target.display())));
             changes.extend(in_the_way.first().map(|_| ("forced clone", true.into())));
         }
         let would_clone = format!("{} would be cloned to {}", remote.url, target.display());
-        if context.test && is_new && !self.can_run()? {
+        if context.test && is_new && !can_run(self.user.as_ref(), &self.identity.0)? {
             return Ok(Outcome::would_change(would_clone, changes));
         }
-        let git =
-            Git::new(context.host, target, self.user.as_ref())?.confined().with_remote(&remote);
-        let git = git.with_keys(&self.identity.0, &|url, file| pkg::fetch(context, url, file))?;
+        let git = self.git(&remote, context)?;
+        if self.is_bare() && !(context.test && is_new) {
+            let result = match is_new {
+                true => bare::clone(&self, &git, &remote, &in_the_way, &mut changes),
+                false => bare::update(&self, &git, &remote, context.test, &mut changes),
+            };
+            let label = format!("Repository {}", target.display());
+            return Ok(match result {
+                Ok(()) if changes.is_empty() => {
+                    Outcome::unchanged(format!("{label} is up-to-date"))
+                }
+                Ok(()) if context.test => {
+                    Outcome::would_change(format!("{label} would be updated"), changes)
+                }
+                result => Outcome::from_result(result, format!("{label} was updated"), changes),
+            });
+        } else if self.is_bare() {
+            return Ok(Outcome::would_change(would_clone, changes));
+        }
         let rev = self.rev.clone().map_or_else(|| "HEAD".to_owned().try_into(), Ok)?;
         let revision = remote.resolve(&git, &rev)?;
         ensure!(
@@ -147,14 +177,52 @@ impl Latest {
         Remote::new(&self.name, self.https_user.as_deref(), self.https_pass.as_ref())
     }
 
-    /// Whether git, the user and its key exist. In test mode, earlier states may not have added
-    /// them yet.
-    fn can_run(&self) -> Result<bool> {
-        let user = self.user.as_ref().map(|name| users::find(name)).transpose()?;
-        let is_key_missing =
-            self.identity.0.iter().any(|it| it.starts_with('/') && !Path::new(it).exists());
-        Ok(which("git".as_ref()).is_some() && user.is_none_or(|it| it.is_some()) && !is_key_missing)
+    fn remote_name(&self) -> &str {
+        self.remote.as_deref().unwrap_or("origin")
     }
+
+    fn is_bare(&self) -> bool {
+        self.bare || self.mirror
+    }
+
+    fn git<'a>(&'a self, remote: &Remote, context: &Context<'a>) -> Result<Git<'a>> {
+        let git = Git::new(context.host, &self.target, self.user.as_ref())?
+            .confined()
+            .with_remote(remote);
+        git.with_keys(&self.identity.0, &|url, file| pkg::fetch(context, url, file))
+    }
+
+    /// What a clone must delete first, or `None` if the target is a repository already.
+    fn in_the_way(&self) -> Result<Option<Vec<PathAt>>> {
+        let (target, has) = (self.target.display(), |name: &str| self.target.join(name).exists());
+        if if self.is_bare() { has("HEAD") && has("refs") } else { has(".git") } {
+            return Ok(None);
+        }
+        ensure!(!has(".git"), "{target} is a working copy, and cannot become bare");
+        let paths = contents(&self.target)?;
+        ensure!(
+            paths.is_empty() || self.force_clone,
+            "{target} is not empty and is not a git repository; `force_clone: True` deletes what is in it"
+        );
+        Ok(Some(paths))
+    }
+}
+
+fn check_target(argument: &str, path: &Path) -> Result<()> {
+    let is_plain = !path.components().any(|part| part == Component::ParentDir);
+    ensure!(
+        path.is_absolute() && path.parent().is_some() && is_plain,
+        "`{argument}` must be an absolute path below /, without `..`"
+    );
+    Ok(())
+}
+
+/// Whether git, the user and its keys exist. In test mode, earlier states may not have added them
+/// yet.
+fn can_run(user: Option<&AccountName>, keys: &[String]) -> Result<bool> {
+    let user = user.map(|name| users::find(name)).transpose()?;
+    let is_key_missing = keys.iter().any(|it| it.starts_with('/') && !Path::new(it).exists());
+    Ok(which("git".as_ref()).is_some() && user.is_none_or(|it| it.is_some()) && !is_key_missing)
 }
 
 /// Lists a directory without following another user's symlink, because root may delete the entries.

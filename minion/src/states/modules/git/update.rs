@@ -50,7 +50,7 @@ impl<'a> Update<'a> {
         revision: &'a Revision,
         changes: Map,
     ) -> Self {
-        let remote = state.remote.as_deref().unwrap_or("origin");
+        let remote = state.remote_name();
         Self { state, git, url, rev, revision, remote, changes }
     }
 
@@ -74,8 +74,7 @@ impl<'a> Update<'a> {
         let (target, rev) = (self.state.target.display(), self.rev);
         match result {
             Err(error) => Outcome::failed(format!("{error:#}")).with_changes(self.changes),
-            Ok(is_dirty) if self.changes.is_empty() => {
-                let suffix = if is_dirty { ", but with uncommitted changes" } else { "" };
+            Ok(suffix) if self.changes.is_empty() => {
                 Outcome::unchanged(format!("Repository {target} is up-to-date{suffix}"))
             }
             Ok(_) if test => Outcome::would_change(
@@ -118,11 +117,22 @@ impl<'a> Update<'a> {
         })
     }
 
-    /// Performs the update. Returns whether there were uncommitted changes.
-    fn update(&mut self, test: bool) -> Result<bool> {
+    /// Performs the update. Returns what to add to the comment if it changes nothing.
+    fn update(&mut self, test: bool) -> Result<&'static str> {
         let (git, state, wanted) = (self.git, self.state, &self.revision.commit);
         let before = self.inspect()?;
         let is_at_revision = before.head.as_ref().is_some_and(|head| head.starts_with(wanted));
+        if state.update_head == Some(false)
+            && before.head.is_some()
+            && !before.switches
+            && !is_at_revision
+        {
+            set_url(git, self.remote, self.url, test, &mut self.changes)?;
+            if git.commit(wanted)?.is_none() {
+                self.fetch(&before).run(test)?;
+            }
+            return Ok(", apart from its HEAD, which `update_head: False` keeps");
+        }
         let resets = match state.force_reset {
             Reset::Never => false,
             Reset::ForRemoteChanges => !is_at_revision,
@@ -138,11 +148,12 @@ impl<'a> Update<'a> {
         if test || git.commit(wanted)?.is_some() {
             self.ensure_conflicting_branches_are_deletable(&before)?;
         }
-        self.set_url(test)?;
+        set_url(git, self.remote, self.url, test, &mut self.changes)?;
+        if state.sync_tags && state.fetch_tags != Some(false) {
+            self.sync_tags(test)?;
+        }
         if moves {
-            let Self { remote, rev, revision, .. } = *self;
-            let fetch =
-                Fetch { state, git, remote, rev, revision, is_initial: before.head.is_none() };
+            let fetch = self.fetch(&before);
             fetch.run(test)?;
             // Test mode does not fetch, so it may not know how the two commits are related.
             let known = git.commit(wanted)?;
@@ -183,7 +194,12 @@ impl<'a> Update<'a> {
             submodules.report(&mut self.changes);
             result?;
         }
-        Ok(before.is_dirty)
+        Ok(if before.is_dirty { ", but with uncommitted changes" } else { "" })
+    }
+
+    fn fetch(&self, before: &WorkingCopyState) -> Fetch<'a> {
+        let Self { state, git, remote, rev, revision, .. } = *self;
+        Fetch { state, git, remote, rev, revision, is_initial: before.head.is_none() }
     }
 
     fn ensure_conflicting_branches_are_deletable(&self, before: &WorkingCopyState) -> Result<()> {
@@ -237,23 +253,13 @@ impl<'a> Update<'a> {
         }
     }
 
-    fn set_url(&mut self, test: bool) -> Result<()> {
-        let verb = match self.git.config_value(&format!("remote.{}.url", self.remote))? {
-            Some(url) if url == self.url => return Ok(()),
-            Some(url) => {
-                // The old URL may contain a token.
-                let old = without_credentials(&url);
-                self.changes.insert(
-                    format!("remotes/{}", self.remote),
-                    json!({"old": old, "new": self.url}),
-                );
-                "set-url"
-            }
-            None => "add",
-        };
-        if !test {
-            self.git.run(&["remote", verb, "--", self.remote, self.url])?;
+    /// Deletes the local tags that the remote does not have.
+    fn sync_tags(&mut self, test: bool) -> Result<()> {
+        let stale = Vec::from_iter(&self.git.refs("refs/tags/")? - &self.revision.tags);
+        for tag in stale.iter().filter(|_| !test) {
+            self.git.run(&["tag", "--delete", "--", tag])?;
         }
+        self.changes.extend((!stale.is_empty()).then(|| ("deleted_tags", stale.into())));
         Ok(())
     }
 
@@ -299,4 +305,28 @@ impl<'a> Update<'a> {
     fn submodules(&self, discards: bool, test: bool) -> Submodules<'a> {
         Submodules::new(self.state, self.url, discards, test)
     }
+}
+
+/// Makes the remote `name` point to `url`.
+pub(super) fn set_url(
+    git: &Git<'_>,
+    name: &str,
+    url: &str,
+    test: bool,
+    changes: &mut Map,
+) -> Result<()> {
+    let verb = match git.config_value(&format!("remote.{name}.url"))? {
+        Some(old) if old == url => return Ok(()),
+        Some(old) => {
+            // The old URL may contain a token.
+            let old = without_credentials(&old);
+            changes.insert(format!("remotes/{name}"), json!({"old": old, "new": url}));
+            "set-url"
+        }
+        None => "add",
+    };
+    if !test {
+        git.run(&["remote", verb, "--", name, url])?;
+    }
+    Ok(())
 }

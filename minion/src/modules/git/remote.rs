@@ -1,38 +1,40 @@
-//! `git.*`
+//! The `git.*` functions that contact a remote.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use brine_runtime::arguments::Keywords;
 use brine_runtime::config::{OneOrMany, Secret};
 use brine_system::accounts::AccountName;
-use brine_system::command::split_words;
-use brine_system::download::download;
 use brine_system::git::{Git, RefName, Remote};
 use brine_wire::value::{Value, json};
 
-use crate::exec::{BlockingContext, functions};
+use super::arguments::{Common, Words};
+use crate::exec::functions;
 
 functions! {
-    /// Clones `url` into `cwd`, or into the directory `name` there. `opts` are options of `git clone`.
+    /// Clones `url` into `cwd`, or into the directory `name` there. `opts` are options of
+    /// `git clone`, and `git_opts` are options of git.
     "git.clone"(
         ctx,
         cwd: PathBuf,
         url: String,
         name: Option<String>,
-        #[serde(default)] opts: String,
+        #[serde(default)] opts: Words,
+        #[serde(default)] git_opts: Words,
         user: Option<AccountName>,
+        kwargs: Keywords,
         #[serde(default)] identity: OneOrMany<String>,
         https_user: Option<String>,
         https_pass: Option<Secret>,
     ) {
         let remote = Remote::new(&url, https_user.as_deref(), https_pass.as_ref())?;
-        let git = with_keys(ctx, &cwd, user.as_ref(), &identity)?.with_remote(&remote);
+        let git = Common::bind(kwargs)?.with_keys(ctx, &cwd, &user, &identity)?;
+        let git = git.with_options(git_opts.of_git()?).with_remote(&remote);
         let target = name.map_or(cwd.clone(), |name| cwd.join(name));
-        let options = split_words(&opts)?;
-        let options = Vec::from_iter(options.iter().map(String::as_str));
         let operands = ["--", &remote.url, &target.to_string_lossy()];
-        git.for_url(&remote.url).run_without_repo(&[&["clone"], &options[..], &operands].concat()).map(|_| true)
+        git.for_url(&remote.url).run_without_repo(&opts.after("clone", operands)).map(|_| true)
     }
 
     /// Fetches, and returns the branches and tags that are new or have moved.
@@ -42,54 +44,60 @@ functions! {
         remote: Option<RefName>,
         #[serde(default)] force: bool,
         #[serde(default)] refspecs: OneOrMany<String>,
-        #[serde(default)] opts: String,
+        #[serde(default)] opts: Words,
+        #[serde(default)] git_opts: Words,
         user: Option<AccountName>,
+        kwargs: Keywords,
         #[serde(default)] identity: OneOrMany<String>,
     ) {
         ensure!(remote.is_some() || refspecs.0.is_empty(), "`refspecs` need `remote`");
-        let git = with_keys(ctx, &cwd, user.as_ref(), &identity)?;
-        let options = split_words(&opts)?;
-        let mut words = Vec::from_iter(["fetch"].into_iter().chain(force.then_some("--force")));
-        words.extend(options.iter().map(String::as_str).chain(["--"]).chain(remote.as_deref()));
+        let git = Common::bind(kwargs)?.with_keys(ctx, &cwd, &user, &identity)?;
+        let git = git.with_options(git_opts.of_git()?);
+        let mut words = opts.after("fetch", force.then_some("--force"));
+        words.extend(["--"].into_iter().chain(remote.as_deref()));
         words.extend(refspecs.0.iter().flat_map(|refspecs| refspecs.split(',')));
         let before = refs(&git)?;
         git.for_remote(remote.as_deref())?.run(&words)?;
         Ok(ref_changes(&before, &refs(&git)?))
     }
 
-    /// Returns the commit that `rev` names. `rev` defaults to HEAD.
-    "git.revision"(
+    /// Runs `git pull`, and returns its output.
+    "git.pull"(
         ctx,
         cwd: PathBuf,
-        rev: Option<String>,
-        #[serde(default)] short: bool,
+        #[serde(default)] opts: Words,
+        #[serde(default)] git_opts: Words,
         user: Option<AccountName>,
+        kwargs: Keywords,
+        #[serde(default)] identity: OneOrMany<String>,
     ) {
-        let rev = rev.as_deref().unwrap_or("HEAD");
-        ensure!(!rev.starts_with('-'), "`rev` cannot begin with `-`");
-        let form = if short { "--short" } else { "--verify" };
-        Git::new(ctx, &cwd, user.as_ref())?.run(&["rev-parse", form, rev])
+        let git = Common::bind(kwargs)?.with_keys(ctx, &cwd, &user, &identity)?;
+        let git = git.with_options(git_opts.of_git()?);
+        git.for_remote(None)?.run(&opts.after("pull", []))
     }
 
-    /// Returns the branch that is checked out, or `HEAD` if none is.
-    "git.current_branch"(ctx, cwd: PathBuf, user: Option<AccountName>) {
-        Ok(Git::new(ctx, &cwd, user.as_ref())?.branch()?.unwrap_or("HEAD".into()))
+    /// Returns the refs of a URL, or of a remote of `cwd`, with their ids.
+    "git.ls_remote"(
+        ctx,
+        cwd: Option<PathBuf>,
+        remote: Option<String>, r#ref: Option<String>,
+        #[serde(default)] opts: Words,
+        #[serde(default)] git_opts: Words,
+        user: Option<AccountName>,
+        kwargs: Keywords,
+        #[serde(default)] identity: OneOrMany<String>,
+        https_user: Option<String>,
+        https_pass: Option<Secret>,
+    ) {
+        let (cwd, url) = (cwd.unwrap_or("/".into()), remote.unwrap_or("origin".into()));
+        let remote = Remote::new(&url, https_user.as_deref(), https_pass.as_ref())?;
+        let git = Common::bind(kwargs)?.with_keys(ctx, &cwd, &user, &identity)?;
+        let git = git.with_options(git_opts.of_git()?).with_remote(&remote);
+        let operands = ["--", &remote.url].into_iter().chain(r#ref.as_deref());
+        let listed = git.for_remote(Some(&remote.url))?.run(&opts.after("ls-remote", operands))?;
+        let pairs = listed.lines().filter_map(|line| line.split_once('\t'));
+        Ok(Value::from_iter(pairs.map(|(id, name)| (name, id))))
     }
-
-    /// Returns git's version.
-    "git.version"(ctx) {
-        let output = Git::new(ctx, Path::new("/"), None)?.run(&["version"])?;
-        output.split(' ').nth(2).map(str::to_owned).context("git names no version")
-    }
-}
-
-fn with_keys<'a>(
-    ctx: &'a BlockingContext,
-    dir: &'a Path,
-    user: Option<&'a AccountName>,
-    OneOrMany(identities): &OneOrMany<String>,
-) -> Result<Git<'a>> {
-    Git::new(ctx, dir, user)?.with_keys(identities, &|url, file| download(ctx, url, file))
 }
 
 /// Maps each ref to its object id.
