@@ -1,14 +1,14 @@
 //! The environment that a state function runs in.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::Result;
 use brine_sls::render::Renderer;
 use brine_sls::template::Scope;
-use brine_sls::tree::{Content, TreePath};
+use brine_sls::tree::{Content, FileEntry, TreePath};
 use brine_wire::value::{Map, Value};
 
 use crate::compile::Chunk;
@@ -88,6 +88,14 @@ impl<'a, Host> Context<'a, Host> {
         let url = |path: &TreePath| Url { environment: environment.clone(), path: path.clone() };
         self.inputs.prefetch(files.map(url).collect());
         Ok(all.iter().filter_map(below).collect())
+    }
+
+    /// Describes a `salt://` path and everything below it, by relative path. The path itself has
+    /// the empty one.
+    pub fn entries_under(&self, url: &str) -> Result<BTreeMap<String, FileEntry>> {
+        let Url { environment, path } = self.url(url)?;
+        let all = self.inputs.renderer(&environment)?.tree().entries(&path)?.into_iter();
+        Ok(all.filter_map(|(it, entry)| Some((it.relative_to(&path)?.to_owned(), entry))).collect())
     }
 
     /// Renders a `salt://` template with Salt's usual variables plus `variables`. Returns `None` if

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use brine_runtime::url::redact;
 use brine_sls::tree::TreePath;
 
-/// `salt://PATH`, or `salt://PATH?saltenv=NAME`.
+/// `salt://PATH`, or `salt://PATH?saltenv=NAME`. A `|` before the path, with which Salt escapes
+/// special characters, is dropped.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Url {
     pub environment: String,
@@ -22,7 +23,7 @@ impl Url {
             .rsplit_once("?saltenv=")
             .map_or((rest, None), |(path, it)| (path, Some(it.into())));
         let environment = named.or(saltenv).unwrap_or_else(|| "base".into());
-        Ok(Self { environment, path: TreePath::new(path)? })
+        Ok(Self { environment, path: TreePath::new(path.strip_prefix('|').unwrap_or(path))? })
     }
 }
 

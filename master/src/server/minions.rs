@@ -49,6 +49,7 @@ pub(super) fn dispatch(
         ToMaster::FetchFile(request) => master.files.serve(request, responder),
         ToMaster::FetchFiles(request) => master.files.serve_many(request, responder),
         ToMaster::ListFiles(request) => master.files.serve_list(request, responder),
+        ToMaster::ListEntries(request) => master.files.serve_entries(request, responder),
         ToMaster::PlanQuery(query) => {
             let (id, planner) = (id.clone(), master.planner.clone());
             tokio::spawn(async move {

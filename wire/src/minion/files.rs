@@ -81,6 +81,25 @@ pub struct ListFiles {
     pub after: Option<String>,
 }
 
+/// Describes a path and everything below it, in order and one page at a time. An empty reply is the
+/// end.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListEntries {
+    pub location: FileEnvironment,
+    pub path: String,
+    pub after: Option<String>,
+}
+
+/// A file, directory or symlink. The type and mode of a symlink are those of its target.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileEntry {
+    pub is_directory: bool,
+    /// The permission bits.
+    pub mode: u32,
+    /// The target, if this is a symlink.
+    pub link: Option<String>,
+}
+
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum GitPurpose {
     Pillar,

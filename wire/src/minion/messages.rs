@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::events::{ConfirmReplication, EventBatch, EventReply};
-use super::files::{FetchFile, FetchFiles, FileReply, ListFiles, OpenFiles, OpenedFiles};
+use super::files::{
+    FetchFile, FetchFiles, FileEntry, FileReply, ListEntries, ListFiles, OpenFiles, OpenedFiles,
+};
 use super::jobs::{Claim, JobDispatch, JobsAvailable, ReturnAck, Returns};
 use super::mine::{MinePage, MineQuery, MineReply, MineUpdate};
 use super::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar};
@@ -81,6 +83,7 @@ messages! {
         FetchFile(FetchFile) -> FileReply,
         FetchFiles(FetchFiles) -> Vec<Option<FileReply>>,
         ListFiles(ListFiles) -> Vec<String>,
+        ListEntries(ListEntries) -> Vec<(String, FileEntry)>,
         CompilePillar(CompilePillar) -> PillarReply,
         ReadPillar(ReadPillar) -> PillarPiece,
     }

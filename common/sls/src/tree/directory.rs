@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -11,7 +12,7 @@ use brine_runtime::locked::Locked;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
 
-use super::{Content, MAX_BYTES, Tree, TreePath};
+use super::{Content, Entries, FileEntry, MAX_BYTES, Tree, TreePath};
 
 /// Symlinks between directories can multiply a small tree's paths exponentially.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -96,6 +97,11 @@ impl Directory {
                 true => entry.path().canonicalize().ok().filter(|real| self.is_inside_roots(real)),
                 false => Some(entry.path()),
             };
+            if let Some(described) = found.described.as_mut().filter(|_| name != ".git") {
+                let link = fs::read_link(entry.path()).ok();
+                let it = describe(real.as_deref().unwrap_or(&entry.path()), link)?;
+                described.entry(TreePath(format!("{prefix}{name}"))).or_insert(it);
+            }
             match real.filter(|real| real.is_dir()) {
                 Some(real) if name == ".git" || open.contains(&real) => {}
                 Some(real) => {
@@ -114,6 +120,15 @@ impl Directory {
 struct Found {
     files: BTreeSet<TreePath>,
     entries: usize,
+    /// `None` if only the names of the files are wanted.
+    described: Option<Entries>,
+}
+
+fn describe(real: &Path, link: Option<PathBuf>) -> Result<FileEntry> {
+    let found =
+        real.symlink_metadata().with_context(|| format!("cannot stat {}", real.display()))?;
+    let link = link.map(|target| target.to_string_lossy().into_owned());
+    Ok(FileEntry { is_directory: found.is_dir(), mode: found.mode() & 0o7777, link })
 }
 
 impl Tree for Directory {
@@ -140,6 +155,24 @@ impl Tree for Directory {
             self.walk("", &mut vec![root.clone()], &mut found)?;
         }
         Ok(listing.insert(found.files.into_iter().collect()).clone())
+    }
+
+    fn entries(&self, path: &TreePath) -> Result<Entries> {
+        let mut found = Found::default();
+        for root in self.roots.iter().filter(|_| !path.0.split('/').any(|part| part == ".git")) {
+            let real = self.resolve(root, path).with_context(|| format!("cannot read {path}"))?;
+            let Some(real) = real else { continue };
+            let entry = describe(&real, None)?;
+            let is_directory = entry.is_directory;
+            found.described.get_or_insert_default().entry(path.clone()).or_insert(entry);
+            if is_directory {
+                let ancestors = real.ancestors().filter(|it| it.starts_with(root) || *it == real);
+                let mut open = Vec::from_iter(ancestors.map(Path::to_owned));
+                open.reverse();
+                self.walk(&path.as_prefix(), &mut open, &mut found)?;
+            }
+        }
+        Ok(found.described.unwrap_or_default())
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Content, Tree, TreePath};
+use super::{Content, Entries, Tree, TreePath};
 
 /// Trees with their mount points. A file in an earlier tree shadows the same path in a later one.
 #[derive(Default)]
@@ -49,5 +49,18 @@ impl Tree for Layers {
             }
         }
         Ok(all.into_iter().collect())
+    }
+
+    fn entries(&self, path: &TreePath) -> Result<Entries> {
+        let mut all = Entries::new();
+        for (at, tree) in &self.0 {
+            let Some(below) = path.relative_to(at).or(at.relative_to(path).map(|_| "")) else {
+                continue;
+            };
+            for (path, entry) in tree.entries(&TreePath(below.into()))? {
+                all.entry(TreePath::new(&format!("{at}/{path}"))?).or_insert(entry);
+            }
+        }
+        Ok(all)
     }
 }

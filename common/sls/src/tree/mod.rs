@@ -10,6 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+pub use brine_wire::minion::files::FileEntry;
 pub use content::Content;
 pub use directory::Directory;
 pub use layers::Layers;
@@ -17,6 +18,8 @@ pub use roots::EnvironmentRoots;
 
 /// The size limit for a file in a tree, a rendered template or a pillar.
 pub const MAX_BYTES: usize = 64 << 20;
+
+pub type Entries = BTreeMap<TreePath, FileEntry>;
 
 /// Regular files by path. Results must not change during the tree's lifetime, since callers cache
 /// what they derive from them.
@@ -32,6 +35,10 @@ pub trait Tree: Send + Sync {
 
     /// Every file, in order.
     fn list(&self) -> Result<Arc<[TreePath]>>;
+
+    /// Describes `path` and everything below it. A symlink in `path` itself is followed, and is not
+    /// described as one. The result is not cached.
+    fn entries(&self, path: &TreePath) -> Result<Entries>;
 }
 
 /// A path that stays inside its tree: it is relative, and has no `.` or `..`.
@@ -56,6 +63,19 @@ impl TreePath {
         &self.0
     }
 
+    /// The rest of this path, if it is `directory` or is below it.
+    pub fn relative_to(&self, directory: &Self) -> Option<&str> {
+        match self.0.strip_prefix(directory.as_str())? {
+            rest if rest.is_empty() || directory.0.is_empty() => Some(rest),
+            rest => rest.strip_prefix('/'),
+        }
+    }
+
+    /// The text that the paths below this directory begin with.
+    pub fn as_prefix(&self) -> String {
+        if self.0.is_empty() { String::new() } else { format!("{self}/") }
+    }
+
     /// The parent directory, which is empty at the root.
     pub fn dir(&self) -> &str {
         self.0.rsplit_once('/').map_or("", |(dir, _)| dir)
@@ -76,6 +96,13 @@ impl Tree for BTreeMap<TreePath, Arc<[u8]>> {
 
     fn list(&self) -> Result<Arc<[TreePath]>> {
         Ok(self.keys().cloned().collect())
+    }
+
+    /// Describes only the files, since the map has no directories.
+    fn entries(&self, path: &TreePath) -> Result<Entries> {
+        let entry = FileEntry { is_directory: false, mode: 0o644, link: None };
+        let files = self.keys().filter(|file| file.relative_to(path).is_some());
+        Ok(files.map(|file| (file.clone(), entry.clone())).collect())
     }
 }
 

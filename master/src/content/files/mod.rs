@@ -15,8 +15,8 @@ use brine_runtime::settings;
 use brine_sls::tree::{Content, EnvironmentRoots, Layers, Tree, TreePath};
 use brine_transport::Responder;
 use brine_wire::minion::files::{
-    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListFiles, MAX_FILES, OpenFiles,
-    OpenedFiles, PIECE_BYTES,
+    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListEntries, ListFiles, MAX_FILES,
+    OpenFiles, OpenedFiles, PIECE_BYTES,
 };
 use serde::Deserialize;
 use tokio::sync::Semaphore;
@@ -155,6 +155,27 @@ impl Files {
         };
         tokio::spawn(async move {
             responder.finish::<ListFiles>(files.with_pinned_tree(location, page).await)
+        });
+    }
+
+    pub(crate) fn serve_entries(
+        &self,
+        ListEntries { location, path, after }: ListEntries,
+        responder: Responder,
+    ) {
+        let files = self.clone();
+        let page = move |tree: &Layers| {
+            let (all, mut bytes) = (tree.entries(&TreePath::new(&path)?)?, 0);
+            let all = all.into_iter().map(|(path, entry)| (path.to_string(), entry));
+            let remaining = all.filter(|(path, _)| Some(path) > after.as_ref());
+            let fitting = remaining.take_while(|(path, entry)| {
+                bytes += path.len() + entry.link.as_ref().map_or(0, String::len) + 40;
+                bytes < REPLY_BYTES
+            });
+            Ok(fitting.collect())
+        };
+        tokio::spawn(async move {
+            responder.finish::<ListEntries>(files.with_pinned_tree(location, page).await)
         });
     }
 

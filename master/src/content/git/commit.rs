@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_runtime::locked::Locked;
-use brine_sls::tree::{Tree, TreePath};
+use brine_sls::tree::{Entries, FileEntry, Tree, TreePath};
 use gix_hash::ObjectId;
 use gix_object::tree::EntryKind;
 use gix_object::{CommitRefIter, TreeRefIter};
@@ -108,6 +108,21 @@ impl Commit {
     }
 }
 
+#[derive(Default)]
+struct Found {
+    files: Vec<TreePath>,
+    entries: usize,
+    /// `None` if only the names of the files are wanted.
+    described: Option<Entries>,
+}
+
+/// `last` is the last entry of a [`ResolvedPath`].
+fn describe(last: Option<(EntryKind, ObjectId)>, link: Option<String>) -> FileEntry {
+    let is_executable = last.is_none_or(|(kind, _)| kind == EntryKind::BlobExecutable);
+    let mode = if is_executable { 0o755 } else { 0o644 };
+    FileEntry { is_directory: last.is_none(), mode, link }
+}
+
 impl Subtree {
     /// Lists files recursively. `ancestors` holds the directories being listed, to break cycles. A
     /// symlink that cannot be followed is listed as a file, so that reading it reports the error.
@@ -116,26 +131,34 @@ impl Subtree {
         prefix: &str,
         dirs: &[ObjectId],
         ancestors: &mut Vec<ObjectId>,
-        found: &mut (Vec<TreePath>, usize),
+        found: &mut Found,
     ) -> Result<()> {
         let Some(&id) = dirs.last().filter(|id| !ancestors.contains(id)) else { return Ok(()) };
         ancestors.push(id);
         ensure!(ancestors.len() <= MAX_DEPTH, "the tree is over {MAX_DEPTH} directories deep");
-        for (name, (kind, _)) in
+        for (name, &(kind, object)) in
             self.commit.read_dir(id)?.iter().filter(|(_, it)| it.0 != EntryKind::Commit)
         {
-            found.1 += 1;
-            ensure!(found.1 <= MAX_ENTRIES, "the tree has over {MAX_ENTRIES} entries");
-            match self.commit.resolve(dirs.to_vec(), name, &mut 0) {
+            found.entries += 1;
+            ensure!(found.entries <= MAX_ENTRIES, "the tree has over {MAX_ENTRIES} entries");
+            let resolved = self.commit.resolve(dirs.to_vec(), name, &mut 0);
+            if let Some(described) = &mut found.described {
+                let link = (kind == EntryKind::Link).then(|| self.commit.objects.read(object));
+                let link = link.transpose()?.map(|it| String::from_utf8_lossy(&it).into_owned());
+                let last =
+                    if let Ok(Some((_, last))) = resolved { last } else { Some((kind, object)) };
+                described.insert(TreePath::new(&format!("{prefix}{name}"))?, describe(last, link));
+            }
+            match resolved {
                 Ok(Some((below, None))) => {
                     self.walk(&format!("{prefix}{name}/"), &below, ancestors, found)?
                 }
                 Err(error)
-                    if *kind != EntryKind::Link || self.commit.objects.repository.is_damaged() =>
+                    if kind != EntryKind::Link || self.commit.objects.repository.is_damaged() =>
                 {
                     return Err(error);
                 }
-                _ => found.0.push(TreePath::new(&format!("{prefix}{name}"))?),
+                _ => found.files.push(TreePath::new(&format!("{prefix}{name}"))?),
             }
         }
         ancestors.pop();
@@ -157,9 +180,23 @@ impl Tree for Subtree {
         if let Some(cached) = &*listing {
             return Ok(cached.clone());
         }
-        let mut found = (Vec::new(), 0);
+        let mut found = Found::default();
         self.walk("", &[self.root], &mut Vec::new(), &mut found)?;
-        found.0.sort();
-        Ok(listing.insert(found.0.into()).clone())
+        found.files.sort();
+        Ok(listing.insert(found.files.into()).clone())
+    }
+
+    fn entries(&self, path: &TreePath) -> Result<Entries> {
+        let resolved = self.commit.resolve(vec![self.root], path.as_str(), &mut 0);
+        let Some((dirs, last)) = resolved.with_context(|| format!("cannot read {path}"))? else {
+            return Ok(Entries::new());
+        };
+        let described = Some(Entries::from([(path.clone(), describe(last, None))]));
+        let mut found = Found { described, ..Found::default() };
+        if last.is_none() {
+            let mut ancestors = dirs[..dirs.len() - 1].to_vec();
+            self.walk(&path.as_prefix(), &dirs, &mut ancestors, &mut found)?;
+        }
+        Ok(found.described.unwrap_or_default())
     }
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::locked::Locked;
-use brine_sls::tree::{Content, MAX_BYTES, Tree, TreePath};
+use brine_sls::tree::{Content, Entries, MAX_BYTES, Tree, TreePath};
 use brine_system::Cancellation;
 use brine_wire::ToMaster;
 use brine_wire::link::packet::Request;
 use brine_wire::minion::files::{
-    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListFiles, MAX_FILES, PIECE_BYTES,
+    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListEntries, ListFiles, MAX_FILES,
+    PIECE_BYTES,
 };
 
 use super::cache::Cache;
@@ -200,6 +201,23 @@ impl Tree for RemoteTree {
             }
             for path in page {
                 all.push(TreePath::new(&path)?);
+            }
+        }
+    }
+
+    fn entries(&self, path: &TreePath) -> Result<Entries> {
+        let mut all = Entries::new();
+        loop {
+            let after = all.keys().next_back().map(TreePath::to_string);
+            let location = self.location.clone();
+            let page = self.client.request(ListEntries { location, path: path.to_string(), after });
+            let page =
+                page.with_context(|| format!("cannot get the modes and links of salt://{path}"))?;
+            if page.is_empty() {
+                return Ok(all);
+            }
+            for (path, entry) in page {
+                all.insert(TreePath::new(&path)?, entry);
             }
         }
     }
