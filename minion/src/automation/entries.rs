@@ -13,7 +13,7 @@ use brine_wire::value::{Map, Value, json};
 use crate::exec::{CallContext, HostRegistry, pillar};
 
 /// A key next to the entries that can disable them all.
-const ENABLED: &str = "enabled";
+pub(crate) const ENABLED: &str = "enabled";
 
 /// A kind of entry: a beacon or a scheduled job.
 pub(crate) trait ConfigEntry: Sized {
@@ -71,14 +71,17 @@ impl<T: ConfigEntry> ConfigEntries<T> {
     /// Returns the entries that a daemon would use if it started now: the configured ones plus the
     /// pillar's.
     pub(crate) async fn current(ctx: &CallContext) -> Result<Self> {
-        let mut entries = Self::configured(ctx)?;
+        Ok(Self::configured(ctx)?.with_current_pillar(ctx).await)
+    }
+
+    pub(crate) async fn with_current_pillar(mut self, ctx: &CallContext) -> Self {
         match pillar::current(ctx, None).await {
             Ok(pillar) => {
-                entries.update_from_pillar(pillar.values.get(T::KEY).cloned(), &ctx.functions)
+                self.update_from_pillar(pillar.values.get(T::KEY).cloned(), &ctx.functions)
             }
-            Err(error) => tracing::warn!("only the settings are shown, since {error:#}"),
+            Err(error) => tracing::warn!("only the settings are used, since {error:#}"),
         }
-        Ok(entries)
+        self
     }
 
     /// Returns only the entries from the settings.
@@ -86,7 +89,7 @@ impl<T: ConfigEntry> ConfigEntries<T> {
         Ok(Self::new(T::section(&ctx.settings.raw)?, &ctx.functions))
     }
 
-    fn new(settings: Map, functions: &HostRegistry) -> Self {
+    pub(crate) fn new(settings: Map, functions: &HostRegistry) -> Self {
         let (pillar, shared, entries) = Default::default();
         let mut config_entries = Self { settings, pillar, error: None, shared, entries };
         config_entries.rebuild(functions);
@@ -105,6 +108,20 @@ impl<T: ConfigEntry> ConfigEntries<T> {
             }
             Err(_) => {}
         }
+        self.rebuild(functions);
+    }
+
+    /// The section as the settings have it, with the changes made since by functions.
+    pub(crate) fn settings(&self) -> &Map {
+        &self.settings
+    }
+
+    pub(crate) fn pillar(&self) -> &Map {
+        &self.pillar
+    }
+
+    pub(crate) fn replace_settings(&mut self, settings: Map, functions: &HostRegistry) {
+        self.settings = settings;
         self.rebuild(functions);
     }
 

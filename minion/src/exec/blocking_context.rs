@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use brine_runtime::function::Return;
 use brine_runtime::python;
+use brine_system::command::{CommandOutput, SystemCommand};
 use brine_system::{Cancellation, Exec};
 use brine_wire::Call;
 use brine_wire::value::{Key, Value};
@@ -64,6 +65,10 @@ impl Exec for BlockingContext {
 
     fn data_dir(&self) -> &Path {
         &self.call_ctx.settings.paths.data
+    }
+
+    fn run(&self, command: SystemCommand) -> Result<CommandOutput> {
+        self.wait(command.inheriting(&self.call_ctx.environment).run())
     }
 
     fn fetch(&self, url: &str) -> Result<PathBuf> {

@@ -10,6 +10,7 @@ use brine_runtime::daemon::blocking;
 use brine_runtime::function::{FunctionFuture, Registry, Return};
 use brine_runtime::ipc::Replies;
 use brine_states::StateTable;
+use brine_system::command::Environment;
 use brine_wire::Call;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::reactions::{Dedup, SenderId};
@@ -34,6 +35,8 @@ pub(crate) struct CallContext {
     pub(crate) caused_by: Option<SenderId>,
     /// The snapshot of the enclosing state run, if any.
     pub(crate) snapshot: Option<Arc<RunSnapshot>>,
+    /// The variables that the commands of this call inherit.
+    pub(crate) environment: Environment,
     /// If set, all queries go to this master.
     pub(super) session: Option<Arc<MasterSession>>,
     /// The call that is being run.
@@ -79,6 +82,7 @@ impl CallContext {
             jid,
             caused_by,
             snapshot,
+            environment: Environment::default(),
             session,
             call,
         }

@@ -1,10 +1,12 @@
 //! Runs execution functions: their registry, and the context through which they reach the grains,
 //! the pillar, files, commands and the masters.
 
+pub(crate) mod arguments;
 mod blocking_context;
 pub(crate) mod command;
 mod context;
 mod dispatch;
+pub(crate) mod environment;
 mod files;
 pub(crate) mod grains;
 pub(crate) mod opts;
@@ -13,6 +15,7 @@ pub(crate) mod registry;
 pub(crate) mod restrictions;
 mod settings;
 mod snapshot;
+mod template;
 
 pub(crate) use blocking_context::BlockingContext;
 pub(crate) use context::{CallContext, DaemonHandles, HostRegistry, HostStates, Process};

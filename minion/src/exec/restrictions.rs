@@ -15,7 +15,7 @@ use crate::client::CallOrigin;
 const BLACKOUT_EXEMPT: [&str; 2] = ["saltutil.refresh_grains", "saltutil.refresh_pillar"];
 
 /// `cmd.*` functions that run no command.
-const COMMAND_LOOKUPS: [&str; 2] = ["cmd.has_exec", "cmd.which"];
+const COMMAND_LOOKUPS: [&str; 4] = ["cmd.has_exec", "cmd.shells", "cmd.which", "cmd.which_bin"];
 
 pub(crate) async fn check_allowed(call: &Call, ctx: &CallContext) -> Result<()> {
     let (Process::Daemon(daemon), CallOrigin::Job(_) | CallOrigin::Schedule) =
@@ -81,7 +81,9 @@ fn command_rule(call: &Call, sources: Sources<'_>) -> Result<()> {
         })
     };
     let words = match &*call.function {
-        "cmd.script" => [argument(0, "source"), argument(1, "args")],
+        "cmd.script" | "cmd.script_retcode" => [argument(0, "source"), argument(1, "args")],
+        "cmd.exec_code" | "cmd.exec_code_all" => [argument(0, "lang"), argument(1, "code")],
+        "cmd.run_chroot" => [argument(1, "cmd"), None],
         _ => [argument(0, "cmd"), None],
     };
     let line = Vec::from_iter(words.into_iter().flatten()).join(" ");

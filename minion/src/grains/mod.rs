@@ -97,7 +97,7 @@ impl StaticGrains {
 }
 
 /// Returns `root_dir`, if it is set and the config directory is outside it.
-fn separate_root(settings: &Settings) -> Option<PathBuf> {
+pub(crate) fn separate_root(settings: &Settings) -> Option<PathBuf> {
     let root = Path::new(settings.values().get("root_dir")?.as_str()?);
     let root = match root.strip_prefix("~") {
         Ok(rest) => env::home_dir()?.join(rest),

@@ -1,17 +1,11 @@
-//! `disk.usage`
+//! `disk.*`: how full the file systems are.
 
 use anyhow::{Result, ensure};
 use brine_runtime::arguments::{Keywords, Rest};
-use brine_runtime::function::{Function, Return};
 use brine_system::command::output_of;
 use brine_wire::value::{Map, Value};
-use serde::Deserialize;
 
-use crate::exec::{CallContext, functions};
-
-functions! {
-    impl Usage;
-}
+use crate::exec::functions;
 
 /// The flags of `df` that take no value and add no column.
 const FLAGS: &str = "ahHiklPv";
@@ -19,33 +13,46 @@ const FLAGS: &str = "ahHiklPv";
 const BLOCKS: [&str; 4] = ["1K-blocks", "used", "available", "capacity"];
 const INODES: [&str; 4] = ["inodes", "used", "free", "use"];
 
-/// Salt names the flags argument `args`, but a field of that name takes all positional arguments.
-#[derive(Deserialize)]
-struct Usage {
-    args: Rest,
-    kwargs: Keywords,
+functions! {
+    /// Returns the `df` figures for each mount point. `args` are its flags, such as `i` for inodes
+    /// or `l` for local file systems.
+    async "disk.usage"(_, args: Rest, kwargs: Keywords) {
+        usage(&joined(args, kwargs)?).await
+    }
+
+    /// Like disk.usage, for inodes.
+    async "disk.inodeusage"(_, args: Rest, kwargs: Keywords) {
+        usage(&format!("i{}", joined(args, kwargs)?)).await
+    }
+
+    /// Returns how full each mount point is, or only the one in `args`.
+    async "disk.percent"(_, args: Rest, kwargs: Keywords) {
+        let point = joined(args, kwargs)?;
+        let mounts = usage("").await?.into_iter();
+        let mut all = Map::from_iter(mounts.map(|(point, it)| (point, it["capacity"].clone())));
+        Ok(match point.as_str() {
+            "" => Value::from(all),
+            point => all.remove(point).unwrap_or_else(|| Map::new().into()),
+        })
+    }
 }
 
-impl Function<CallContext, Return> for Usage {
-    const NAME: &str = "disk.usage";
-    const HELP: &str = "Returns the `df` figures for each mount point. `args` are its flags, such \
-        as `i` for inodes or `l` for local file systems.";
-
-    async fn run(self, _: CallContext) -> Result<Return> {
-        let mut given = self.args.0;
-        for (name, argument) in self.kwargs.0 {
-            ensure!(name == "args", "unknown argument `{name}`; did you mean `args`?");
-            given.push(argument);
-        }
-        let given = given.iter().filter(|argument| !argument.value.is_null());
-        let flags = String::from_iter(given.map(brine_sls::data::text)).replace('-', "");
-        ensure!(flags.chars().all(|flag| FLAGS.contains(flag)), "the flags must be among {FLAGS}");
-        // Run `df` as a child process, which can be killed if it hangs on a dead network mount.
-        let table = output_of(format!("df -Pk{flags}")).await?;
-        let columns = if flags.contains('i') { INODES } else { BLOCKS };
-        let mounts = table.lines().skip(1).filter_map(|line| parse_mount(line, columns));
-        Ok(Return::ok(Map::from_iter(mounts)))
+/// Salt names the one argument `args`, but a field of that name takes all positional arguments.
+fn joined(Rest(mut given): Rest, Keywords(named): Keywords) -> Result<String> {
+    for (name, argument) in named {
+        ensure!(name == "args", "unknown argument `{name}`; did you mean `args`?");
+        given.push(argument);
     }
+    Ok(given.iter().filter(|it| !it.value.is_null()).map(brine_sls::data::text).collect())
+}
+
+async fn usage(flags: &str) -> Result<Map> {
+    let flags = flags.replace('-', "");
+    ensure!(flags.chars().all(|flag| FLAGS.contains(flag)), "the flags must be among {FLAGS}");
+    // Run `df` as a child process, which can be killed if it hangs on a dead network mount.
+    let table = output_of(format!("df -Pk{flags}")).await?;
+    let columns = if flags.contains('i') { INODES } else { BLOCKS };
+    Ok(table.lines().skip(1).filter_map(|line| parse_mount(line, columns)).collect())
 }
 
 /// Parses one line of `df`. The device and mount point may contain spaces, so this searches for the

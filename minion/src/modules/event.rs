@@ -51,7 +51,7 @@ impl Function<CallContext, Return> for SendEvent {
         ensure!(self.with_pillar.is_nothing(), why);
         let mut data = Map::new();
         if !self.with_env.is_nothing() {
-            data.insert("environ", self.with_env.select(environment()));
+            data.insert("environ", self.with_env.select(environment(&ctx)));
         }
         if !self.with_grains.is_nothing() {
             let settings = ctx.settings.clone();
@@ -147,9 +147,8 @@ impl Selection {
     }
 }
 
-fn environment() -> Map {
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    std::env::vars_os().map(|(name, value)| (text(name), text(value).into())).collect()
+fn environment(ctx: &CallContext) -> Map {
+    ctx.environment.variables().into_iter().map(|(name, value)| (name, value.into())).collect()
 }
 
 /// Queues the event for the daemon's links to send, and waits for a master to acknowledge it.

@@ -1,8 +1,10 @@
 //! `group.*`
 
 use anyhow::Result;
+use brine_runtime::config::OneOrMany;
 use brine_system::accounts::{AccountName, groups, names};
 
+use crate::exec::arguments::Unsupported;
 use crate::exec::functions;
 
 functions! {
@@ -12,14 +14,39 @@ functions! {
         name: AccountName,
         gid: Option<u32>,
         #[serde(default)] system: bool,
+        #[serde(default, rename = "root")] _root: Unsupported,
         #[serde(default)] non_unique: bool,
+        #[serde(default, rename = "local")] _local: Unsupported,
     ) {
         groups::add(ctx, &name, gid, system, non_unique).map(|()| true)
     }
 
     /// Removes a group.
-    "group.delete"(ctx, name: AccountName) {
+    "group.delete"(
+        ctx,
+        name: AccountName,
+        #[serde(default, rename = "root")] _root: Unsupported,
+        #[serde(default, rename = "local")] _local: Unsupported,
+    ) {
         groups::delete(ctx, &name).map(|()| true)
+    }
+
+    /// Sets a group's gid.
+    "group.chgid"(
+        ctx,
+        name: AccountName,
+        gid: u32,
+        #[serde(default, rename = "root")] _root: Unsupported,
+        #[serde(default)] non_unique: bool,
+    ) {
+        groups::set_gid(ctx, &name, gid, non_unique).map(|()| true)
+    }
+
+    /// Replaces a group's members with a list of users, which may be separated by commas.
+    "group.members"(ctx, name: AccountName, members_list: OneOrMany<String>) {
+        let members = members_list.0.iter().flat_map(|it| it.split(',')).filter(|it| !it.is_empty());
+        let members = members.map(|it| AccountName::try_from(it.trim().to_owned()));
+        groups::set_members(ctx, &name, &members.collect::<Result<Vec<_>>>()?).map(|()| true)
     }
 
     /// Adds a user to a group.
@@ -40,8 +67,8 @@ functions! {
         groups::info(&name)
     }
 
-    /// Describes all groups.
-    "group.getent"(ctx) {
+    /// Describes all groups. Nothing is cached, so `refresh` makes no difference.
+    "group.getent"(ctx, #[serde(rename = "refresh")] _refresh: Option<bool>) {
         names(ctx, "group")?.iter().map(|name| groups::info(name)).collect::<Result<Vec<_>, _>>()
     }
 }

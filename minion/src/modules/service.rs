@@ -2,14 +2,17 @@
 
 use anyhow::{Result, bail};
 use brine_matchers::Pattern;
-use brine_system::services::{Action, Activity, MaskScope, Requirement, ServiceName, services};
+use brine_system::services::{
+    Action, Activity, MaskScope, Requirement, Selection, ServiceName, services,
+};
 use brine_wire::value::{Map, Value};
 
 use crate::exec::{BlockingContext, functions};
 
 functions! {
     /// Starts a service. With `no_block=True` it does not wait for that.
-    "service.start"(ctx, name: ServiceName, no_block: Option<bool>) {
+    "service.start"(ctx, name: ServiceName, no_block: Option<bool>, unmask: Option<bool>, unmask_runtime: Option<bool>) {
+        remove_masks(ctx, &name, requested(unmask, unmask_runtime))?;
         act(ctx, Action::Start, &name, no_block)
     }
 
@@ -19,51 +22,47 @@ functions! {
     }
 
     /// Restarts a service, or starts it.
-    "service.restart"(ctx, name: ServiceName, no_block: Option<bool>) {
+    "service.restart"(ctx, name: ServiceName, no_block: Option<bool>, unmask: Option<bool>, unmask_runtime: Option<bool>) {
+        remove_masks(ctx, &name, requested(unmask, unmask_runtime))?;
         act(ctx, Action::Restart, &name, no_block)
     }
 
     /// Makes a service reload its configuration.
-    "service.reload"(ctx, name: ServiceName, no_block: Option<bool>) {
+    "service.reload"(ctx, name: ServiceName, no_block: Option<bool>, unmask: Option<bool>, unmask_runtime: Option<bool>) {
+        remove_masks(ctx, &name, requested(unmask, unmask_runtime))?;
         act(ctx, Action::Reload, &name, no_block)
     }
 
     /// Reloads a service, or restarts one that cannot reload.
-    "service.force_reload"(ctx, name: ServiceName, no_block: Option<bool>) {
+    "service.force_reload"(ctx, name: ServiceName, no_block: Option<bool>, unmask: Option<bool>, unmask_runtime: Option<bool>) {
+        remove_masks(ctx, &name, requested(unmask, unmask_runtime))?;
         act(ctx, Action::ForceReload, &name, no_block)
     }
 
     /// Enables a service to start at boot.
-    "service.enable"(ctx, name: ServiceName) {
-        act(ctx, Action::Enable, &name, None)
+    "service.enable"(ctx, name: ServiceName, no_block: Option<bool>, unmask: Option<bool>, unmask_runtime: Option<bool>) {
+        remove_masks(ctx, &name, requested(unmask, unmask_runtime))?;
+        act(ctx, Action::Enable, &name, no_block)
     }
 
     /// Disables starting a service at boot.
-    "service.disable"(ctx, name: ServiceName) {
-        act(ctx, Action::Disable, &name, None)
+    "service.disable"(ctx, name: ServiceName, no_block: Option<bool>) {
+        act(ctx, Action::Disable, &name, no_block)
     }
 
     /// Prevents a service from being started at all, with `runtime=True` only until the next boot.
     "service.mask"(ctx, name: ServiceName, #[serde(default)] runtime: bool) {
-        let scope = if runtime { MaskScope::Runtime } else { MaskScope::Persistent };
-        act(ctx, Action::Mask(scope), &name, None)
+        act(ctx, Action::Mask(MaskScope::of(runtime)), &name, None)
     }
 
     /// Undoes `service.mask`. `runtime` removes only one kind of mask.
     "service.unmask"(ctx, name: ServiceName, runtime: Option<bool>) {
-        let services = services(ctx)?;
-        for scope in scopes(runtime) {
-            match services.unmask_requirement(&name, scope)? {
-                Requirement::Change => services.perform(Action::Unmask(scope), &name)?,
-                Requirement::Impossible(why) => bail!("{name} cannot be unmasked: {why}"),
-                Requirement::Satisfied | Requirement::OnDemand => {}
-            }
-        }
-        Ok(true)
+        remove_masks(ctx, &name, scopes(runtime).collect()).map(|()| true)
     }
 
-    /// Returns whether a service is running. A glob gives a map by service name.
-    "service.status"(ctx, name: String) {
+    /// Returns whether a service is running. A glob gives a map by service name. As in Salt,
+    /// `sig` has no effect with systemd.
+    "service.status"(ctx, name: String, #[serde(rename = "sig")] _sig: Option<String>) {
         status(ctx, name)
     }
 
@@ -98,6 +97,36 @@ functions! {
         services(ctx)?.names()
     }
 
+    /// Lists the services that are running.
+    "service.get_running"(ctx) {
+        services(ctx)?.names_of(Selection::Running)
+    }
+
+    /// Lists the services that are enabled.
+    "service.get_enabled"(ctx) {
+        services(ctx)?.names_of(Selection::Enabled)
+    }
+
+    /// Lists the services that are disabled.
+    "service.get_disabled"(ctx) {
+        services(ctx)?.names_of(Selection::Disabled)
+    }
+
+    /// Lists the services that cannot be enabled, and start when something needs them.
+    "service.get_static"(ctx) {
+        services(ctx)?.names_of(Selection::Static)
+    }
+
+    /// Returns a service's properties.
+    "service.show"(ctx, name: ServiceName) {
+        services(ctx)?.describe(&name)
+    }
+
+    /// Returns whether systemd is installed but not running, as in an image that is being built.
+    "service.offline"(ctx) {
+        Ok(services(ctx)?.is_offline())
+    }
+
     /// Makes systemd reload all unit files.
     "service.systemctl_reload"(ctx) {
         services(ctx)?.reload_definitions().map(|()| true)
@@ -115,6 +144,22 @@ fn act(
         _ => services(ctx)?.perform(action, name)?,
     }
     Ok(true)
+}
+
+fn remove_masks(ctx: &BlockingContext, name: &ServiceName, scopes: Vec<MaskScope>) -> Result<()> {
+    let services = services(ctx)?;
+    for scope in scopes {
+        match services.unmask_requirement(name, scope)? {
+            Requirement::Change => services.perform(Action::Unmask(scope), name)?,
+            Requirement::Impossible(why) => bail!("{name} cannot be unmasked: {why}"),
+            Requirement::Satisfied | Requirement::OnDemand => {}
+        }
+    }
+    Ok(())
+}
+
+fn requested(unmask: Option<bool>, unmask_runtime: Option<bool>) -> Vec<MaskScope> {
+    MaskScope::to_remove(unmask == Some(true), unmask_runtime == Some(true)).to_vec()
 }
 
 /// Returns both scopes, unless `runtime` selects one.

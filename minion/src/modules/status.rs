@@ -1,4 +1,4 @@
-//! `status.*`: the host's load, memory and uptime.
+//! `status.*`: the host's load, processors, memory and uptime.
 
 use anyhow::{Context, Result};
 use brine_runtime::daemon::blocking;
@@ -12,6 +12,26 @@ use crate::exec::{CallContext, functions};
 
 functions! {
     impl Loadavg, Meminfo, Uptime;
+
+    /// Returns the lines of /proc/cpuinfo, as they are for the last processor.
+    async "status.cpuinfo"(_) {
+        let text = read("/proc/cpuinfo").await?;
+        let lines = text.lines().filter_map(|line| line.split_once(':'));
+        Ok(Map::from_iter(lines.map(|(name, value)| match name.trim() {
+            "flags" => ("flags", Value::from_iter(value.split_whitespace())),
+            name => (name, value.trim().into()),
+        })))
+    }
+
+    /// Returns the number of processors that the minion may use.
+    async "status.nproc"(_) {
+        Ok(output_of("nproc".into()).await?.parse::<u32>()?)
+    }
+
+    /// Returns the kernel's version line.
+    async "status.version"(_) {
+        Ok(read("/proc/version").await?.trim().to_owned())
+    }
 }
 
 #[derive(Deserialize)]

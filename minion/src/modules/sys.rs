@@ -1,5 +1,7 @@
 //! `sys.*`: lists and documents the available functions.
 
+use std::collections::BTreeSet;
+
 use brine_matchers::Pattern;
 use brine_runtime::arguments::Rest;
 use brine_sls::data::text;
@@ -27,6 +29,21 @@ functions! {
     async "sys.list_state_functions"(ctx, args: Rest) {
         Ok(pick(&args, ctx.states.names()))
     }
+
+    /// Lists all execution modules, or those that match a name or a glob.
+    async "sys.list_modules"(ctx, args: Rest) {
+        Ok(pick(&args, modules(ctx.functions.names())))
+    }
+
+    /// Like sys.list_modules, for state modules.
+    async "sys.list_state_modules"(ctx, args: Rest) {
+        Ok(pick(&args, modules(ctx.states.names())))
+    }
+}
+
+fn modules(functions: Vec<String>) -> Vec<String> {
+    let names = functions.iter().filter_map(|name| name.split('.').next());
+    BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect()
 }
 
 fn describe(names: Vec<String>, documentation: impl Fn(&str) -> Option<String>) -> Map {

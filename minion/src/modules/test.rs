@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use brine_runtime::arguments::{Keywords, Rest};
 use brine_runtime::function::{Function, Return};
+use brine_sls::tree::Content;
+use brine_system::filesystem::Algorithm;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
@@ -12,6 +14,38 @@ use crate::exec::{CallContext, functions};
 
 functions! {
     impl Arg, Echo, False, Ping, Sleep, True, Version;
+
+    /// Returns its keyword arguments.
+    async "test.kwarg"(_, kwargs: Keywords) {
+        Ok(Map::from_iter(kwargs.0.into_iter().map(|(name, argument)| (name, argument.value))))
+    }
+
+    /// Returns its argument, to try an output format.
+    async "test.outputter"(_, data: Value) {
+        Ok(data)
+    }
+
+    /// Returns True with the retcode `code`, which is 42 by default.
+    async "test.retcode"(_, code: Option<i32>) -> Return {
+        Ok(Return { value: true.into(), retcode: code.unwrap_or(42) })
+    }
+
+    /// Fails with `message`.
+    async "test.exception"(_, message: Option<String>) -> Return {
+        bail!(message.unwrap_or_else(|| "Test Exception".into()))
+    }
+
+    /// Waits for up to `max` seconds, which is 60 by default, then returns True.
+    async "test.rand_sleep"(_, max: Option<u32>) {
+        tokio::time::sleep(Duration::from_secs(fastrand::u32(..=max.unwrap_or(60)).into())).await;
+        Ok(true)
+    }
+
+    /// Returns the hash of a random number up to `size`. It is not fit to be a secret.
+    async "test.random_hash"(_, size: Option<u64>, hash_type: Option<Algorithm>) {
+        let number = fastrand::u64(..=size.unwrap_or(9_999_999_999)).to_string();
+        hash_type.unwrap_or(Algorithm::Sha256).digest(&Content::Bytes(number.into_bytes().into()))
+    }
 }
 
 #[derive(Deserialize)]

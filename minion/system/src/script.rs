@@ -61,6 +61,10 @@ impl Script {
         .context("argument `args`")
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Runs the script with the options of `invocation`. `arguments` are not interpreted by a
     /// shell.
     pub fn run(
@@ -70,6 +74,11 @@ impl Script {
         invocation: Invocation,
     ) -> Result<CommandOutput> {
         let invocation = invocation.for_script(&self.path, self.needs_shell, arguments)?;
+        self.run_with(ctx, invocation)
+    }
+
+    /// Runs a command that reads the script from its [`path`](Self::path).
+    pub fn run_with(self, ctx: &dyn Exec, invocation: Invocation) -> Result<CommandOutput> {
         let result = ctx.cancellation().wait(invocation.run(false, Stderr::Separate))?;
         if result.retcode.is_none() {
             // The script runs in the background, and its interpreter may not have opened the file

@@ -26,6 +26,7 @@ mod reactor;
 mod register_calls;
 mod registration;
 mod schedule;
+mod schedule_editing;
 mod sessions;
 mod ssh;
 mod states;

@@ -2,11 +2,13 @@
 
 mod applications;
 mod check;
+mod commands;
 mod conformance;
 mod engine;
 mod files;
 mod fleets;
 mod git;
+mod grains;
 mod modules;
 mod system;
 mod templates;

@@ -1,16 +1,18 @@
 //! Runs a program to its end, with limits, and collects its output.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use nix::libc::EIO;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::{Child, Isolation, Session, which};
+use super::{Child, Isolation, Session, terminal, which};
 use crate::daemon::blocking;
 
 /// How long to keep reading output from processes that outlive the command.
@@ -76,18 +78,38 @@ struct Stream {
 impl Capture {
     /// Spawns the command. Blocks until exec has completed.
     pub fn start(
-        mut command: Command,
+        command: Command,
         isolation: Isolation,
         input: Option<String>,
         merge_stderr: bool,
     ) -> Result<Self, CaptureError> {
+        Self::spawn(command, isolation, input, merge_stderr, Stream::pipe)
+    }
+
+    /// Like [`start`](Self::start), but the command writes to terminals, which end lines with CRLF.
+    pub fn start_on_terminals(
+        command: Command,
+        isolation: Isolation,
+        input: Option<String>,
+        merge_stderr: bool,
+    ) -> Result<Self, CaptureError> {
+        Self::spawn(command, isolation, input, merge_stderr, Stream::terminal)
+    }
+
+    fn spawn(
+        mut command: Command,
+        isolation: Isolation,
+        input: Option<String>,
+        merge_stderr: bool,
+        open: fn() -> io::Result<(Stream, OwnedFd)>,
+    ) -> Result<Self, CaptureError> {
         let program = command.get_program().to_owned();
         let start = || {
-            let (stdout, stdout_writer) = Stream::open()?;
+            let (stdout, stdout_writer) = open()?;
             let (stderr, stderr_writer) = if merge_stderr {
                 (Stream::default(), stdout_writer.try_clone()?)
             } else {
-                Stream::open()?
+                open()?
             };
             command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
             command.stdout(stdout_writer).stderr(stderr_writer);
@@ -177,17 +199,27 @@ pub fn run_blocking(
 }
 
 impl Stream {
-    fn open() -> io::Result<(Self, io::PipeWriter)> {
+    fn pipe() -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = io::pipe()?;
         let pipe = Some(Receiver::from_owned_fd(reader.into())?);
+        Ok((Self { pipe, bytes: Vec::new() }, writer.into()))
+    }
+
+    fn terminal() -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = terminal::open()?;
+        let pipe = Some(Receiver::from_owned_fd_unchecked(reader)?);
         Ok((Self { pipe, bytes: Vec::new() }, writer))
     }
 
     async fn read_some(&mut self) -> io::Result<()> {
         let Some(pipe) = &mut self.pipe else { return std::future::pending().await };
         self.bytes.reserve(16 << 10);
-        if pipe.read_buf(&mut self.bytes).await? == 0 {
-            self.pipe = None;
+        match pipe.read_buf(&mut self.bytes).await {
+            Ok(0) => self.pipe = None,
+            Ok(_) => {}
+            // This is how a terminal reports that its last writer has closed it.
+            Err(error) if error.raw_os_error() == Some(EIO) => self.pipe = None,
+            Err(error) => return Err(error),
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ mod child;
 mod exit;
 mod search_path;
 mod session;
+mod terminal;
 
 pub use blocking::BlockingChild;
 pub use capture::{Capture, CaptureError, Limits, Output, leave_commands_running, run_blocking};

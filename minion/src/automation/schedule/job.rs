@@ -12,6 +12,7 @@ use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 use super::calendar::Calendar;
+use super::file::ScheduleFile;
 use crate::automation::entries::ConfigEntry;
 use crate::exec::HostRegistry;
 use crate::jobs::{LocalRun, MAX_LOCAL_RUN_BYTES};
@@ -100,7 +101,8 @@ impl ConfigEntry for ScheduledJob {
     const KEY: &str = "schedule";
 
     fn section(settings: &Settings) -> Result<Map> {
-        Ok(settings.section::<ScheduleSettings>()?.schedule)
+        let ScheduleSettings { schedule } = settings.section()?;
+        Ok(ScheduleFile::new(settings).outside_settings()?.unwrap_or(schedule))
     }
 
     fn parse(key: &str, value: &Value, functions: &HostRegistry) -> Result<Self, TypeError> {

@@ -1,9 +1,13 @@
 //! The scheduler: runs functions in the daemon at set times, with or without a master.
 //!
 //! [`job`] parses a job's definition, and [`calendar`] gives its run times. The [`timetable`] is
-//! the state machine, and this module supplies its clocks and its state file.
+//! the state machine, and this module supplies its clocks and its state file. A function
+//! in [`editing`] plans a [`change`], and saves it in a [`file`](mod@file) of the settings.
 
 mod calendar;
+mod change;
+mod editing;
+mod file;
 mod functions;
 mod job;
 mod startup;
@@ -14,17 +18,21 @@ mod timetable;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use anyhow::Result;
 use brine_runtime::daemon::{WarnOnce, blocking};
 use brine_runtime::locked::Locked;
 use brine_runtime::storage::Format;
+use brine_wire::value::Map;
 use jiff::ZonedDateTime;
 use nix::time::ClockId;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::entries::{ConfigEntries, ConfigEntry};
 use crate::client::{Links, Masters};
 use crate::exec::{CallContext, PillarCache};
 use crate::jobs::LocalRuns;
+use file::ScheduleFile;
 use timetable::{Now, Timetable};
 
 pub(crate) use functions::register_functions;
@@ -43,6 +51,9 @@ const MAX_SLEEP: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(crate) struct Schedule {
     entries: Arc<Mutex<ConfigEntries<ScheduledJob>>>,
+    /// Held while a change is planned, saved and applied.
+    edit_lock: Arc<tokio::sync::Mutex<()>>,
+    edited: Arc<Notify>,
     local_runs: LocalRuns,
     links: Links,
     pillar: PillarCache,
@@ -55,7 +66,15 @@ impl Schedule {
         links: Links,
         pillar: PillarCache,
     ) -> Self {
-        Self { entries: Arc::new(Mutex::new(entries)), local_runs, links, pillar }
+        let (edit_lock, edited) = Default::default();
+        Self {
+            entries: Arc::new(Mutex::new(entries)),
+            edit_lock,
+            edited,
+            local_runs,
+            links,
+            pillar,
+        }
     }
 
     pub(crate) fn start(&self, startup: Startup, ctx: &CallContext) {
@@ -70,11 +89,23 @@ impl Schedule {
         entries
     }
 
+    fn replace_settings(&self, settings: Map, ctx: &CallContext) {
+        self.entries(ctx).replace_settings(settings, &ctx.functions);
+        self.edited.notify_one();
+    }
+
     fn enabled_jobs(&self, ctx: &CallContext) -> Vec<Arc<ScheduledJob>> {
         let entries = self.entries(ctx);
         let jobs = entries.valid().map(|(_, job)| job.clone());
         jobs.filter(|job| job.is_enabled && entries.is_enabled()).collect()
     }
+}
+
+/// The jobs that a daemon would have if it started now. With `offline`, the pillar is not used.
+async fn saved_entries(ctx: &CallContext, offline: bool) -> Result<ConfigEntries<ScheduledJob>> {
+    let file = ScheduleFile::new(&ctx.settings.raw);
+    let entries = ConfigEntries::new(blocking(move || file.effective()).await?, &ctx.functions);
+    Ok(if offline { entries } else { entries.with_current_pillar(ctx).await })
 }
 
 async fn run(schedule: Schedule, ctx: CallContext) {
@@ -114,6 +145,7 @@ async fn run(schedule: Schedule, ctx: CallContext) {
         tokio::select! {
             () = sleep(wait.unwrap_or_default()), if wait.is_some() => {}
             _ = pillars.changed() => timetable.set_jobs(schedule.enabled_jobs(&ctx), &now()),
+            () = schedule.edited.notified() => timetable.set_jobs(schedule.enabled_jobs(&ctx), &now()),
         }
     }
 }

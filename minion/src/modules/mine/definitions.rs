@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use brine_runtime::config::Shown;
 use brine_wire::Call;
-use brine_wire::value::{Map, Value};
+use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::function::{self, MineFunction, MineSettings};
@@ -61,6 +61,22 @@ impl Definitions {
         }
         all.extend(self.0.clone());
         Ok(Self(all))
+    }
+
+    /// The result of `mine.valid`. An alias is shown as its function with a list of arguments.
+    pub(super) fn valid(&self, functions: &HostRegistry) -> Map {
+        let describe = |(name, definition): (&String, &Value)| {
+            let Call { function, args, kwargs } =
+                MineFunction::from_definition(name, definition).ok()?.call;
+            functions.ensure_contains(&function).ok()?;
+            if function == *name {
+                return Some((name.clone(), definition.clone()));
+            }
+            let keywords = kwargs.into_iter().map(|(key, it)| json!({key: it.value}));
+            let arguments = Vec::from_iter(args.into_iter().map(|it| it.value).chain(keywords));
+            Some((name.clone(), json!({function: arguments})))
+        };
+        self.0.iter().filter_map(describe).collect()
     }
 
     /// Expands an alias into its call. Positional arguments replace the definition's, and keywords

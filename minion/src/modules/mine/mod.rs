@@ -29,6 +29,12 @@ pub(crate) use function::MineSettings;
 
 functions! {
     impl Delete, Flush, get::Get, SendOne, Update;
+
+    /// Returns the `mine_functions` that can run, or None if there are none at all.
+    async "mine.valid"(ctx) {
+        let all = load_definitions(&ctx).await?;
+        Ok((!all.0.is_empty()).then(|| all.valid(&ctx.functions)))
+    }
 }
 
 /// Timeout for each function, so that one that hangs does not block the whole mine.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::exec::BlockingContext;
 use crate::states::table::{Context, states, waiting};
 
-states!(SendEvent, Wait);
+states!(SendEvent, FireMaster, Wait);
 
 /// Accepts any argument, because the function adds unknown ones to the event's data.
 #[derive(Deserialize)]
@@ -34,6 +34,19 @@ impl State<BlockingContext> for SendEvent {
             0 => Outcome::changed("Event fired", changes),
             _ => Outcome::changed("Event queued, since no master has answered yet", changes),
         })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct FireMaster(SendEvent);
+
+impl State<BlockingContext> for FireMaster {
+    const NAME: &str = "event.fire_master";
+    const HELP: &str = "An alias of event.send.";
+
+    fn apply(self, context: &Context<'_>) -> Result<Outcome> {
+        self.0.apply(context)
     }
 }
 

@@ -9,6 +9,7 @@ use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
 use crate::exec::BlockingContext;
+use crate::exec::arguments::Unsupported;
 use crate::states::table::{Context, states};
 
 states!(Present, Absent);
@@ -26,6 +27,8 @@ struct Present {
     #[serde(default)]
     delusers: Vec<AccountName>,
     members: Option<Vec<AccountName>>,
+    #[serde(default, rename = "local")]
+    _local: Unsupported,
 }
 
 enum Change<'a> {
@@ -119,6 +122,8 @@ impl Change<'_> {
 #[derive(Deserialize)]
 struct Absent {
     name: AccountName,
+    #[serde(default, rename = "local")]
+    _local: Unsupported,
 }
 
 impl State<BlockingContext> for Absent {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::exec::BlockingContext;
 use crate::states::table::{Context, states, waiting};
 
-states!(Run, Wait);
+states!(Run, Wait, Watch);
 
 #[derive(Deserialize)]
 #[serde(transparent)]
@@ -29,6 +29,7 @@ impl State<BlockingContext> for Run {
     const NAME: &str = "module.run";
     const HELP: &str = "Calls functions, each written as an argument with a list of its own \
         arguments. In the older form, `name` is the function and the other arguments are its own.";
+    const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> = Some(Self::apply);
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let calls = self.calls()?;
@@ -72,6 +73,7 @@ waiting!(
     "module.wait",
     "Like module.run, but runs only when a watched state has changed."
 );
+waiting!(Watch(Run), "module.watch", "An alias of module.wait.");
 
 impl Run {
     fn calls(&self) -> Result<Vec<PlannedCall>> {
@@ -109,6 +111,7 @@ impl Run {
                 ("name", name) => call.function = python::text(&name),
                 ("args", Value::Array(args)) => call.args = args,
                 ("kwargs", Value::Object(kwargs)) => call.kwargs.extend(kwargs),
+                ("args" | "kwargs", Value::Null) => {}
                 ("kwargs", _) => bail!("`kwargs` takes a map"),
                 ("m_name" | "m_names" | "m_fun" | "m_state" | "m_saltenv", value) => {
                     call.kwargs.insert(&key["m_".len()..], value);

@@ -147,6 +147,10 @@ pub fn modify(
     run_account_tool(ctx, "usermod", &flags, &user.name.clone().try_into()?)
 }
 
+pub fn rename(ctx: &dyn Exec, name: &AccountName, new_name: &AccountName) -> Result<()> {
+    run_account_tool(ctx, "usermod", &[format!("--login={new_name}")], name)
+}
+
 /// `remove` also deletes the home directory and mail. `force` deletes the user even while logged
 /// in.
 pub fn delete(ctx: &dyn Exec, name: &AccountName, remove: bool, force: bool) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Edits a user's crontab, using Salt's markers. Only the lines of the changed job are touched.
 
 mod schedule;
+mod variables;
 
 use std::path::Path;
 
@@ -16,6 +17,7 @@ use crate::filesystem::{PathLock, SymlinkMode};
 use schedule::FIELDS;
 
 pub use schedule::{Schedule, Special, Time};
+pub use variables::{VariableName, VariableValue};
 
 const MARKER: &str = "# Lines below here are managed by Salt, do not edit";
 const IDENTIFIER: &str = "SALT_CRON_IDENTIFIER";
@@ -133,9 +135,7 @@ impl Crontab {
         user: &AccountName,
         edit: impl FnOnce(&mut Self) -> Edit,
     ) -> Result<Edit> {
-        // The path only names the lock. The `crontab` program decides where the crontab is stored.
-        let _lock =
-            PathLock::acquire(ctx, &Path::new("/crontab").join(&**user), SymlinkMode::NoFollow)?;
+        let _lock = lock(ctx, user)?;
         let mut tab = Self::read(ctx, user)?;
         let is_text = !tab.text().contains(char::REPLACEMENT_CHARACTER);
         let edit = edit(&mut tab);
@@ -144,6 +144,17 @@ impl Crontab {
             ctx.output(crontab(user)?.arg("-").stdin(tab.text()))?;
         }
         Ok(edit)
+    }
+
+    /// Parses a crontab as people save it: with a byte order mark, CRLF, or no final newline.
+    pub fn parse(text: &str) -> Self {
+        Self { lines: text.trim_start_matches('\u{feff}').lines().map(str::to_owned).collect() }
+    }
+
+    /// Replaces the user's whole crontab with this one. Cron checks its syntax first.
+    pub fn install(&self, ctx: &dyn Exec, user: &AccountName) -> Result<()> {
+        let _lock = lock(ctx, user)?;
+        ctx.output(crontab(user)?.arg("-").stdin(self.text())).map(drop)
     }
 
     pub fn text(&self) -> String {
@@ -227,9 +238,9 @@ impl Crontab {
         Edit::New
     }
 
-    /// With `special`, only a job that has that time is removed.
-    pub fn remove(&mut self, identity: Identity<'_>, special: Option<&Special>) -> Edit {
-        let has_schedule = |job: &Job| special.is_none_or(|special| job.times == [&**special]);
+    /// With `schedule`, only a job that has the times that it names is removed.
+    pub fn remove(&mut self, identity: Identity<'_>, schedule: Option<&Schedule>) -> Edit {
+        let has_schedule = |job: &Job| schedule.is_none_or(|it| it.matches(&job.times));
         let Some((_, indexes)) = self.find(identity).filter(|(job, _)| has_schedule(job)) else {
             return Edit::Absent;
         };
@@ -253,13 +264,16 @@ impl Crontab {
             ]);
             list.push(Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value))));
         }
-        let lines = self.managed().map(|(_, line)| line);
-        let settings = lines.filter(|line| !line.starts_with('#') && split_job(line).is_none());
-        let env = settings.filter_map(|line| line.split_once('='));
-        let env = Vec::from_iter(env.map(|(name, value)| json!({"name": name, "value": value})));
+        let env = self.variables().map(|(_, name, value)| json!({"name": name, "value": value}));
+        let env = Vec::from_iter(env);
         let pre = &self.lines[..self.start().unwrap_or(self.lines.len())];
         json!({"pre": pre, "crons": crons, "special": special, "env": env})
     }
+}
+
+/// The path only names the lock. The `crontab` program decides where the crontab is stored.
+fn lock(ctx: &dyn Exec, user: &AccountName) -> Result<PathLock> {
+    PathLock::acquire(ctx, &Path::new("/crontab").join(&**user), SymlinkMode::NoFollow)
 }
 
 fn crontab(user: &AccountName) -> Result<SystemCommand> {

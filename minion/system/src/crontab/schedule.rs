@@ -31,6 +31,19 @@ pub enum Schedule {
 }
 
 impl Schedule {
+    /// Whether a job has these times. Here a field that is `None` or `random` matches any value.
+    pub(super) fn matches(&self, times: &[String]) -> bool {
+        match self {
+            Self::Special(special) => times == [&**special],
+            Self::Fields(fields) => fields.iter().enumerate().all(|(index, field)| {
+                field.as_deref().is_none_or(|field| {
+                    let is_same = |time: &String| time.eq_ignore_ascii_case(field);
+                    field == "random" || times.get(index).is_some_and(is_same)
+                })
+            }),
+        }
+    }
+
     /// Returns the time fields to write. A value in `old` that was chosen at random earlier is
     /// kept.
     pub(super) fn to_fields(&self, old: &[String]) -> Vec<String> {

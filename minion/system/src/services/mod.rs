@@ -4,6 +4,7 @@ mod systemd;
 
 use anyhow::{Result, bail};
 use brine_runtime::process::which;
+use brine_wire::value::Map;
 
 use super::{check_characters, checked_text};
 use crate::Exec;
@@ -41,6 +42,20 @@ pub enum MaskScope {
 
 impl MaskScope {
     pub const ALL: [Self; 2] = [Self::Persistent, Self::Runtime];
+
+    /// The scope that a `runtime` argument selects.
+    pub fn of(runtime: bool) -> Self {
+        if runtime { Self::Runtime } else { Self::Persistent }
+    }
+
+    /// The masks that the arguments `unmask` and `unmask_runtime` remove.
+    pub fn to_remove(unmask: bool, unmask_runtime: bool) -> &'static [Self] {
+        match (unmask, unmask_runtime) {
+            (true, _) => &Self::ALL,
+            (false, true) => &[Self::Runtime],
+            (false, false) => &[],
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,12 +72,27 @@ pub enum Action {
     Unmask(MaskScope),
 }
 
+/// Which services [`ServiceManager::names_of`] lists.
+#[derive(Clone, Copy)]
+pub enum Selection {
+    Running,
+    Enabled,
+    Disabled,
+    /// Those that cannot be enabled, and start when something needs them.
+    Static,
+}
+
 /// Only `perform`, `perform_no_block` and `reload_definitions` change anything.
 pub trait ServiceManager {
     /// Whether the manager is installed but not running, as in an image that is being built.
     fn is_offline(&self) -> bool;
 
     fn names(&self) -> Result<Vec<String>>;
+
+    fn names_of(&self, selection: Selection) -> Result<Vec<String>>;
+
+    /// The result of `service.show`.
+    fn describe(&self, name: &ServiceName) -> Result<Map>;
 
     fn is_available(&self, name: &ServiceName) -> Result<bool>;
 

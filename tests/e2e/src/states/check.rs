@@ -13,8 +13,8 @@ const APP: &str = "\
 run:
   cmd.run:
     - name: touch @ROOT@/ran
-    - use_vt: True
-    - root: /mnt
+    - log_callback: x
+    - pillarenv: dev
     - require_in: [a]
     - unless:
       - fun: zfs.exists
@@ -40,7 +40,7 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
             "{% set version = 1 %}\n{% if false %}{{ version | uuid is funny }}{% endif %}",
         ),
         ("app/run.sh", "\n\n{{ salt.vault.read('x') }}"),
-        ("more.sls", "extend:\n  run:\n    cmd.run:\n      - password: x"),
+        ("more.sls", "extend:\n  run:\n    cmd.run:\n      - python_shell: x"),
         ("code.sls", "#!py\ndef run(): pass"),
         ("other_hosts.sls", "a: {{ pillar.absent }}"),
     ]);
@@ -49,9 +49,9 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
     let parallel =
         "use of cmd.script: `parallel` is not supported; without it the state runs in order";
     let expected = json!({
-        "argument password of cmd.run": ["more.sls:4"],
-        "argument root of cmd.run": ["app/init.sls:11"],
-        "argument use_vt of cmd.run": ["app/init.sls:10"],
+        "argument python_shell of cmd.run": ["more.sls:4"],
+        "argument pillarenv of cmd.run": ["app/init.sls:11"],
+        "argument log_callback of cmd.run": ["app/init.sls:10"],
         "filter uuid": ["app/map.jinja:2"],
         "function pip.version": ["app/init.sls:2"],
         "function vault.read": ["app/run.sh:3"],

@@ -73,10 +73,10 @@ fn an_unsupported_feature_fails_only_its_own_state_and_is_named() {
     let site = Site::masterless();
     let cases = [
         (
-            "cmd.run: [name: touch ran, cwd: @ROOT@, timout: 1]",
-            "`timout` is not supported; did you mean `timeout`?",
+            "grains.present: [value: 1, forse: True]",
+            "`forse` is not supported; did you mean `force`?",
         ),
-        ("cmd.wait: [use_vt: True]", "`use_vt`"),
+        ("cmd.wait: [python_shell: True]", "`python_shell`"),
         ("cmd.script: [source: 'salt://s', template: mako]", "`template`"),
         ("test.succeed_with_changes: [runas: root]", "`runas`"),
         ("test.nop: [parallel: True]", "`parallel`"),

@@ -1,6 +1,8 @@
 //! States that change the host itself, run with its real programs in a sandbox.
 
+mod account_functions;
 mod accounts;
+mod crontabs;
 mod packages;
 mod services;
 

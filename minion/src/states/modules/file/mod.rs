@@ -16,6 +16,8 @@ pub(super) mod source;
 mod symlink;
 mod writer;
 
+pub(super) mod text_source;
+
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};

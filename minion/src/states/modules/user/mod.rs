@@ -9,6 +9,7 @@ use brine_wire::value::Map;
 use serde::Deserialize;
 
 use crate::exec::BlockingContext;
+use crate::exec::arguments::Unsupported;
 use crate::states::table::{Context, states};
 
 states!(present::Present, Absent);
@@ -20,6 +21,8 @@ struct Absent {
     purge: bool,
     #[serde(default)]
     force: bool,
+    #[serde(default, rename = "local")]
+    _local: Unsupported,
 }
 
 impl State<BlockingContext> for Absent {

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use brine_runtime::config::Secret;
 use brine_runtime::python;
-use brine_states::{Outcome, State};
+use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::accounts::users::{self, CreateOptions, GECOS, UserAttributes};
 use brine_system::accounts::{AccountName, Field, check_field, groups, passwords};
 use brine_wire::value::{Map, Value, json};
@@ -16,6 +16,7 @@ use nix::unistd::{Gid, User};
 use serde::Deserialize;
 
 use crate::exec::BlockingContext;
+use crate::exec::arguments::Unsupported;
 use crate::states::table::Context;
 
 const REDACTED: &str = "XXX-REDACTED-XXX";
@@ -65,6 +66,8 @@ pub(super) struct Present {
     inactdays: Option<i64>,
     warndays: Option<i64>,
     expire: Option<i64>,
+    #[serde(default, rename = "local")]
+    _local: Unsupported,
 }
 
 /// The changes that an account still needs.
@@ -78,6 +81,14 @@ struct PendingChanges {
 impl State<BlockingContext> for Present {
     const NAME: &str = "user.present";
     const HELP: &str = "Adds a user, or sets the given attributes.";
+    /// Salt uses these only on BSD or Windows.
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredOnly(&[
+        "loginclass",
+        "win_description",
+        "win_homedrive",
+        "win_logonscript",
+        "win_profile",
+    ]);
 
     fn check(&self) -> Result<()> {
         if let Some(hash) = self.password.as_ref().filter(|_| !self.hash_password) {

@@ -1,6 +1,9 @@
 //! The arguments common to all `cmd.*` functions, and how they are applied.
 
+pub(super) mod chroot;
+mod command_line;
 mod options;
+pub(super) mod output;
 pub(super) mod remote;
 pub(super) mod system_command;
 
@@ -14,19 +17,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_runtime::config::OneOrMany;
+use brine_runtime::config::{OneOrMany, Secret};
 use brine_runtime::daemon::blocking;
 use brine_runtime::process::{
     Capture, CaptureError, Child, Identity, Isolation, Limits, SYSTEM_PATH, Session, is_program,
 };
 use brine_runtime::{accounts, python};
 use brine_wire::minion::jobs::RETURN_BYTES;
-use brine_wire::value::{Value, json};
+use brine_wire::value::Value;
 use nix::sys::stat::Mode;
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 use serde::Deserialize;
 
-use super::words;
+use super::{Environment, words};
+use command_line::CommandLine;
+use output::{CommandOutput, Encoding};
 use remote::Exit;
 
 pub const TOO_MUCH_OUTPUT: &str = "the command was stopped, since its output exceeded the limit of \
@@ -36,14 +41,14 @@ pub const TOO_MUCH_OUTPUT: &str = "the command was stopped, since its output exc
 const LOCALE: &str = "LANGUAGE LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT \
     LC_MESSAGES LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME";
 
+/// The fields up to `output_loglevel` are in the order of Salt's `cmd.run`.
 #[derive(Default, Deserialize)]
 pub struct Invocation {
-    cmd: String,
-    /// The argument list, when `cmd` is a program rather than a command line.
-    #[serde(skip)]
-    words: Option<Vec<String>>,
+    cmd: CommandLine,
     #[serde(skip)]
     dies_with_parent: bool,
+    #[serde(skip)]
+    inherited: Environment,
     cwd: Option<PathBuf>,
     stdin: Option<String>,
     runas: Option<String>,
@@ -53,24 +58,42 @@ pub struct Invocation {
     env: Option<OneOrMany<BTreeMap<String, Value>>>,
     #[serde(default)]
     clean_env: bool,
-    prepend_path: Option<String>,
-    reset_system_locale: Option<bool>,
-    umask: Option<String>,
-    timeout: Option<f64>,
-    #[serde(default)]
-    bg: bool,
-    #[serde(default)]
-    stdin_raw_newlines: bool,
-    redirect_stderr: Option<bool>,
+    /// The language of `cmd` and `cwd`, until [`Invocation::rendered`] has rendered them.
+    template: Option<Language>,
     rstrip: Option<bool>,
-    #[serde(default)]
-    hide_output: bool,
+    umask: Option<String>,
+    output_encoding: Option<Encoding>,
     output_loglevel: Option<LogLevel>,
     #[serde(default)]
+    hide_output: bool,
+    timeout: Option<f64>,
+    reset_system_locale: Option<bool>,
+    #[serde(default)]
     ignore_retcode: bool,
+    /// The environment from which a template imports.
+    saltenv: Option<String>,
+    #[serde(default)]
+    use_vt: bool,
+    redirect_stderr: Option<bool>,
+    #[serde(default)]
+    bg: bool,
+    /// Ignored: only Windows needs a password for `runas`.
+    #[serde(rename = "password")]
+    _password: Option<Secret>,
+    #[serde(default)]
+    raise_err: bool,
+    prepend_path: Option<String>,
+    #[serde(default)]
+    stdin_raw_newlines: bool,
     success_retcodes: Option<OneOrMany<String>>,
     success_stdout: Option<OneOrMany<String>>,
     success_stderr: Option<OneOrMany<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Language {
+    Jinja,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -94,42 +117,9 @@ pub enum Stderr {
     Separate,
 }
 
-#[derive(Default)]
-pub struct CommandOutput {
-    pub pid: u32,
-    /// `None` for a background command.
-    pub retcode: Option<i32>,
-    /// The function's retcode: the command's, or 0 with `ignore_retcode` unless it timed out.
-    pub function_retcode: i32,
-    pub stdout: String,
-    pub stderr: String,
-    pub timed_out: bool,
-}
-
-impl CommandOutput {
-    pub fn succeeded(&self) -> bool {
-        self.function_retcode == 0
-    }
-
-    /// Fails if the command timed out or was killed (by the OOM killer, say), as its status then
-    /// means neither true nor false.
-    pub fn ensure_finished(&self) -> Result<()> {
-        ensure!(!self.timed_out, "the command timed out");
-        let status = self.retcode.unwrap_or_default();
-        ensure!(status >= 0, "the command was killed by signal {}", -status);
-        Ok(())
-    }
-
-    /// The return value of `cmd.run_all`.
-    pub fn report(&self) -> Value {
-        let Self { pid, retcode, stdout, stderr, .. } = self;
-        json!({"pid": pid, "retcode": retcode, "stdout": stdout, "stderr": stderr})
-    }
-}
-
 impl Invocation {
     pub fn new(cmd: String) -> Self {
-        Self { cmd, ..Self::default() }
+        Self { cmd: cmd.into(), ..Self::default() }
     }
 
     /// Turns logging off unless `output_loglevel` is set. For commands that may contain pillar
@@ -159,7 +149,8 @@ impl Invocation {
             Some(text) if !this.stdin_raw_newlines => Some(text.replace("\\n", "\n")),
             other => other.clone(),
         };
-        let start = move || Capture::start(command, Isolation::Session(setup), input, merge);
+        let capture = if this.use_vt { Capture::start_on_terminals } else { Capture::start };
+        let start = move || capture(command, Isolation::Session(setup), input, merge);
         // The parent-death signal fires when the spawning thread exits, and pool threads exit when
         // idle.
         let child = if this.dies_with_parent { start() } else { blocking(start).await }?;
@@ -171,7 +162,15 @@ impl Invocation {
         };
         let status = output.status.and_then(|status| status.code().or(status.signal().map(|n| -n)));
         let exit = Exit { pid, status, output: [output.stdout, output.stderr] };
-        Ok(blocking(move || this.build_output(exit, &success_codes)).await)
+        let raises = this.raise_err;
+        let output = blocking(move || this.build_output(exit, &success_codes)).await;
+        ensure!(
+            !raises || output.succeeded(),
+            "the command failed with status {}: {}",
+            output.function_retcode,
+            if output.stderr.is_empty() { &output.stdout } else { &output.stderr }
+        );
+        Ok(output)
     }
 
     fn timeout(&self) -> Result<Option<Duration>> {
@@ -187,16 +186,16 @@ impl Invocation {
 
     fn prepare(&self, shell_by_default: bool) -> Result<(Command, Session)> {
         let user = self.runas.as_deref().filter(|name| !name.is_empty()).map(user).transpose()?;
-        let mut command = if let Some(words) = &self.words {
-            let mut command = Command::new(&self.cmd);
+        let mut command = if let Some(words) = &self.cmd.arguments {
+            let mut command = Command::new(&self.cmd.text);
             command.args(words);
             command
         } else if self.python_shell.unwrap_or(shell_by_default) {
             let mut command = Command::new(self.shell()?);
-            command.arg("-c").arg(&self.cmd);
+            command.arg("-c").arg(&self.cmd.text);
             command
         } else {
-            let words = words::split(&self.cmd)?;
+            let words = words::split(&self.cmd.text)?;
             let (program, arguments) = words.split_first().context("the command is empty")?;
             let mut command = Command::new(program);
             command.args(arguments);
@@ -243,6 +242,8 @@ impl Invocation {
     fn set_environment(&self, command: &mut Command, user: Option<&User>) -> Result<()> {
         if self.clean_env {
             command.env_clear();
+        } else {
+            self.inherited.apply(command);
         }
         // Otherwise systemd would treat the command's notifications as the minion's.
         command.env_remove("NOTIFY_SOCKET");
@@ -252,7 +253,7 @@ impl Invocation {
         if let Some(User { name, dir, shell, .. }) = user {
             command.env("USER", name).env("LOGNAME", name).env("HOME", dir).env("SHELL", shell);
         }
-        let mut path = env::var_os("PATH").filter(|_| !self.clean_env);
+        let mut path = self.inherited.get("PATH").filter(|_| !self.clean_env);
         for (name, value) in self.env.iter().flat_map(|OneOrMany(maps)| maps).flatten() {
             ensure!(!name.is_empty() && !name.contains('='), "`env` cannot have the name {name:?}");
             let value = if value.is_null() { String::new() } else { python::text(value) };
@@ -295,57 +296,6 @@ impl Invocation {
             _ => bail!("`umask` must be an octal number such as 022, and {text:?} is not"),
         }
     }
-
-    fn build_output(
-        &self,
-        Exit { pid, status, output }: Exit,
-        success_codes: &[i32],
-    ) -> CommandOutput {
-        let [mut stdout, mut stderr] = output.map(|bytes| {
-            let text = String::from_utf8_lossy(&bytes);
-            if self.rstrip.unwrap_or(true) { text.trim_end().to_owned() } else { text.into_owned() }
-        });
-        let contains_any =
-            |needles, text: &str| list_items(needles).iter().any(|needle| text.contains(needle));
-        let retcode = match status {
-            Some(status) if success_codes.contains(&status) => 0,
-            Some(_) if contains_any(&self.success_stdout, &stdout) => 0,
-            Some(_) if contains_any(&self.success_stderr, &stderr) => 0,
-            Some(status) => status,
-            None => {
-                let seconds = self.timeout.unwrap_or_default();
-                let notice = format!("{} : Timed out after {seconds} seconds\n{stdout}", self.cmd);
-                stdout = notice.trim_end().to_owned();
-                1
-            }
-        };
-        self.log(retcode, &stdout, &stderr);
-        if self.hide_output {
-            (stdout, stderr) = Default::default();
-        }
-        let function_retcode = if self.ignore_retcode && status.is_some() { 0 } else { retcode };
-        CommandOutput {
-            pid,
-            retcode: Some(retcode),
-            function_retcode,
-            stdout,
-            stderr,
-            timed_out: status.is_none(),
-        }
-    }
-
-    fn log(&self, retcode: i32, stdout: &str, stderr: &str) {
-        let cmd = &self.cmd;
-        let line = format_args!("{cmd:?} gave {retcode}; stdout: {stdout:?}; stderr: {stderr:?}");
-        match self.output_loglevel.unwrap_or_default() {
-            LogLevel::Quiet => {}
-            LogLevel::Trace => tracing::trace!("{line}"),
-            LogLevel::Debug => tracing::debug!("{line}"),
-            LogLevel::Info => tracing::info!("{line}"),
-            LogLevel::Warning => tracing::warn!("{line}"),
-            LogLevel::Error => tracing::error!("{line}"),
-        }
-    }
 }
 
 /// The items of a list, or of a single comma-separated string.
@@ -363,20 +313,6 @@ pub(crate) fn user(name: &str) -> Result<User> {
 fn group(name: &str) -> Result<Gid> {
     Ok(accounts::group(name)?.with_context(|| format!("there is no group {name:?}"))?.gid)
 }
-
-/// For a function that runs a command line, returns its default stderr handling and how it builds
-/// its return value.
-pub fn return_format(function: &str) -> Option<(Stderr, ValueFn)> {
-    Some(match function {
-        "cmd.run" | "cmd.shell" => (Stderr::Merged, |result| result.stdout.into()),
-        "cmd.run_stdout" => (Stderr::Separate, |result| result.stdout.into()),
-        "cmd.retcode" => (Stderr::Merged, |result| result.retcode.into()),
-        "cmd.run_all" => (Stderr::Separate, |result| result.report()),
-        _ => return None,
-    })
-}
-
-pub type ValueFn = fn(CommandOutput) -> Value;
 
 /// Runs a program without a shell and returns its stdout. A failure is ignored if there was output,
 /// since `df` fails when a single mount does.

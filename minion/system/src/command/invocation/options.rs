@@ -1,4 +1,4 @@
-//! Builds and checks an invocation from a state's arguments.
+//! Builds, adjusts and checks an invocation before it runs.
 
 use std::path::Path;
 
@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use brine_runtime::arguments::bind_named;
 use brine_wire::value::Map;
 
-use super::{Invocation, user};
+use super::{CommandLine, Invocation, user};
+use crate::command::Environment;
 
 impl Invocation {
     /// `options` are keyword arguments of `cmd.run_all`.
@@ -14,6 +15,48 @@ impl Invocation {
         let mut all = options.clone();
         all.insert("cmd", cmd.into());
         Ok(bind_named("the command", &all)?)
+    }
+
+    /// Sets the variables that the command inherits.
+    pub fn inheriting(self, environment: &Environment) -> Self {
+        Self { inherited: environment.clone(), ..self }
+    }
+
+    pub fn with_line(self, line: String) -> Self {
+        Self { cmd: line.into(), ..self }
+    }
+
+    /// Replaces the command with a program and its arguments.
+    pub fn with_program(self, program: String, arguments: Vec<String>) -> Self {
+        Self { cmd: CommandLine::program(program, arguments), ..self }
+    }
+
+    pub fn in_background(self) -> Self {
+        Self { bg: true, ..self }
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.template.is_some()
+    }
+
+    /// Renders the command and `cwd`, if they are templates. `render` gets each text and `saltenv`.
+    /// The result may contain pillar data, so it is not logged by default.
+    pub fn rendered(
+        mut self,
+        render: &dyn Fn(&str, Option<&str>) -> Result<String>,
+    ) -> Result<Self> {
+        if self.template.take().is_none() {
+            return Ok(self);
+        }
+        let saltenv = self.saltenv.as_deref();
+        let CommandLine { text, arguments } = &mut self.cmd;
+        for word in [text].into_iter().chain(arguments.iter_mut().flatten()) {
+            *word = render(word, saltenv)?;
+        }
+        if let Some(cwd) = &mut self.cwd {
+            *cwd = render(&cwd.to_string_lossy(), saltenv)?.into();
+        }
+        Ok(self.quiet_by_default())
     }
 
     pub(crate) fn for_script(
@@ -27,7 +70,7 @@ impl Invocation {
             words.insert(0, cmd);
             cmd = self.shell()?.to_string_lossy().into_owned();
         }
-        Ok(Self { cmd, words: Some(words), ..self })
+        Ok(self.with_program(cmd, words))
     }
 
     /// Rejects options that would be invalid on any host.
@@ -40,7 +83,8 @@ impl Invocation {
             "`bg` cannot be used with `timeout` or `stdin`"
         );
         ensure!(
-            cwd.is_none_or(|cwd| cwd.is_absolute() || cwd.as_os_str().is_empty()),
+            invocation.is_template()
+                || cwd.is_none_or(|cwd| cwd.is_absolute() || cwd.as_os_str().is_empty()),
             "`cwd` must be an absolute path"
         );
         Ok(())

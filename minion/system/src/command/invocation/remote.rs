@@ -12,7 +12,8 @@ use brine_runtime::python;
 use brine_wire::Call;
 use serde::Deserialize;
 
-use super::{CommandOutput, Invocation, LOCALE, Stderr, ValueFn, return_format};
+use super::output::{CommandOutput, ValueFn, return_format};
+use super::{Invocation, LOCALE, Stderr};
 use crate::command::words;
 
 /// A script that prints the path of the program `$1`, searching `PATH` and then the directories in
@@ -86,7 +87,8 @@ impl RemoteCommand {
         if call.function == "cmd.which" {
             return Some(bind_with(call, |which| Ok(Self::which(which))));
         }
-        let (stderr_mode, value) = return_format(&call.function)?;
+        let is_supported = Self::functions().any(|name| name == call.function);
+        let (stderr_mode, value) = return_format(&call.function).filter(|_| is_supported)?;
         let merge_stderr = stderr_mode == Stderr::Merged;
         Some(bind_with(call, |invocation: Invocation| {
             let (spec, success_codes) =
@@ -141,10 +143,16 @@ impl Invocation {
             !self.bg || timeout.is_none() && self.stdin.is_none(),
             "`bg` cannot be used with `timeout` or `stdin`"
         );
-        let program = if self.python_shell.unwrap_or(true) {
-            Program::Line { shell: path(&self.shell), line: self.cmd.clone() }
+        ensure!(
+            !self.is_template() && !self.use_vt && !self.raise_err,
+            "`template`, `use_vt` and `raise_err` are not supported on a remote host"
+        );
+        let program = if let Some(arguments) = &self.cmd.arguments {
+            Program::Words([&self.cmd.text].into_iter().chain(arguments).cloned().collect())
+        } else if self.python_shell.unwrap_or(true) {
+            Program::Line { shell: path(&self.shell), line: self.cmd.text.clone() }
         } else {
-            let words = words::split(&self.cmd)?;
+            let words = words::split(&self.cmd.text)?;
             ensure!(!words.is_empty(), "the command is empty");
             Program::Words(words)
         };

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::daemon::blocking;
-use brine_runtime::process::which;
 
-use super::{CommandOutput, Invocation, LogLevel, Stderr};
+use super::output::CommandOutput;
+use super::{CommandLine, Invocation, LogLevel, Stderr};
+use crate::command::Environment;
 
 /// A program run without a shell, in the C locale. Its arguments and output are not logged, and
 /// trailing whitespace is trimmed from the output.
@@ -17,10 +18,10 @@ impl SystemCommand {
     pub fn new(program: &str) -> Self {
         let output_loglevel = Some(LogLevel::Quiet);
         Self(Invocation {
-            words: Some(Vec::new()),
+            cmd: CommandLine::program(program.into(), Vec::new()),
             stdin_raw_newlines: true,
             output_loglevel,
-            ..Invocation::new(program.into())
+            ..Invocation::default()
         })
     }
 
@@ -29,7 +30,7 @@ impl SystemCommand {
     }
 
     pub fn args(mut self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.0.words.get_or_insert_default().extend(words.into_iter().map(Into::into));
+        self.0.cmd.arguments.get_or_insert_default().extend(words.into_iter().map(Into::into));
         self
     }
 
@@ -61,15 +62,20 @@ impl SystemCommand {
         Self(Invocation { dies_with_parent: true, ..self.0 })
     }
 
-    pub fn program(&self) -> &str {
-        &self.0.cmd
+    /// Sets the variables that the program inherits.
+    pub fn inheriting(self, environment: &Environment) -> Self {
+        Self(self.0.inheriting(environment))
     }
 
-    pub async fn run(self) -> Result<CommandOutput> {
-        let name = PathBuf::from(self.program());
-        let path = blocking(move || which(&name)).await;
+    pub fn program(&self) -> &str {
+        &self.0.cmd.text
+    }
+
+    pub async fn run(mut self) -> Result<CommandOutput> {
+        let (name, environment) = (PathBuf::from(self.program()), self.0.inherited.clone());
+        let path = blocking(move || environment.which(&name)).await;
         let path = path.with_context(|| format!("{} is not installed", self.program()))?;
-        let cmd = path.to_string_lossy().into_owned();
-        Invocation { cmd, ..self.0 }.run(false, Stderr::Separate).await
+        self.0.cmd.text = path.to_string_lossy().into_owned();
+        self.0.run(false, Stderr::Separate).await
     }
 }

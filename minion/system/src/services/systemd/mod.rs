@@ -8,8 +8,9 @@ mod unit_name;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use brine_wire::value::{Map, Value};
 
-use super::{Action, Activity, MaskScope, Requirement, ServiceManager, ServiceName};
+use super::{Action, Activity, MaskScope, Requirement, Selection, ServiceManager, ServiceName};
 use crate::Exec;
 use crate::command::SystemCommand;
 use unit_name::UnitName;
@@ -97,7 +98,25 @@ fn scope_flags(scope: MaskScope) -> &'static [&'static str] {
     }
 }
 
+/// Parses a property as Salt does: `{ a=1 ; b=2 }` is a map, and three of the dependencies are
+/// lists.
+fn property(name: &str, text: &str) -> Value {
+    match text.strip_prefix("{ ").and_then(|rest| rest.strip_suffix(" }")) {
+        Some(fields) => fields.split(" ; ").filter_map(|field| field.split_once('=')).collect(),
+        None if ["Before", "After", "Wants"].contains(&name) => text.split_whitespace().collect(),
+        None => text.into(),
+    }
+}
+
 impl Systemd<'_> {
+    /// The units in the table that `verb` prints, for the rows that are wanted.
+    fn list(&self, verb: &str, is_wanted: impl Fn(&[&str]) -> bool) -> Result<Vec<String>> {
+        let table = self.0.output(systemctl(verb).args(["--no-legend", "--plain", "--full"]))?;
+        let rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        let units = rows.filter(|row| is_wanted(row)).filter_map(|row| row.first().copied());
+        Ok(units.map(|unit| unit.strip_suffix(".service").unwrap_or(unit).into()).collect())
+    }
+
     fn run(&self, verb: &str, flags: &[&str], name: &str) -> Result<String> {
         self.0.output(systemctl(verb).args(flags.iter().copied()).args(["--", name]))
     }
@@ -164,14 +183,32 @@ impl ServiceManager for Systemd<'_> {
         let mut names = Vec::new();
         for verb in ["list-unit-files", "list-units"].into_iter().take(1 + usize::from(is_booted()))
         {
-            let table =
-                self.0.output(systemctl(verb).args(["--no-legend", "--plain", "--full"]))?;
-            let units = table.lines().filter_map(|line| line.split_whitespace().next());
-            names.extend(units.map(|unit| unit.strip_suffix(".service").unwrap_or(unit).into()));
+            names.extend(self.list(verb, |_| true)?);
         }
         names.sort();
         names.dedup();
         Ok(names)
+    }
+
+    fn names_of(&self, selection: Selection) -> Result<Vec<String>> {
+        let (verb, state) = match selection {
+            Selection::Running => ensure_booted().map(|()| ("list-units", "running"))?,
+            Selection::Enabled => ("list-unit-files", "enabled"),
+            Selection::Disabled => ("list-unit-files", "disabled"),
+            Selection::Static => ("list-unit-files", "static"),
+        };
+        // Without a match `list-unit-files --state` fails, so the rows are filtered here.
+        let column = if verb == "list-units" { 3 } else { 1 };
+        let mut names = self.list(verb, |row| row.get(column) == Some(&state))?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn describe(&self, name: &ServiceName) -> Result<Map> {
+        ensure_booted()?;
+        let text = self.run("show", &[], &UnitName::new(name))?;
+        let properties = text.lines().filter_map(|line| line.split_once('='));
+        Ok(properties.map(|(name, value)| (name, property(name, value))).collect())
     }
 
     fn is_available(&self, name: &ServiceName) -> Result<bool> {

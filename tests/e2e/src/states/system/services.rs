@@ -1,6 +1,7 @@
 //! `service.*`, under a real systemd.
 
 mod boot;
+mod masks;
 
 use brine_harness::Sandbox;
 use serde_json::{Value, json};
@@ -56,7 +57,7 @@ fn services_are_started_stopped_enabled_and_disabled() {
         ("service.running name: nothing", "is not available"),
         ("service.running name: --all", "not the name of a service"),
         ("service.dead name: 'ap*'", "not the name of a service"),
-        ("service.running name: app, sig: sleep", "`sig`"),
+        ("service.running name: app, enabled: true", "`enabled`"),
     ]);
     assert_eq!(host.apply("service.running name: nothing", true)["result"], Value::Null);
     assert_eq!(host.apply("service.dead name: nothing", false)["result"], true);

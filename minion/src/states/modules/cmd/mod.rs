@@ -1,25 +1,28 @@
 //! The `cmd` states, which run a command or a script. Each execution counts as a change.
 
-use std::fs::File;
+mod stateful;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use brine_runtime::python;
+use brine_runtime::config::OneOrMany;
+use brine_runtime::{python, url};
 use brine_sls::tree::Content;
-use brine_states::{Outcome, State};
-use brine_system::command::{Invocation, split_words};
+use brine_states::{ExtraArguments, Outcome, State};
+use brine_system::command::{Chroot, CommandOutput, Invocation, Stderr, split_words};
 use brine_system::script::Script;
-use brine_wire::value::{Map, Value, json, text};
+use brine_wire::value::{Map, Value, json};
 use serde::{Deserialize, Serialize};
 
 use crate::exec::BlockingContext;
+use crate::exec::command::{NOT_A_SCRIPT, script_text};
 use crate::states::table::{Context, states, waiting};
+use stateful::{Stateful, parse_stateful_output};
 
 states!(Run, RunScript, Wait, WaitScript, Watch);
 
 /// Declares a state's arguments. Those not listed in the invocation are passed to `cmd.run_all`
 /// unchanged.
 macro_rules! command {
-    ($type:ident { $($field:ident: $kind:ty),* }) => {
+    ($type:ident { $($field:ident: $kind:ty),* } $(, $option:ident)?) => {
         #[derive(Default, Deserialize, Serialize)]
         #[serde(default)]
         struct $type {
@@ -28,21 +31,29 @@ macro_rules! command {
             stateful: Value,
             #[serde(skip_serializing)]
             ignore_timeout: bool,
+            $($option: Value,)?
             runas: Option<String>,
             bg: Value,
+            clean_env: Value,
             cwd: Value,
             env: Value,
             group: Value,
             hide_output: Value,
+            output_encoding: Value,
             output_loglevel: Value,
             prepend_path: Value,
+            redirect_stderr: Value,
+            reset_system_locale: Value,
+            rstrip: Value,
             shell: Value,
             stdin: Value,
+            stdin_raw_newlines: Value,
             success_retcodes: Value,
             success_stderr: Value,
             success_stdout: Value,
             timeout: Value,
             umask: Value,
+            use_vt: Value,
         }
 
         impl $type {
@@ -56,43 +67,74 @@ macro_rules! command {
     };
 }
 
-command!(Run { name: String });
+command!(Run { name: String, root: Option<String>, binds: OneOrMany<String> }, template);
 command!(RunScript {
     name: String, source: Option<String>, args: Value, template: Option<String>,
     context: Map, defaults: Map
 });
 
+/// Salt acts on these or, for the first two, fails. It ignores other arguments, such as `user`.
+const UNSUPPORTED: &[&str] =
+    &["cmd", "python_shell", "log_callback", "pillar", "pillarenv", "retcode"];
+
 impl State<BlockingContext> for Run {
     const NAME: &str = "cmd.run";
     const HELP: &str = "Runs `name` in a shell.";
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(UNSUPPORTED);
     const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> = Some(Self::apply);
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let execution = self.execution()?;
-        match execution.command(&self.name, context) {
-            Some(command) => execution.run(command, None, context),
-            None => Ok(execution.test_outcome(&self.name, json!({"cmd": self.name}))),
-        }
+        let Some(command) = execution.command(&self.name, context) else {
+            return Ok(execution.test_outcome(&self.name, json!({"cmd": self.name})));
+        };
+        execution.run(command, context, |invocation| {
+            let mut invocation = invocation
+                .rendered(&|text, _| context.render_text("the command", text, &Map::new()))?;
+            if let Some(chroot) = self.chroot() {
+                invocation = invocation.in_chroot(chroot)?;
+            }
+            context.host.wait(invocation.run(true, Stderr::Separate))
+        })
     }
 
     fn check(&self) -> Result<()> {
+        self.chroot().as_ref().map_or(Ok(()), Chroot::check)?;
         self.execution().map(drop)
+    }
+}
+
+impl Run {
+    fn chroot(&self) -> Option<Chroot> {
+        let root = self.root.clone().filter(|root| !root.is_empty())?;
+        Some(Chroot { root, binds: self.binds.0.clone() })
     }
 }
 
 impl State<BlockingContext> for RunScript {
     const NAME: &str = "cmd.script";
-    const HELP: &str = "Runs the file `source`, or the one that `name` begins with, with `args`.";
+    const HELP: &str = "Runs the file `source`, or the one that `name` begins with, with `args`. \
+        Other arguments are variables of its template.";
+    const EXTRA: ExtraArguments = ExtraArguments::PassedExcept(UNSUPPORTED);
     const REACT: Option<fn(Self, &Context<'_>) -> Result<Outcome>> = Some(Self::apply);
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let execution = self.execution()?;
-        let Some(name) = execution.command(&self.name, context) else {
-            return Ok(execution.test_outcome(&self.name, Value::Null));
+        let mut outcome = match execution.command(&self.name, context) {
+            None => execution.test_outcome(&self.name, Value::Null),
+            Some(name) => {
+                let (source, arguments) = self.source_and_arguments(name, context.test)?;
+                let content = self.content(source, context)?;
+                let script = Script::new(&content, source, self.runas.as_deref())?;
+                execution.run(name, context, |it| script.run(context.host, arguments, it))?
+            }
         };
-        let (source, arguments) = self.source_and_arguments(name, context.test)?;
-        let script = Script::new(&self.content(source, context)?, source, self.runas.as_deref())?;
-        execution.run(name, Some((script, arguments)), context)
+        if self.template.is_none() {
+            outcome.warnings.extend(context.extra.iter().map(|(name, _)| {
+                format!("The argument `{name}` has no effect without `template`, and was ignored.")
+            }));
+        }
+        Ok(outcome)
     }
 
     fn check(&self) -> Result<()> {
@@ -101,13 +143,13 @@ impl State<BlockingContext> for RunScript {
             "`template` can only be jinja"
         );
         let (source, _) = self.source_and_arguments(&self.name, false)?;
-        ensure!(is_script_source(source), "a script must be a salt:// file or an absolute path");
+        ensure!(is_script_source(source), NOT_A_SCRIPT);
         self.execution().map(drop)
     }
 }
 
 fn is_script_source(text: &str) -> bool {
-    ["salt://", "/", "file:///"].iter().any(|start| text.starts_with(start))
+    ["salt://", "/", "file:///", "http://", "https://"].iter().any(|start| text.starts_with(start))
 }
 
 impl RunScript {
@@ -129,21 +171,17 @@ impl RunScript {
     }
 
     fn content(&self, source: &str, context: &Context<'_>) -> Result<Content> {
-        let mut variables = self.defaults.clone();
-        variables.extend(self.context.clone());
+        let mut variables = Map::from_iter(context.extra.iter().cloned());
+        variables.extend(self.defaults.clone().into_iter().chain(self.context.clone()));
         let text = |text: String| Content::Bytes(text.into_bytes().into());
-        let path = source.strip_prefix("file://").unwrap_or(source);
         let content = match (source.starts_with("salt://"), self.template.is_some()) {
             (true, true) => context.render(source, &variables)?.map(text),
             (true, false) => context.file(source)?,
             (false, true) => {
-                let template =
-                    std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
-                Some(text(context.render_text(path, &template, &variables)?))
+                let template = script_text(&context.host.open_script(source)?)?;
+                Some(text(context.render_text(&url::redact(source), &template, &variables)?))
             }
-            (false, false) => Some(Content::File(
-                File::open(path).with_context(|| format!("cannot read {path}"))?,
-            )),
+            (false, false) => Some(context.host.open_script(source)?),
         };
         content.with_context(|| format!("there is no file {source}"))
     }
@@ -163,12 +201,6 @@ struct Execution {
     ignore_timeout: bool,
 }
 
-/// The `stateful` argument: the command's output reports whether it changed anything.
-struct Stateful {
-    /// What to run instead in test mode.
-    test_name: Option<String>,
-}
-
 impl Execution {
     /// The command to run, or `None` in test mode without a `test_name`.
     fn command<'a>(&'a self, name: &'a str, context: &Context<'_>) -> Option<&'a str> {
@@ -180,26 +212,27 @@ impl Execution {
         Outcome::would_change(format!("Command \"{name}\" would have been executed"), changes)
     }
 
-    /// Runs a script with its arguments, or else `name` in a shell.
+    /// Passes the command `name` to `run`, and builds the state's outcome from its output.
     fn run(
         &self,
         name: &str,
-        script: Option<(Script, Vec<String>)>,
         context: &Context<'_>,
+        run: impl FnOnce(Invocation) -> Result<CommandOutput>,
     ) -> Result<Outcome> {
         let mut options = self.options.clone();
         // The output is hidden only after `stateful` has read it.
         let is_hidden = options.remove("hide_output").is_some_and(|it| python::is_true(&it));
-        let mut output = match script {
-            Some((script, arguments)) => context.host.script(script, arguments, &options)?,
-            None => context.host.shell(name, &options)?,
-        };
+        let invocation = Invocation::with_options(name, &options)?;
+        let mut output = run(context.host.call_ctx.with_defaults(invocation))?;
+        if self.ignore_timeout && output.timed_out {
+            (output.retcode, output.function_retcode) = (Some(0), 0);
+        }
         let stdout = output.stdout.clone();
         if is_hidden {
             (output.stdout, output.stderr) = Default::default();
         }
         let mut outcome = Outcome::changed(format!("Command \"{name}\" run"), output.report());
-        outcome.result = Some(output.succeeded() || self.ignore_timeout && output.timed_out);
+        outcome.result = Some(output.succeeded());
         if self.stateful.is_some() {
             outcome = parse_stateful_output(outcome, &stdout);
             if is_hidden && outcome.has_changes() {
@@ -210,52 +243,5 @@ impl Execution {
             outcome.result = None;
         }
         Ok(outcome)
-    }
-}
-
-impl Stateful {
-    fn read(written: &Value) -> Result<Option<Self>> {
-        match (written, written[0].get("test_name")) {
-            (Value::Null | Value::Bool(false), _) => Ok(None),
-            (Value::Bool(true), _) => Ok(Some(Self { test_name: None })),
-            (_, Some(Value::String(name))) => Ok(Some(Self { test_name: Some(name.clone()) })),
-            _ => bail!("`stateful` takes True, or a list with `test_name`"),
-        }
-    }
-}
-
-/// Parses the output of a `stateful` command: a JSON object, or text that ends with a line such as
-/// `changed=yes comment='Done'`.
-fn parse_stateful_output(executed: Outcome, stdout: &str) -> Outcome {
-    let (before, last) = stdout.rsplit_once('\n').unwrap_or(("", stdout));
-    let pair =
-        |word: String| word.split_once('=').map(|(key, value)| (key.to_owned(), value.into()));
-    let report = match text::parse(stdout) {
-        Ok(Value::Object(report)) => Some((report, "")),
-        Ok(_) => None,
-        Err(_) => split_words(last)
-            .ok()
-            .and_then(|words| words.into_iter().map(pair).collect())
-            .zip(Some(before)),
-    };
-    let Some((mut report, stdout)): Option<(Map, _)> = report else {
-        return Outcome::failed(
-            "The output is not a JSON object, and does not end in NAME=VALUE pairs",
-        )
-        .with_changes(executed.changes);
-    };
-    let comment =
-        report.remove("comment").as_ref().or(executed.changes.get("stderr")).map(python::text);
-    let outcome =
-        Outcome { result: executed.result, ..Outcome::unchanged(comment.unwrap_or_default()) };
-    let changed = report.get("changed").map(python::text).unwrap_or_default().to_lowercase();
-    match changed.as_str() {
-        "yes" | "true" | "1" => outcome
-            .with_changes(executed.changes)
-            .with_changes(json!({"stdout": stdout}))
-            .with_changes(report),
-        "" | "no" | "false" | "0" => outcome,
-        _ => Outcome::failed("`changed` in the output must be yes or no")
-            .with_changes(executed.changes),
     }
 }
