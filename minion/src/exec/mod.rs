@@ -4,6 +4,7 @@
 pub(crate) mod arguments;
 mod blocking_context;
 pub(crate) mod command;
+pub(crate) mod config_option;
 mod context;
 mod dispatch;
 pub(crate) mod environment;

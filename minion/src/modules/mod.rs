@@ -1,6 +1,8 @@
 //! The execution modules, one file each. A module declares its functions with
 //! [`functions!`](crate::exec::functions), and needs only its `mod` line here.
 
+mod aliases;
+mod alternatives;
 mod apache;
 mod archive;
 mod cmd;
@@ -16,11 +18,16 @@ mod git;
 mod grains;
 mod grains_editing;
 mod group;
+mod hosts;
 mod http;
 mod ini;
+mod iptables;
+mod kmod;
+mod locale;
 mod log;
 pub(crate) mod matching;
 pub(crate) mod mine;
+mod mount;
 mod network;
 mod pillar;
 mod pip;
@@ -30,8 +37,11 @@ mod refresh;
 mod service;
 mod shadow;
 mod slsutil;
+mod ssh;
 mod status;
 mod status_masters;
 mod sys;
+mod sysctl;
 mod test;
+mod timezone;
 mod user;

@@ -2,6 +2,8 @@
 //! working copies. Execution functions and states both use them, through an [`Exec`].
 
 pub mod accounts;
+pub mod aliases;
+pub mod alternatives;
 pub mod apache;
 pub mod archive;
 pub mod argument_types;
@@ -11,12 +13,21 @@ pub mod download;
 mod exec;
 pub mod filesystem;
 pub mod git;
+pub mod hosts;
 pub mod http;
 pub mod ini;
+pub mod iptables;
+pub mod kmod;
+pub mod line_file;
+pub mod locale;
+pub mod mounts;
 pub mod packages;
 pub mod pip;
 pub mod script;
 pub mod services;
+pub mod ssh;
+pub mod sysctl;
+pub mod timezone;
 
 use anyhow::{Result, ensure};
 

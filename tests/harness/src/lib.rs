@@ -31,6 +31,7 @@ pub use relay::Relay;
 pub use repository::Repository;
 pub use roles::{Master, Minion};
 pub use sandbox::Sandbox;
+pub use sandbox::namespaces::Privilege;
 pub use server::Server;
 pub use site::{Site, StateRun, write_tree};
 pub use small_disk::SmallDisk;

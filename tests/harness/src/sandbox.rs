@@ -4,6 +4,8 @@
 //! is `web1`. `/sys` and the sysctls are read-only, and its root user has no capability that can
 //! change kernel state.
 
+pub(crate) mod namespaces;
+
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};

@@ -3,8 +3,11 @@
 mod account_functions;
 mod accounts;
 mod crontabs;
+mod host_files;
+mod kernel;
 mod packages;
 mod services;
+mod ssh_keys;
 
 use std::ops::Deref;
 use std::process::Command;
