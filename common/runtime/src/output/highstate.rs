@@ -10,7 +10,7 @@ use crate::terminal::{sanitize, sanitize_lines, wrap};
 
 /// The functions whose returns use this format by default.
 pub(super) const FUNCTIONS: &[&str] =
-    &["state.apply", "state.highstate", "state.single", "state.sls", "state.sls_id"];
+    &["state.apply", "state.highstate", "state.single", "state.sls", "state.sls_id", "state.test"];
 
 const RED: &str = "\x1b[0;31m";
 
@@ -35,6 +35,9 @@ crate::settings! {
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Detail {
+    // Salt shows everything for these names too.
+    #[serde(alias = "highstate", alias = "filter")]
+    #[value(aliases = ["highstate", "filter"])]
     Full,
     Terse,
     Mixed,

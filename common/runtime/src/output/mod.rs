@@ -5,6 +5,8 @@ mod json;
 mod large_map;
 mod nested;
 mod printer;
+mod raw;
+mod table;
 #[cfg(test)]
 mod tests;
 mod txt;
@@ -29,6 +31,9 @@ pub enum Format {
     Yaml,
     Txt,
     Highstate,
+    Raw,
+    Table,
+    Quiet,
 }
 
 impl Format {
@@ -39,6 +44,9 @@ impl Format {
             Self::Yaml => Box::new(yaml::Yaml::new(indent)),
             Self::Txt => Box::new(txt::Txt),
             Self::Highstate => Box::new(highstate::Highstate { colour, settings: states }),
+            Self::Raw => Box::new(raw::Raw),
+            Self::Table => Box::new(table::Table::default()),
+            Self::Quiet => Box::new(raw::Quiet),
         }
     }
 }

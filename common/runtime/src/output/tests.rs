@@ -63,6 +63,29 @@ fn documents_are_printed_as_salt_prints_them() {
 }
 
 #[test]
+fn a_table_has_every_key_and_line_and_raw_is_pythons_notation() {
+    let value = json!({"a": [{"mac_address": "x\ny", "up": true}, {"vlan": 7}], "b": true});
+    let table = "a:
+----------
+    -----------------------------
+    | Mac Address |  Up  | Vlan |
+    -----------------------------
+    |      x      | True |      |
+    |      y      |      |      |
+    -----------------------------
+    |             |      |  7   |
+    -----------------------------
+b:
+----------
+    True
+";
+    assert_eq!(whole("--out=table", &value), table);
+    let raw = "{'a': [{'mac_address': 'x\\ny', 'up': True}, {'vlan': 7}], 'b': True}\n";
+    assert_eq!(whole("--out=raw", &value), raw);
+    assert_eq!(whole("--out=quiet", &value), "");
+}
+
+#[test]
 fn states_can_be_shown_on_one_line_or_left_out_and_cannot_forge_a_line() {
     let state = |number, result, changes| json!({"result": result, "changes": changes, "comment": "\x1b[2J", "__run_num__": number});
     let run = json!({"web": {
