@@ -12,6 +12,7 @@ use brine_runtime::locked::Locked;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
 
+use super::ignored::IgnoredFiles;
 use super::{Content, Entries, FileEntry, MAX_BYTES, Tree, TreePath};
 
 /// Symlinks between directories can multiply a small tree's paths exponentially.
@@ -20,6 +21,9 @@ const MAX_ENTRIES: usize = 1_000_000;
 /// Caches each file on first read. To see later changes, open a new `Directory`.
 pub struct Directory {
     roots: Vec<PathBuf>,
+    /// The roots as they were given, which is how `ignored` knows them.
+    named_roots: Vec<PathBuf>,
+    ignored: Arc<IgnoredFiles>,
     files: Mutex<HashMap<TreePath, Option<Arc<[u8]>>>>,
     listing: Mutex<Option<Arc<[TreePath]>>>,
 }
@@ -28,12 +32,17 @@ impl Directory {
     /// A file in an earlier root shadows the same path in a later one. A root that is a symlink is
     /// resolved now, so that repointing it publishes a new tree atomically.
     pub fn open(roots: &[PathBuf]) -> Result<Self> {
+        Self::open_without(roots, Arc::default())
+    }
+
+    pub(super) fn open_without(named: &[PathBuf], ignored: Arc<IgnoredFiles>) -> Result<Self> {
         let resolve = |root: &PathBuf| {
             let real = root.canonicalize().and_then(|real| fs::read_dir(&real).map(|_| real));
             real.with_context(|| format!("cannot open the directory {}", root.display()))
         };
-        let roots = roots.iter().map(resolve).collect::<Result<_>>()?;
-        Ok(Self { roots, files: Mutex::default(), listing: Mutex::default() })
+        let roots = named.iter().map(resolve).collect::<Result<_>>()?;
+        let (files, listing) = Default::default();
+        Ok(Self { roots, named_roots: named.into(), ignored, files, listing })
     }
 
     fn load(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
@@ -48,7 +57,10 @@ impl Directory {
         if path.dir().split('/').any(|part| part == ".git") {
             return Ok(None);
         }
-        for root in &self.roots {
+        for (root, named) in self.roots.iter().zip(&self.named_roots) {
+            if self.ignored.contains(named, path.as_str()) {
+                continue;
+            }
             let Some(real) = self.resolve(root, path)? else { continue };
             let file = open_without_links(&real)?;
             let kind = file.metadata()?.file_type();
@@ -77,6 +89,18 @@ impl Directory {
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// An ignored directory stays if anything below it does.
+    fn without_ignored(&self, root: &Path, entries: Entries) -> Entries {
+        let (mut ignored, mut kept): (Entries, Entries) =
+            entries.into_iter().partition(|(path, _)| self.ignored.contains(root, path.as_str()));
+        ignored.retain(|path, _| {
+            let prefix = TreePath(path.as_prefix());
+            kept.range(&prefix..).next().is_some_and(|(below, _)| below.0.starts_with(&prefix.0))
+        });
+        kept.append(&mut ignored);
+        kept
     }
 
     fn is_inside_roots(&self, real: &Path) -> bool {
@@ -150,16 +174,19 @@ impl Tree for Directory {
         if let Some(known) = &*listing {
             return Ok(known.clone());
         }
-        let mut found = Found::default();
-        for root in &self.roots {
+        let (mut found, mut all) = (Found::default(), BTreeSet::new());
+        for (root, named) in self.roots.iter().zip(&self.named_roots) {
             self.walk("", &mut vec![root.clone()], &mut found)?;
+            found.files.retain(|path| !self.ignored.contains(named, path.as_str()));
+            all.append(&mut found.files);
         }
-        Ok(listing.insert(found.files.into_iter().collect()).clone())
+        Ok(listing.insert(all.into_iter().collect()).clone())
     }
 
     fn entries(&self, path: &TreePath) -> Result<Entries> {
-        let mut found = Found::default();
-        for root in self.roots.iter().filter(|_| !path.0.split('/').any(|part| part == ".git")) {
+        let (mut found, mut all) = (Found::default(), Entries::new());
+        let roots = self.roots.iter().zip(&self.named_roots);
+        for (root, named) in roots.filter(|_| !path.0.split('/').any(|part| part == ".git")) {
             let real = self.resolve(root, path).with_context(|| format!("cannot read {path}"))?;
             let Some(real) = real else { continue };
             let entry = describe(&real, None)?;
@@ -171,8 +198,12 @@ impl Tree for Directory {
                 open.reverse();
                 self.walk(&path.as_prefix(), &mut open, &mut found)?;
             }
+            let described = found.described.take().unwrap_or_default();
+            for (path, entry) in self.without_ignored(named, described) {
+                all.entry(path).or_insert(entry);
+            }
         }
-        Ok(found.described.unwrap_or_default())
+        Ok(all)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod content;
 mod directory;
+mod ignored;
 mod layers;
 mod roots;
 
