@@ -77,7 +77,10 @@ impl ConfigFiles {
     }
 
     pub(super) fn location(&self, at: Position) -> String {
-        format!("{}, line {}", self.paths[at.file].display(), at.line)
+        match at.line {
+            0 => "the command line".into(),
+            line => format!("{}, line {line}", self.paths[at.file].display()),
+        }
     }
 
     fn included_by(&mut self, entries: &[MapEntry], file: &Path) -> anyhow::Result<Vec<PathBuf>> {

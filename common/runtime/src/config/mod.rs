@@ -7,6 +7,7 @@ pub mod describe;
 mod files;
 mod fixed;
 mod paths;
+mod salt_settings;
 #[cfg(test)]
 mod tests;
 mod undeclared;
@@ -27,8 +28,8 @@ pub use self::fixed::fixed_settings;
 pub use self::paths::Paths;
 pub use self::values::{Seconds, Secret};
 use crate::locked::Locked;
-use crate::yaml::MapEntry;
 pub use crate::yaml::OneOrMany;
+use crate::yaml::{MapEntry, Node};
 
 /// Declares a struct of settings, each with its help, type and default, as a [`Section`].
 ///
@@ -153,6 +154,14 @@ impl Settings {
         let (files, entries, values) = Default::default();
         let (dir, declared) = (paths::SYSTEM_DIR.into(), Arc::new(declared.into()));
         Self { role, dir, files, entries, values, declared }
+    }
+
+    /// Replaces a setting with the value of a flag.
+    pub fn set(&mut self, key: &str, value: Value) {
+        let (name, node) = (key.into(), Node::from(&value));
+        self.entries.retain(|entry| entry.name != key);
+        self.entries.push(MapEntry { name, key: Node::from(&Value::from(key)), value: node });
+        self.values.insert(key, value);
     }
 
     /// The configuration directory, as an absolute path.

@@ -3,7 +3,7 @@
 use anyhow::bail;
 use nix::unistd::Uid;
 
-use super::{Paths, Settings};
+use super::{Paths, Settings, salt_settings};
 use crate::{python, spelling, yaml};
 
 /// Salt settings for internals that Brine does not have. They are ignored silently.
@@ -24,9 +24,12 @@ const NOT_NEEDED: &str = "
 /// false or empty.
 const HARMLESS_IF_OFF: &str = "
     always_verify_signature autoreject_file cmd_blacklist_glob cmd_whitelist_glob decrypt_pillar
-    disable_modules disabled_requisites env_order environment ext_pillar ext_pillar_first
-    external_auth failhard file_ignore_glob file_ignore_regex fips_mode git_pillar_refspecs
-    gitfs_disable_saltenv_mapping gitfs_fallback gitfs_ref_types gitfs_refspecs gitfs_remotes
+    append_minionid_config_dirs backup_mode cluster_key_pass cluster_pub_fingerprint disable_beacons
+    disable_grains disable_pillars disable_renders disable_runners disable_states disable_wheels
+    git_pillar_disable_saltenv_mapping id_function key_pass
+    disabled_requisites env_order environment ext_pillar ext_pillar_first
+    external_auth failhard fips_mode
+    gitfs_disable_saltenv_mapping gitfs_fallback gitfs_remotes
     fileserver_ignoresymlinks gitfs_env_blacklist gitfs_env_whitelist gitfs_saltenv grains_blacklist
     global_state_conditions mine_get pillar_raise_on_missing umask whitelist_state_modules
     gitfs_saltenv_blacklist gitfs_saltenv_whitelist jinja_env jinja_lstrip_blocks jinja_sls_env
@@ -40,12 +43,20 @@ const HARMLESS_IF: &[(&str, &[&str])] = &[
     ("default_top", &["base"]),
     ("fileserver_backend", &["[roots]", "roots"]),
     ("fileserver_followsymlinks", &["true"]),
+    ("git_pillar_ref_types", REF_TYPES),
+    ("git_pillar_refspecs", REFSPECS),
+    ("gitfs_ref_types", REF_TYPES),
+    ("gitfs_refspecs", REFSPECS),
     ("pillar_source_merging_strategy", &["smart", "recurse"]),
     ("renderer", &["jinja|yaml", "jinja | yaml", "yaml_jinja"]),
     ("state_auto_order", &["true"]),
     ("state_top", &["top.sls"]),
     ("top_file_merging_strategy", &["merge"]),
 ];
+
+const REF_TYPES: &[&str] = &["[]", "[branch, tag, sha]"];
+const REFSPECS: &[&str] =
+    &["[]", "['+refs/heads/*:refs/remotes/origin/*', '+refs/tags/*:refs/tags/*']"];
 
 /// Returns the warnings to log, or an error that names every setting that cannot be ignored.
 pub(super) fn check(settings: &Settings) -> anyhow::Result<Vec<String>> {
@@ -65,6 +76,11 @@ pub(super) fn check(settings: &Settings) -> anyhow::Result<Vec<String>> {
                     || value.as_str().is_some_and(|name| is_own_user(name, settings))
             }
             None if listed(HARMLESS_IF_OFF) => !python::is_true(value),
+            None if let Some(why) = salt_settings::why_ignored(key) => {
+                let why = format!("this setting of Salt's does not apply, and is ignored: {why}");
+                warnings.push(settings.invalid(key, why).to_string());
+                continue;
+            }
             None => {
                 let known = declared.keys().copied().chain(HARMLESS_IF_OFF.split_whitespace());
                 let known = known.chain(HARMLESS_IF.iter().map(|(name, _)| *name));
