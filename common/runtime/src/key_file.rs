@@ -1,7 +1,8 @@
 //! Key files, which only their owner can read, and quoting of ids for `brine-key`.
 
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brine_wire::{KeyPair, PublicKey};
@@ -21,6 +22,27 @@ pub fn load_or_generate(path: &Path) -> Result<KeyPair> {
         shell_word(&path.to_string_lossy())
     );
     Ok(KeyPair::from_secret(secret))
+}
+
+/// The file of a minion's secret key. A pre-seeded one has Salt's name, which does not count if the
+/// file is Salt's own.
+pub fn minion_key_path(pki: &Path) -> PathBuf {
+    let preseeded = pki.join("minion.pem");
+    let is_preseeded = match fs::read(&preseeded) {
+        Ok(bytes) => !bytes.starts_with(b"-----BEGIN"),
+        Err(_) => preseeded.exists(),
+    };
+    if is_preseeded { preseeded } else { pki.join("minion.key") }
+}
+
+/// Writes a new key pair to two files, neither of which may exist.
+pub fn generate_pair(secret: &Path, public: &Path) -> Result<()> {
+    for path in [secret, public] {
+        ensure!(path.symlink_metadata().is_err(), "{} already exists", path.display());
+    }
+    pin_if_absent(public, load_or_generate(secret)?.public())?;
+    // The packaged master must be able to read a copy that root has made.
+    Ok(fs::set_permissions(public, Permissions::from_mode(0o644))?)
 }
 
 /// Returns the key pinned in `path`. If there is none, pins `offered`.
@@ -66,7 +88,7 @@ fn read_or_create(
 
 fn read(path: &Path, format: Format) -> Result<[u8; 32]> {
     let parse = || {
-        let bytes = std::fs::read(path)?;
+        let bytes = fs::read(path)?;
         let text = str::from_utf8(format.strip(&bytes)?).unwrap_or_default().trim();
         let key = text.split_once(' ').and_then(|(hex, _)| PublicKey::from_hex(hex));
         key.map(|key| key.0).filter(|key| encode_line(*key) == text).context("it is damaged")
@@ -94,12 +116,11 @@ mod tests {
     fn no_flipped_bit_makes_another_key() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("minion.key");
-        let (key, whole) =
-            (load_or_generate(&path).unwrap().public(), std::fs::read(&path).unwrap());
+        let (key, whole) = (load_or_generate(&path).unwrap().public(), fs::read(&path).unwrap());
         for bit in 0..whole.len() * 8 {
             let mut bytes = whole.clone();
             bytes[bit / 8] ^= 1 << (bit % 8);
-            std::fs::write(&path, bytes).unwrap();
+            fs::write(&path, bytes).unwrap();
             match load_or_generate(&path) {
                 Ok(read) => assert_eq!(read.public(), key),
                 Err(error) => assert!(error.to_string().ends_with("minion.key"), "{error}"),
@@ -115,7 +136,7 @@ mod tests {
             load_or_generate(&path).unwrap().public(),
             load_or_generate(&path).unwrap().public()
         );
-        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).unwrap();
+        fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).unwrap();
         assert!(load_or_generate(&path).unwrap_err().to_string().contains("chmod 600"));
     }
 }

@@ -28,6 +28,7 @@ pub(crate) async fn handle(
     let Master { cluster, raft, keys, resolver, jobs, .. } = master;
     match request {
         Request::ListKeys => {
+            keys.import_preseeded(raft, &sink).await?;
             let minions = keys.list(cluster, &sink).await?;
             let (master_key, needs_confirmation) = (cluster.public_key(), !keys.is_confirmed());
             sink.send(KeyList { master: master_key, minions, needs_confirmation }).await
@@ -37,6 +38,7 @@ pub(crate) async fn handle(
             sink.send(keys.apply_action(action, listed, cluster, raft, &sink).await?).await
         }
         Request::Wheel(reaction) => {
+            keys.import_preseeded(raft, &sink).await?;
             let mut chosen = keys.list(cluster, &sink).await?;
             chosen.retain(|key| reaction.selects(key));
             let changed = keys.apply_action(reaction.action, chosen, cluster, raft, &sink).await?;

@@ -1,5 +1,6 @@
 //! The `brine-key` command.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -54,6 +55,9 @@ struct Flags {
     /// level instead
     #[arg(short, long, value_name = "LIST")]
     list: Vec<String>,
+    /// The directory for the files of --gen-keys [default: .]
+    #[arg(long, value_name = "DIR", requires = "gen_keys")]
+    gen_keys_dir: Option<PathBuf>,
     /// Do not ask before changing keys
     #[arg(short, long)]
     yes: bool,
@@ -105,11 +109,18 @@ struct Task {
     /// Show all public keys
     #[arg(short = 'P', long)]
     print_all: bool,
+    /// Write a minion's key pair to NAME.pem and NAME.pub, for pre-seeding. This needs no master
+    #[arg(long, value_name = "NAME")]
+    gen_keys: Option<String>,
 }
 
 pub fn main() -> Result<ExitCode> {
     let mut flags: Flags = cli::parse();
     let lists = flags.lists()?;
+    if let Some(name) = &flags.task.gen_keys {
+        generate_keys(name, flags.gen_keys_dir.as_deref().unwrap_or(Path::new(".")))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let settings = flags.common.start(Role::Master, Program::Client)?;
     let keys: KeyList = Request::ListKeys.send(&settings)?.only_item()?;
     let mut printer = flags.output.open(None, Default::default())?;
@@ -171,6 +182,16 @@ impl Flags {
             denied: self.include_denied,
         }
     }
+}
+
+fn generate_keys(name: &str, directory: &Path) -> Result<()> {
+    if name.is_empty() || name.contains('/') {
+        bail!(UsageError(format!(
+            "{name:?} is not a file name; use --gen-keys-dir for a directory"
+        )));
+    }
+    let path = |extension| std::path::absolute(directory.join(format!("{name}.{extension}")));
+    key_file::generate_pair(&path("pem")?, &path("pub")?)
 }
 
 /// Applies `action` to the matching keys. The request carries the exact keys that were shown, so a

@@ -1,6 +1,7 @@
 //! The master's settings. Each component declares its own section, and [`Config`] collects them.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brine_matchers::Nodegroups;
@@ -38,6 +39,25 @@ settings! {
         /// The address on which to serve /healthz, /readyz and /metrics, such as 127.0.0.1:4580.
         /// There is no authentication.
         http_listen: Option<SocketAddr> = None,
+    }
+}
+
+settings! {
+    pub(crate) struct ClientSettings {
+        /// The default of -t for brine and brine-cp, in seconds.
+        timeout: u32 = 5,
+        /// False makes --hide-timeout the default of brine.
+        show_timeout: bool = true,
+        /// Makes --show-jid the default of brine.
+        show_jid: bool = false,
+        /// Makes --summary the default of brine.
+        cli_summary: bool = false,
+    }
+}
+
+impl ClientSettings {
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
     }
 }
 
@@ -92,7 +112,7 @@ impl Config {
             collectors: resource_collectors,
             http_listen,
             paths: Paths::new(settings)?,
-            keys: settings.section()?,
+            keys: KeySettings::read(settings)?,
             registry: settings.section()?,
             events: settings.section()?,
             jobs: settings.section()?,
@@ -106,14 +126,16 @@ impl Config {
             routing: Routing::read(settings)?,
         };
         settings.section::<OutputSettings>()?;
+        settings.section::<ClientSettings>()?;
         settings.check_undeclared()?;
         Ok(config)
     }
 
-    /// Like [`Config::read`], but also rejects a malformed nodegroup. At startup, such a nodegroup
-    /// fails only the targets that use it.
+    /// Like [`Config::read`], but also rejects a malformed nodegroup and an `autosign_file` that
+    /// cannot be used. At startup, these fail only the targets and sign-ons that need them.
     pub(crate) fn read_strictly(settings: &Settings) -> Result<Self> {
         let config = Self::read(settings)?;
+        config.keys.check()?;
         config.nodegroups.check(settings).map(|()| config)
     }
 }

@@ -84,7 +84,8 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         &sync_digest,
         &events,
     )?;
-    let keys = Keys::start(key_store, config.keys, &sync_digest, &registry, &events)?;
+    let keys =
+        Keys::start(key_store, config.keys, &config.paths.pki, &sync_digest, &registry, &events)?;
 
     let at = |port| SocketAddr::new(config.interface, port);
     let minion_port = listen(at(config.ret_port), "ret_port")?;

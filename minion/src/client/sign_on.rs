@@ -66,7 +66,7 @@ impl From<DeliveryError> for SessionError {
 impl Connector {
     /// Generates the minion's key if it has none. `instance` is `None` for a one-shot call.
     pub(crate) fn new(masters: &Masters, instance: Option<InstanceId>) -> Result<Self> {
-        let key = key_file::load_or_generate(&masters.paths.pki.join("minion.key"))?;
+        let key = key_file::load_or_generate(&key_file::minion_key_path(&masters.paths.pki))?;
         let claim = MinionClaim { id: masters.minion.clone(), instance };
         Ok(Self {
             id: masters.minion.clone(),

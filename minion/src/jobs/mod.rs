@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use brine_runtime::config::Paths;
+use brine_runtime::key_file::minion_key_path;
 use brine_runtime::locked::Locked;
 use brine_transport::Sender;
 use brine_wire::minion::jobs::{Jid, JobDispatch, JobMeta, KILLED, PartId};
@@ -87,7 +88,7 @@ impl Jobs {
         let returns =
             ReturnQueue::open(paths.data.join("returns"), settings.clone(), ExpiryPolicy::Report)?;
         let store = paths.data.join("reactions.redb");
-        let key_created = paths.pki.join("minion.key").metadata().and_then(|it| it.modified());
+        let key_created = minion_key_path(&paths.pki).metadata().and_then(|it| it.modified());
         let key_created = key_created.ok().filter(|time| time.elapsed().is_ok());
         let installed_at =
             key_created.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());

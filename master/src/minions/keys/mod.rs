@@ -1,5 +1,7 @@
 //! Minion keys: which are accepted, under which epoch, and which are pending.
 
+mod automatic;
+mod autosign;
 mod confirmation;
 mod operations;
 mod rules;
@@ -7,11 +9,13 @@ mod store;
 mod writer;
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use brine_runtime::settings;
+use brine_runtime::config::Settings;
 use brine_runtime::worker::Worker;
+use brine_runtime::{settings, storage};
 use brine_wire::peer::messages::{ApplyKeyRecords, KeyRecord, PendingKeys};
 use brine_wire::{Epoch, MinionId, PublicKey};
 pub(crate) use confirmation::UNCONFIRMED;
@@ -19,11 +23,12 @@ pub(crate) use confirmation::UNCONFIRMED;
 pub(crate) use rules::{Action, IncludedStates, KeyState, KeyStatus};
 use serde::{Deserialize, Serialize};
 pub(crate) use store::KeyStore;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 
 use crate::cluster::membership::SyncDigest;
 use crate::events::EventLog;
 use crate::inventory::registry::Registry;
+use autosign::AutosignFile;
 use writer::{Change, Command, KeyWriter};
 
 /// The most ids in one reply to a peer.
@@ -33,8 +38,25 @@ settings! {
     pub(crate) struct KeySettings {
         /// Accept the key of every minion whose id is free, without asking.
         auto_accept: bool = false,
+        /// A file with an id, a glob or a regex on each line. It is like auto_accept for the ids
+        /// that match.
+        autosign_file: Option<PathBuf> = None,
         /// The most keys that may wait for acceptance.
         max_pending_keys: usize = 100_000,
+    }
+}
+
+impl KeySettings {
+    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+        let section: Self = settings.section()?;
+        let path = section.autosign_file.filter(|path| !path.as_os_str().is_empty());
+        Ok(Self { autosign_file: path.map(|path| settings.dir().join(path)), ..section })
+    }
+
+    /// Fails if the `autosign_file` exists and cannot be used.
+    pub(crate) fn check(&self) -> Result<()> {
+        let path = self.autosign_file.clone().filter(|path| path.exists());
+        path.map_or(Ok(()), |path| AutosignFile::new(path).patterns().map(drop))
     }
 }
 
@@ -63,6 +85,11 @@ pub(crate) struct Keys {
     epochs: Epochs,
     registry: Registry,
     auto_accept: bool,
+    autosign: Option<Arc<AutosignFile>>,
+    /// The directory of pre-seeded keys.
+    preseeded: Arc<Path>,
+    /// Held from reading a pre-seeded key until its file is deleted.
+    importing: Arc<Mutex<()>>,
     is_confirmed: watch::Sender<bool>,
 }
 
@@ -70,18 +97,34 @@ impl Keys {
     pub(crate) fn start(
         store: KeyStore,
         settings: KeySettings,
+        pki: &Path,
         sync_digest: &SyncDigest,
         registry: &Registry,
         events: &EventLog,
     ) -> Result<Self> {
-        let KeySettings { auto_accept, max_pending_keys } = settings;
+        let KeySettings { auto_accept, autosign_file, max_pending_keys } = settings;
+        let preseeded = pki.join("minions");
+        // A read-only `pki_dir` only rules out pre-seeding.
+        if let Err(error) = storage::private_dir(&preseeded) {
+            tracing::debug!("{error:#}");
+        }
         let is_confirmed = watch::Sender::new(store.is_confirmed());
         let (mut writer, accepted) =
             KeyWriter::new(store, max_pending_keys, sync_digest, registry, events);
         let epochs = writer.epochs.clone();
         let worker =
             Worker::spawn("keys", writer::SWEEP_INTERVAL, move |group| writer.handle(group))?;
-        Ok(Self { worker, accepted, epochs, registry: registry.clone(), auto_accept, is_confirmed })
+        Ok(Self {
+            worker,
+            accepted,
+            epochs,
+            registry: registry.clone(),
+            auto_accept,
+            autosign: autosign_file.map(|path| AutosignFile::new(path).into()),
+            preseeded: preseeded.into(),
+            importing: Arc::default(),
+            is_confirmed,
+        })
     }
 
     pub(crate) fn accepted(&self) -> Arc<BTreeSet<MinionId>> {

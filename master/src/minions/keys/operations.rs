@@ -34,16 +34,13 @@ impl Keys {
     ) -> Result<watch::Receiver<KeyStatus>> {
         self.check_confirmed().await?;
         let is_alone = cluster.with_view(View::is_standalone);
-        if self.auto_accept && !is_alone && self.epochs.of(&id).is_none() {
-            let listed = ListedKey { id: id.clone(), state: KeyState::Pending, key };
-            let changes = self
-                .with_store(move |store| plan_changes(Action::Accept, vec![listed], store))
-                .await;
-            self.merge(commit_changes(changes, raft).await?.1.records).await?;
+        self.import_preseeded_of(&id, raft).await;
+        let accepts = self.auto_accept || self.is_autosigned(&id).await;
+        if accepts && !is_alone && self.epochs.of(&id).is_none() {
+            self.accept(ListedKey { id: id.clone(), state: KeyState::Pending, key }, raft).await?;
         }
         let (status, watcher) = watch::channel(KeyStatus::Unknown);
-        self.change(Change::Present { id, key, accept: self.auto_accept && is_alone, status })
-            .await?;
+        self.change(Change::Present { id, key, accept: accepts && is_alone, status }).await?;
         Ok(watcher)
     }
 
@@ -108,7 +105,7 @@ impl Keys {
     }
 }
 
-fn plan_changes(
+pub(super) fn plan_changes(
     action: Action,
     keys: Vec<ListedKey>,
     store: &KeyStore,
@@ -125,7 +122,7 @@ fn plan_changes(
 
 /// Commits the changes that need Raft. Returns the keys whose changes won, and the update to apply
 /// on each master. A change loses if another master committed one first.
-async fn commit_changes(
+pub(super) async fn commit_changes(
     changes: Vec<(ListedKey, KeyChange)>,
     raft: &RaftHandle,
 ) -> Result<(Vec<ListedKey>, ApplyKeyRecords)> {

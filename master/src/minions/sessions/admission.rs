@@ -90,7 +90,10 @@ pub(super) async fn admit(
         Ok(status) => status,
         Err(why) => return refuse(session, Admission::Refused(format!("{why:#}"))).await,
     };
-    let epoch = await_acceptance(&mut session, &mut status, fire).await?;
+    let epoch = tokio::select! {
+        epoch = await_acceptance(&mut session, &mut status, fire) => epoch?,
+        never = keys.retry_acceptance(&id, remote.key, raft) => match never {},
+    };
 
     let on_admit = || {
         fire("accept");
