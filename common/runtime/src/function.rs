@@ -120,6 +120,11 @@ impl<Context: 'static, Output: 'static> Registry<Context, Output> {
         );
     }
 
+    /// Removes the functions whose names `keeps` refuses.
+    pub fn retain(&self, keeps: &dyn Fn(&str) -> bool) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| keeps(name));
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         self.entries().contains_key(name)
     }

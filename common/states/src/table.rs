@@ -22,6 +22,11 @@ impl<Host: Clone + Send + Sync + 'static> StateTable<Host> {
         entries.insert(name.into(), Arc::new(function));
     }
 
+    /// Removes the state functions whose names `keeps` refuses.
+    pub fn retain(&self, keeps: &dyn Fn(&str) -> bool) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| keeps(name));
+    }
+
     /// The names, in sorted order.
     pub fn names(&self) -> Vec<String> {
         self.entries().keys().cloned().collect()

@@ -74,6 +74,7 @@ async fn collect_reply(
         room = room.and_then(|room| room.checked_sub(codec::encode(&item).len()));
         match item {
             _ if room.is_none() => value = "VALUE_TRIMMED".into(),
+            ReplyItem::ReturnsOf(_) => {}
             ReplyItem::Value(whole) => value = whole.0,
             ReplyItem::Entries(entries) => {
                 entries.into_iter().for_each(|(key, it)| value[&*key] = it.0)

@@ -4,13 +4,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use brine_matchers::TargetSpec;
-use brine_runtime::arguments;
-use brine_runtime::cli::{self, CommonFlags};
+use brine_runtime::arguments::{ArgumentFlags, compound};
+use brine_runtime::cli::{self, CommonFlags, UsageError};
 use brine_runtime::config::{Role, Settings};
 use brine_runtime::logging::Program;
 use brine_runtime::output::{OutputFlags, Printer};
 use brine_runtime::table::Columns;
+use brine_wire::Call;
 use clap::Parser;
+use clap::builder::NonEmptyStringValueParser;
 
 use super::job::{self, JobFlags};
 use super::target_flags::TargetFlags;
@@ -23,12 +25,17 @@ use crate::query::fleet::Explanation;
 struct Flags {
     /// A glob on ids, unless a flag says otherwise
     target: String,
-    /// Such as test.ping
+    /// Such as test.ping, or several with commas between them
     #[arg(required_unless_present_any = ["preview_target", "explain"])]
     function: Option<String>,
     /// Its arguments, as VALUE or NAME=VALUE
     #[arg(allow_negative_numbers = true)]
     arguments: Vec<String>,
+    /// What separates the arguments of one function from those of the next
+    #[arg(long, value_name = "TEXT", default_value = ",", value_parser = NonEmptyStringValueParser::new())]
+    args_separator: String,
+    #[command(flatten)]
+    parsing: ArgumentFlags,
     /// List what the target selects, and run nothing
     #[arg(long)]
     preview_target: bool,
@@ -50,16 +57,28 @@ pub fn main() -> Result<ExitCode> {
     let settings = flags.common.start(Role::Master, Program::Client)?;
     let function = flags.function.as_deref().filter(|_| !flags.preview_target && !flags.explain);
     let mut printer = flags.output.open(function, settings.section()?)?;
+    let call = function.map(|function| flags.call(function)).transpose()?;
     let spec = flags.kind.spec(flags.target);
-    match flags.function {
-        _ if flags.explain => explain(spec, &settings, &mut printer)?,
-        Some(function) if !flags.preview_target => {
-            let call = arguments::parse_command_line(&function, &flags.arguments)?;
-            return job::run(spec, call, &flags.job, &settings, printer);
-        }
-        _ => preview(spec, &settings, &mut printer)?,
+    match call {
+        Some(call) => return job::run(spec, call, flags.job, &settings, printer),
+        None if flags.explain => explain(spec, &settings, &mut printer)?,
+        None => preview(spec, &settings, &mut printer)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+impl Flags {
+    fn call(&self, function: &str) -> Result<Call, UsageError> {
+        let names = Vec::from_iter(function.split(','));
+        if names.len() == 1 {
+            return self.parsing.parse(function, &self.arguments);
+        } else if names.contains(&"") {
+            return Err(UsageError(format!("a function's name is missing in {function:?}")));
+        }
+        let groups = compound::divide_words(&self.arguments, names.len(), &self.args_separator)?;
+        let calls = names.iter().zip(&groups).map(|(name, words)| self.parsing.parse(name, words));
+        Ok(compound::join(&calls.collect::<Result<Vec<_>, _>>()?))
+    }
 }
 
 fn preview(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {

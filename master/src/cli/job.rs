@@ -24,9 +24,10 @@ use crate::jobs::{
     BatchSize, JobHeader, JobOptions, JobRequest, NoReturn, Outcome, Progress, TargetStatus,
     Ticket, parse_return,
 };
+use crate::server::config::ClientSettings;
 
 /// The same text as Salt's, because scripts match on it.
-const SOME_FAILED: &str = "ERROR: Minions returned with non-zero exit code";
+pub(super) const SOME_FAILED: &str = "ERROR: Minions returned with non-zero exit code";
 
 /// How long a job must run before the progress bar appears.
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
@@ -35,12 +36,15 @@ const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 const MIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Jobs")]
+#[command(next_help_heading = "Jobs", group = clap::ArgGroup::new("batching").multiple(true))]
 pub(super) struct JobFlags {
     /// How long a minion has to claim the job, or to reconnect after losing its connection. Running
-    /// jobs do not time out
-    #[arg(short, long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
-    timeout: Duration,
+    /// jobs do not time out [default: the setting timeout]
+    #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Print nothing for the targets that do not return. They still count as failures
+    #[arg(long)]
+    hide_timeout: bool,
     /// Queue the job for disconnected minions: it runs once if they reconnect within this time, and
     /// never later
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -52,13 +56,19 @@ pub(super) struct JobFlags {
     #[arg(short = 's', long = "static")]
     at_once: bool,
     /// Run on at most this many targets at a time, such as 10 or 25%
-    #[arg(short, long, alias = "batch-size", value_name = "SIZE")]
+    #[arg(short, long, alias = "batch-size", value_name = "SIZE", group = "batching")]
     batch: Option<BatchSize>,
+    /// Run in a batch if there are at least this many targets. 0 and 1 mean no limit
+    #[arg(long, value_name = "COUNT", group = "batching")]
+    batch_safe_limit: Option<u64>,
+    /// The size of that batch
+    #[arg(long, value_name = "SIZE", default_value = "8")]
+    batch_safe_size: BatchSize,
     /// Wait this long after a target finishes before giving its slot in the batch to another
-    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds, requires = "batch")]
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds, requires = "batching")]
     batch_wait: Duration,
     /// Start no further targets once one has failed
-    #[arg(long, requires = "batch")]
+    #[arg(long, requires = "batching")]
     failhard: bool,
     /// Run on only this many of the targets, chosen at random
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
@@ -77,26 +87,56 @@ pub(super) struct JobFlags {
 pub(super) fn run(
     spec: TargetSpec,
     call: Call,
-    flags: &JobFlags,
+    mut flags: JobFlags,
     settings: &Settings,
     printer: Printer,
 ) -> Result<ExitCode> {
+    let defaults: ClientSettings = settings.section()?;
+    flags.hide_timeout |= !defaults.show_timeout;
+    flags.show_jid |= defaults.show_jid;
+    flags.summary |= defaults.cli_summary;
+    if flags.batch.is_none() && reaches_safe_limit(&spec, &flags, settings)? {
+        tracing::warn!("the targets reach --batch-safe-limit, so the job runs in a batch");
+        flags.batch = Some(flags.batch_safe_size);
+    }
+    let flags = &flags;
     let JobFlags { queue, batch, batch_wait, failhard, subset, .. } = *flags;
-    let meta = JobMeta {
-        tgt: spec.text.clone(),
-        tgt_type: spec.kind.to_string(),
-        user: current_user(),
-        dedup: None,
-    };
-    let options =
-        JobOptions { timeout: flags.timeout.max(MIN_TIMEOUT), queue, batch_wait, failhard };
+    let plain = request(&spec, call, flags.timeout.unwrap_or(defaults.timeout()));
+    let options = JobOptions { queue, batch_wait, failhard, ..plain.options };
+    let request = Box::new(JobRequest { options, batch, subset, ..plain });
     let ticket = (!flags.detach).then(|| Ticket(brine_wire::random()));
     let interrupt = InterruptHandler::install(ticket, settings)?;
-    let request = Box::new(JobRequest { call, meta, options, batch, subset });
     let replies = Request::Job { spec, request, ticket }.send(settings);
     let outcome = replies.and_then(|replies| report(replies, flags, printer, &interrupt));
     interrupt.wait_if_interrupted();
     outcome
+}
+
+/// A request to run on all targets at once, as the invoking user.
+pub(super) fn request(spec: &TargetSpec, call: Call, timeout: Duration) -> JobRequest {
+    let (tgt, tgt_type) = (spec.text.clone(), spec.kind.to_string());
+    let meta = JobMeta { tgt, tgt_type, user: current_user(), dedup: None };
+    let timeout = timeout.max(MIN_TIMEOUT);
+    let options = JobOptions { timeout, queue: None, batch_wait: Duration::ZERO, failhard: false };
+    JobRequest { call, meta, options, batch: None, subset: None }
+}
+
+/// The listed ids that are neither a minion nor a resource, each as not connected.
+pub(super) fn unknown_ids(header: &JobHeader) -> Vec<Outcome> {
+    let missing = |id: &String| (id.clone(), TargetStatus::Missing(NoReturn::NotConnected));
+    header.unknown.iter().map(missing).collect()
+}
+
+fn reaches_safe_limit(spec: &TargetSpec, flags: &JobFlags, settings: &Settings) -> Result<bool> {
+    let can_be_reached = |limit: &u64| *limit > 1 && flags.subset.is_none_or(|it| it >= *limit);
+    let Some(limit) = flags.batch_safe_limit.filter(can_be_reached) else { return Ok(false) };
+    let (mut replies, mut count) = (Request::Preview(spec.clone()).send::<String>(settings)?, 0);
+    while count < limit
+        && let Some(labels) = replies.next_item()?
+    {
+        count += labels.lines().count() as u64;
+    }
+    Ok(count >= limit)
 }
 
 fn report(
@@ -126,9 +166,7 @@ fn report(
     } else if flags.show_jid {
         output.print_notice(&format!("jid: {jid}"))?;
     }
-    let unknown =
-        header.unknown.iter().map(|id| (id.clone(), TargetStatus::Missing(NoReturn::NotConnected)));
-    output.show(unknown.collect())?;
+    output.show(unknown_ids(&header))?;
     let followed = output.follow(&mut replies);
     let counts = output.finish(flags.summary)?;
     followed.with_context(|| {
@@ -208,6 +246,7 @@ struct JobOutput {
     map: Option<LargeMap>,
     /// Drawn only on a terminal, and only after [`PROGRESS_DELAY`].
     bar: ProgressBar,
+    hides_missing: bool,
     counts: OutcomeCounts,
 }
 
@@ -229,7 +268,8 @@ impl JobOutput {
             });
         }
         let counts = OutcomeCounts { skipped: header.skipped.clone(), ..OutcomeCounts::default() };
-        Self { printer, map: flags.at_once.then(LargeMap::default), bar, counts }
+        let map = flags.at_once.then(LargeMap::default);
+        Self { printer, map, bar, hides_missing: flags.hide_timeout, counts }
     }
 
     fn follow(&mut self, replies: &mut Replies<Progress>) -> Result<()> {
@@ -243,7 +283,8 @@ impl JobOutput {
 
     fn show(&mut self, outcomes: Vec<Outcome>) -> std::io::Result<()> {
         for (label, status) in outcomes {
-            match (self.counts.record(status), &mut self.map) {
+            let is_hidden = self.hides_missing && matches!(status, TargetStatus::Missing(_));
+            match (self.counts.record(status).filter(|_| !is_hidden), &mut self.map) {
                 (Some(value), Some(map)) => map.add(label, value, &mut self.printer)?,
                 (Some(value), None) => self.printer.entry(&label, &value)?,
                 (None, _) => {}

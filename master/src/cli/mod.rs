@@ -1,6 +1,7 @@
-//! The command lines of the master's four programs.
+//! The command lines of the master's five programs.
 
 pub mod brine;
+pub mod cp;
 mod interrupt;
 mod job;
 pub mod key;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use brine_runtime::arguments;
+use brine_runtime::arguments::ArgumentFlags;
 use brine_runtime::cli::{self, CommonFlags};
 use brine_runtime::config::Role;
 use brine_runtime::logging::Program;
@@ -22,6 +22,8 @@ struct Flags {
     common: CommonFlags,
     #[command(flatten)]
     output: OutputFlags,
+    #[command(flatten)]
+    parsing: ArgumentFlags,
     /// Describe the functions, or those whose name starts with FUNCTION
     #[arg(short = 'd', long, alias = "documentation")]
     doc: bool,
@@ -41,13 +43,17 @@ pub fn main() -> Result<ExitCode> {
     if flags.doc {
         printer.print(&documentation(&function))?;
     } else {
-        let call = arguments::parse_command_line(&function, &flags.arguments)?;
+        let call = flags.parsing.parse(&function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);
         let mut replies = Request::Run { call, wants_json }.send(&settings)?;
         let mut map = None::<LargeMap>;
         while let Some(item) = replies.next_item()? {
             match item {
                 ReplyItem::Value(value) => printer.print(&value.0)?,
+                ReplyItem::ReturnsOf(function) => {
+                    printer = flags.output.open(Some(&function), settings.section()?)?;
+                }
+                ReplyItem::Text(_) if printer.format() == Some(Format::Quiet) => {}
                 ReplyItem::Text(text) => printer.raw().write_all(text.as_bytes())?,
                 ReplyItem::Entries(entries) => {
                     let map = map.get_or_insert_default();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use brine_runtime::arguments::compound;
 use brine_runtime::daemon::blocking;
 use brine_transport::CallError;
 use brine_wire::Call;
@@ -31,10 +32,10 @@ pub(crate) struct Ticket(pub(crate) [u8; 16]);
 /// was not open.
 pub(crate) type CancelledJob = Option<(Jid, u64)>;
 
-/// If the call is `saltutil.kill_job`, the jid that it names.
+/// If the call is or includes `saltutil.kill_job`, the jid that it names.
 pub(super) fn job_to_kill(call: &Call) -> Option<Jid> {
     if call.function != "saltutil.kill_job" {
-        return None;
+        return compound::split(call)?.iter().find_map(job_to_kill);
     }
     let keyword = call.kwargs.iter().find(|(name, _)| name == "jid").map(|(_, jid)| jid);
     let jid = keyword.or(call.args.first())?;

@@ -8,6 +8,7 @@ use brine_wire::value::{Map, Value, json};
 use brine_wire::{Call, MinionId};
 use roaring::RoaringBitmap;
 
+use super::calls::shown_arguments;
 use super::plan::Plan;
 use super::report::{JobHeader, NoReturn, Report};
 use super::results::parse_return;
@@ -39,7 +40,7 @@ pub(super) fn new_job(jid: Jid, Plan { header, parts, .. }: &Plan) -> PendingEve
     let resources = header.targets - minions.len() as u64;
     let body = json!({
         "jid": jid.to_string(), "tgt_type": header.meta.tgt_type, "tgt": header.meta.tgt, "user": header.meta.user,
-        "fun": header.call.function, "arg": header.call.as_list(), "minions": minions, "missing": header.unknown, "resources": resources,
+        "fun": header.call.function, "arg": shown_arguments(&header.call), "minions": minions, "missing": header.unknown, "resources": resources,
     });
     PendingEvent::New(jid, with_reaction_fields(body, &header.meta))
 }
@@ -68,7 +69,7 @@ pub(super) fn minion_return(
 ) -> (String, Value) {
     let body = json!({
         "cmd": "_return", "id": minion, "success": retcode == 0, "return": value, "retcode": retcode,
-        "jid": jid.to_string(), "fun": call.function, "fun_args": call.as_list(),
+        "jid": jid.to_string(), "fun": call.function, "fun_args": shown_arguments(call),
     });
     (format!("salt/job/{jid}/ret/{minion}"), body)
 }

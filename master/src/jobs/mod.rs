@@ -7,6 +7,7 @@
 
 mod budget;
 mod cache;
+mod calls;
 mod cancel;
 mod dispatcher;
 mod eviction;
@@ -38,6 +39,7 @@ use brine_runtime::worker::Worker;
 use brine_wire::StoreId;
 use brine_wire::minion::jobs::Jid;
 pub(crate) use cache::{CachedJob, no_such_job};
+pub(crate) use calls::{RECEIVE_PIECE, shown_arguments};
 pub(crate) use cancel::{CancelledJob, Ticket};
 use dispatcher::{Command, Dispatcher, JobDeps};
 use eviction::Eviction;

@@ -6,10 +6,11 @@ use anyhow::{Result, bail, ensure};
 use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
-use brine_wire::codec;
 use brine_wire::minion::jobs::Jid;
+use brine_wire::{Scope, codec};
 use serde::{Deserialize, Serialize};
 
+use super::calls::is_only_for_minions;
 use super::cancel::{Ticket, job_to_kill};
 use super::plan::{self, JobRequest, Plan};
 use super::{JobHeader, Jobs, MAX_CALL_BYTES, Outcome};
@@ -79,7 +80,11 @@ impl Jobs {
         let Self { sync_digest, connections, epochs, .. } = self.clone();
         let plan = blocking(move || {
             let function = request.call.function.clone();
-            let has_function = |scope: &_| sync_digest.has_function(scope, &function);
+            let is_only_for_minions = is_only_for_minions(&request.call);
+            let has_function = |scope: &Scope| match is_only_for_minions {
+                true => Some(scope.rtype.is_minion()),
+                false => sync_digest.has_function(scope, &function),
+            };
             let is_connected = |id: &_| connections.instance(id).is_some();
             plan::plan(request, &resolved, has_function, |id| epochs.of(id), is_connected)
         })

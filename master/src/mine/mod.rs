@@ -9,9 +9,10 @@ mod quota;
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use brine_runtime::settings;
 use brine_transport::Responder;
-use brine_wire::minion::mine::{MineQuery, MineUpdate};
+use brine_wire::minion::mine::{MinePage, MineQuery, MineUpdate};
 use brine_wire::{Epoch, MinionId};
 use tokio::sync::{Semaphore, mpsc};
 
@@ -74,11 +75,17 @@ impl Mine {
         let _ = self.updates.send(PendingUpdate { group: group(minion), epoch, mine, responder });
     }
 
+    /// Reads one page of the entries that have no `allow_tgt`.
+    pub(crate) async fn read_unrestricted(&self, query: MineQuery) -> Result<MinePage> {
+        let _permit = self.query_slots.acquire().await;
+        query::page(None, query, self.clone()).await
+    }
+
     pub(crate) fn query(&self, reader: &MinionId, query: MineQuery, responder: Responder) {
         let (query_slots, reader, mine) = (self.query_slots.clone(), reader.clone(), self.clone());
         tokio::spawn(async move {
             let _permit = query_slots.acquire().await;
-            responder.finish::<MineQuery>(query::page(reader, query, mine).await);
+            responder.finish::<MineQuery>(query::page(Some(reader), query, mine).await);
         });
     }
 }

@@ -19,9 +19,9 @@ use crate::query::fleet::{Resolver, TargetQuery};
 /// Maximum minions in one request to the other masters.
 const MAX_BATCH: usize = 1000;
 
-/// A query, with the minion that sent it.
+/// A query, with the minion that sent it, if any.
 struct PageRequest {
-    reader: MinionId,
+    reader: Option<MinionId>,
     query: MineQuery,
     mine: Mine,
 }
@@ -29,7 +29,11 @@ struct PageRequest {
 /// A page being filled, with its size in bytes.
 type PartialPage = (MinePage, usize);
 
-pub(super) async fn page(reader: MinionId, query: MineQuery, mine: Mine) -> Result<MinePage> {
+pub(super) async fn page(
+    reader: Option<MinionId>,
+    query: MineQuery,
+    mine: Mine,
+) -> Result<MinePage> {
     let request = Arc::new(PageRequest { reader, query, mine });
     let cloned = request.clone();
     let selected = blocking(move || cloned.selected()).await?;
@@ -65,8 +69,10 @@ impl PageRequest {
         (mut page, mut bytes): PartialPage,
         rows: Vec<(MinionId, Row)>,
     ) -> Result<PartialPage> {
-        let (epochs, mut reader) =
-            (&self.mine.epochs, Reader::new(&self.reader, &self.mine.resolver)?);
+        let Mine { epochs, resolver, .. } = &self.mine;
+        let mut reader = self.reader.as_ref().map(|id| Reader::new(id, resolver)).transpose()?;
+        let mut may_read =
+            |target: &MineTarget| reader.as_mut().is_some_and(|it| it.is_allowed_by(target));
         for (minion, row) in rows {
             if bytes >= PAGE_BYTES {
                 page.next = Some(minion);
@@ -78,9 +84,7 @@ impl PageRequest {
             let all: BTreeMap<String, MineEntry> = codec::decode(&row.value)?;
             let entries: BTreeMap<_, _> = (all.into_iter())
                 .filter(|(name, _)| self.query.names.contains(name))
-                .filter(|(_, entry)| {
-                    entry.readers.as_ref().is_none_or(|target| reader.is_allowed_by(target))
-                })
+                .filter(|(_, entry)| entry.readers.as_ref().is_none_or(&mut may_read))
                 .map(|(name, entry)| (name, entry.json))
                 .collect();
             if !entries.is_empty() {

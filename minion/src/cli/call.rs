@@ -1,14 +1,15 @@
 //! The `brine-call` command line.
 
 mod doctor_report;
+mod overrides;
 mod resources;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
-use brine_runtime::arguments;
-use brine_runtime::cli::{self, CommonFlags};
+use anyhow::{Result, bail};
+use brine_runtime::arguments::ArgumentFlags;
+use brine_runtime::cli::{self, CommonFlags, UsageError};
 use brine_runtime::config::Role;
 use brine_runtime::daemon::{self, Signals};
 use brine_runtime::function::Return;
@@ -18,6 +19,7 @@ use brine_wire::Call;
 use brine_wire::value::json;
 use clap::Parser;
 
+use self::overrides::OverrideFlags;
 use self::resources::ResourceFlags;
 use crate::daemon::Config;
 use crate::exec::{self, CallContext, Process};
@@ -43,6 +45,10 @@ struct Flags {
     /// Use no master
     #[arg(long)]
     local: bool,
+    #[command(flatten)]
+    overrides: OverrideFlags,
+    #[command(flatten)]
+    parsing: ArgumentFlags,
     /// How long to wait for a master that does not respond
     #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = cli::seconds)]
     timeout: Duration,
@@ -60,12 +66,20 @@ struct Flags {
 
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse();
-    let config = Config::read(flags.common.start(Role::Minion, Program::Client)?)?;
+    let mut settings = flags.common.start(Role::Minion, Program::Client)?;
+    flags.overrides.apply(&mut settings, flags.local)?;
+    let config = Config::read(settings)?;
+    if flags.overrides.has_roots() && !flags.local && !config.exec.pillar.is_local() {
+        let why = "--file-root and --pillar-root need --local, or the master's files would be used";
+        bail!(UsageError(why.into()));
+    }
     let target = flags.resources.target(&config.exec.nodegroups.get())?;
     let mut printer = flags.output.open(Some(&flags.function), config.output.clone())?;
-    let call = arguments::parse_command_line(&flags.function, &flags.arguments)?;
+    let call = flags.parsing.parse(&flags.function, &flags.arguments)?;
     let process = Process::OneShot { local: flags.local, timeout: flags.timeout };
-    let ctx = CallContext::new(config.exec, config.functions, declared_states(), process);
+    let states = declared_states();
+    config.exec.disabled.remove_from(&config.functions, &states);
+    let ctx = CallContext::new(config.exec, config.functions, states, process);
     let status = daemon::run(1, async {
         if let Some(target) = target {
             return resources::run(target, call, ctx, printer).await.map(Some);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use brine_matchers::Nodegroups;
 use brine_runtime::config::{Paths, Settings};
 use brine_runtime::output::OutputSettings;
@@ -11,15 +11,15 @@ use brine_runtime::reloadable::Reloadable;
 use brine_runtime::settings;
 use brine_sls::tree::EnvironmentRoots;
 use brine_states::ReportOptions;
-use brine_wire::MinionId;
 
 use super::drain::StopSettings;
 use super::functions::builtin_functions;
+use super::minion_id::minion_id;
 use crate::automation::beacons::Beacon;
 use crate::automation::entries::ConfigEntries;
 use crate::automation::schedule::{ScheduledJob, Startup};
 use crate::client::{Masters, PillarSettings};
-use crate::exec::{ExecSettings, HostRegistry};
+use crate::exec::{DisabledModules, ExecSettings, HostRegistry};
 use crate::grains;
 use crate::jobs::ReturnSettings;
 use crate::modules::mine::MineSettings;
@@ -28,8 +28,6 @@ use crate::resources::sources;
 
 settings! {
     struct MinionSettings {
-        /// The name under which masters know this minion. The default is the host's full name.
-        id: Option<MinionId> = None,
         /// The groups that `N@` names in `match.compound`. A job's target uses the master's.
         nodegroups: Nodegroups = Nodegroups::default(),
     }
@@ -60,15 +58,12 @@ pub(crate) struct Config {
 
 impl Config {
     pub(crate) fn read(settings: Settings) -> Result<Self> {
-        let host_name = || {
-            grains::fqdn().parse().context("the host's name cannot be this minion's id; set `id`")
-        };
-        let MinionSettings { id, nodegroups } = settings.section()?;
+        let id = minion_id(&settings)?;
+        let MinionSettings { nodegroups } = settings.section()?;
         // Only validated here. A state run reads these settings together with the grains and the
         // pillar.
         settings.section::<ReportOptions>()?;
         // The order of these reads is the order of the settings in `--describe`.
-        let id: MinionId = id.map_or_else(host_name, Ok)?;
         let paths = Paths::new(&settings)?;
         let masters = Arc::new(Masters::read(&settings, id.clone(), paths.clone())?);
         let grains = grains::StaticGrains::read(&settings)?;
@@ -85,6 +80,8 @@ impl Config {
         let pillar = PillarSettings::read(&settings)?;
         let file_roots = EnvironmentRoots::of_files(&settings)?;
         let states = settings.section()?;
+        let disabled = DisabledModules::read(&settings)?;
+        let compound = settings.section()?;
         let output = settings.section()?;
         settings.check_undeclared()?;
 
@@ -100,6 +97,8 @@ impl Config {
             pillar,
             file_roots,
             states,
+            disabled,
+            compound,
             raw: settings,
         });
         Ok(Self {

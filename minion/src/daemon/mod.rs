@@ -5,6 +5,7 @@ mod dialer;
 mod drain;
 mod functions;
 mod minion;
+mod minion_id;
 mod parent_process;
 mod serve;
 mod supervisor;
@@ -28,6 +29,7 @@ use minion::Minion;
 
 pub(crate) use config::Config;
 pub(crate) use functions::builtin_functions;
+pub(crate) use minion_id::minion_id;
 pub(crate) use parent_process::ParentProcess;
 
 /// Runs until SIGTERM or SIGINT.
@@ -66,7 +68,9 @@ pub(crate) async fn run(
         outbox: outbox.clone(),
         pillar: pillar.clone(),
     });
-    let client_ctx = CallContext::new(settings.clone(), functions, declared_states(), process);
+    let states = declared_states();
+    settings.disabled.remove_from(&functions, &states);
+    let client_ctx = CallContext::new(settings.clone(), functions, states, process);
     let ctx = client_ctx.for_origin(CallOrigin::Internal);
     let clients = ipc::Server::bind(&paths.sockets)?;
     beacons.start(ctx.clone()).await;

@@ -62,12 +62,14 @@ impl BlockingContext {
     /// Runs a command line in a shell. `options` are keyword arguments of `cmd.run_all`. Fails only
     /// if the shell cannot be started.
     pub(crate) fn shell(&self, line: &str, options: &Map) -> Result<CommandOutput> {
+        self.call_ctx.settings.disabled.check("cmd.run_all")?;
         let invocation = self.call_ctx.with_defaults(Invocation::with_options(line, options)?);
         self.wait(invocation.run(true, Stderr::Separate))
     }
 
     /// Like [`call`](Self::call), but fails if the command of a `cmd.*` function does not finish.
     pub(crate) fn call_as_condition(&self, call: &Call) -> Result<Return> {
+        self.call_ctx.settings.disabled.check(&call.function)?;
         let (result, value): (_, ValueFn) = match (&*call.function, return_format(&call.function)) {
             (SCRIPT, _) => (bind::<RunScript>(call)?.execute(self)?, |result| result.report()),
             ("cmd.shell", Some((_, value))) => {

@@ -104,6 +104,7 @@ impl CallContext {
 
     /// Binds a function's arguments and starts it. On error, nothing has run.
     pub(crate) fn start(&self, call: &Call) -> Result<FunctionFuture<Return>> {
+        self.settings.disabled.check(&call.function)?;
         self.functions.start(call, Self { call: Arc::new(call.clone()), ..self.clone() })
     }
 

@@ -1,17 +1,46 @@
 //! Runs a call that comes from outside a function, with restrictions and masking.
 
+use std::collections::BTreeSet;
+
+use brine_runtime::arguments::compound;
 use brine_runtime::function::Return;
 use brine_system::command::Environment;
 use brine_wire::Call;
+use brine_wire::value::Map;
 
 use super::restrictions::check_allowed;
 use super::{CallContext, pillar};
+
+brine_runtime::settings! {
+    pub(crate) struct CompoundSettings {
+        /// Return the results of several functions in one call as a list, and not as a map by name.
+        multifunc_ordered: bool = false,
+    }
+}
 
 /// Runs a function and masks the secrets in its return. Dropping the future cancels the function
 /// and anything it started.
 pub(crate) async fn run(call: Call, mut ctx: CallContext) -> Return {
     // What `environ.setenv` changes in this call must not reach another.
     ctx.environment = Environment::default();
+    let Some(calls) = compound::split(&call) else { return run_one(call, ctx).await };
+    let (mut returns, mut failure) = (Vec::new(), None);
+    for call in calls {
+        let name = call.function.clone();
+        let Return { value, retcode } = Box::pin(run_one(call, ctx.clone())).await;
+        failure = failure.max((retcode != 0).then_some(retcode));
+        returns.push((name, value));
+    }
+    // A map would lose a return if a function is named twice.
+    let names = BTreeSet::from_iter(returns.iter().map(|(name, _)| name));
+    let value = match ctx.settings.compound.multifunc_ordered || names.len() < returns.len() {
+        true => returns.into_iter().map(|(_, value)| value).collect(),
+        false => Map::from_iter(returns).into(),
+    };
+    Return { value, retcode: failure.unwrap_or(0) }
+}
+
+async fn run_one(call: Call, ctx: CallContext) -> Return {
     if let Err(error) = check_allowed(&call, &ctx).await {
         return Return::failure(format!("ERROR: {error:#}"));
     }

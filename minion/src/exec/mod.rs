@@ -6,6 +6,7 @@ mod blocking_context;
 pub(crate) mod command;
 pub(crate) mod config_option;
 mod context;
+mod disabled;
 mod dispatch;
 pub(crate) mod environment;
 mod files;
@@ -20,7 +21,8 @@ mod template;
 
 pub(crate) use blocking_context::BlockingContext;
 pub(crate) use context::{CallContext, DaemonHandles, HostRegistry, HostStates, Process};
-pub(crate) use dispatch::run;
+pub(crate) use disabled::DisabledModules;
+pub(crate) use dispatch::{CompoundSettings, run};
 pub(crate) use pillar::{PILLAR_FAILURE, PillarCache};
 pub(crate) use registry::{HostFunction, functions};
 pub(crate) use settings::ExecSettings;

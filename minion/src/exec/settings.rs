@@ -11,6 +11,7 @@ use brine_sls::tree::EnvironmentRoots;
 use brine_states::StateSettings;
 use brine_wire::MinionId;
 
+use super::{CompoundSettings, DisabledModules};
 use crate::client::{Masters, PillarSettings};
 use crate::grains::StaticGrains;
 use crate::resources::sources::Sources;
@@ -26,6 +27,8 @@ pub(crate) struct ExecSettings {
     pub(crate) pillar: PillarSettings,
     pub(crate) file_roots: EnvironmentRoots,
     pub(crate) states: StateSettings,
+    pub(crate) disabled: DisabledModules,
+    pub(crate) compound: CompoundSettings,
     /// The contents of the config files, for `config.get`, and for a module that reads a section of
     /// its own.
     pub(crate) raw: Settings,

@@ -8,6 +8,7 @@ mod archive;
 mod cmd;
 mod config;
 mod cp;
+mod cp_recv;
 mod cron;
 mod disk;
 pub(crate) mod doctor;

@@ -1,4 +1,4 @@
-//! Builds and locates Brine's six programs, and runs the clients.
+//! Builds and locates Brine's seven programs, and runs the clients.
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};

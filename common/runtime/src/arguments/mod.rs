@@ -2,7 +2,8 @@
 //! argument struct.
 
 mod binding;
+pub mod compound;
 mod words;
 
 pub use binding::{ArgumentError, Keywords, Rest, bind, bind_named, names};
-pub use words::{parse, parse_command_line};
+pub use words::{ArgumentFlags, parse};

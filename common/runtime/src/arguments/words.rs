@@ -30,18 +30,33 @@ pub fn parse(function: &str, words: &[String]) -> Call {
     call
 }
 
-/// Like [`parse`], but a list or map that is nested too deeply is an error instead of a string.
-pub fn parse_command_line(function: &str, words: &[String]) -> Result<Call, UsageError> {
-    for (word, number) in words.iter().zip(1..) {
-        let text = split_keyword(word).map_or(word.as_str(), |(_, text)| text);
-        if text.starts_with(['[', '{'])
-            && let Err(error) = yaml::load(text)
-            && error.is_too_deep()
-        {
-            return Err(UsageError(format!("argument {number} is {}", error.problem)));
+// The flags of the programs that take a function. (A doc comment here would become their help.)
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct ArgumentFlags {
+    /// Pass the values of these comma-separated keyword arguments as text, and not as YAML
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    no_parse: Vec<String>,
+}
+
+impl ArgumentFlags {
+    /// Like [`parse`], but a list or map that is nested too deeply is an error instead of a string.
+    pub fn parse(&self, function: &str, words: &[String]) -> Result<Call, UsageError> {
+        let mut call = parse(function, words);
+        for (word, number) in words.iter().zip(1..) {
+            let (name, text) = split_keyword(word).unwrap_or(("", word));
+            if self.no_parse.iter().any(|unparsed| unparsed.trim() == name)
+                && let Some((_, argument)) = call.kwargs.iter_mut().find(|(it, _)| it == name)
+            {
+                *argument = Value::from(text).into();
+            } else if text.starts_with(['[', '{'])
+                && let Err(error) = yaml::load(text)
+                && error.is_too_deep()
+            {
+                return Err(UsageError(format!("argument {number} is {}", error.problem)));
+            }
         }
+        Ok(call)
     }
-    Ok(parse(function, words))
 }
 
 fn keyword(word: &str) -> Option<(String, Argument)> {

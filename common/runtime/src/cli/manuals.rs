@@ -8,7 +8,7 @@ use clap_complete::Shell;
 const GENERATE: &str = "generate";
 
 const SEE_ALSO: &str = ".SH \"SEE ALSO\"
-brine(1), brine\\-call(1), brine\\-key(1), brine\\-master(1), brine\\-minion(1), brine\\-run(1)
+brine(1), brine\\-call(1), brine\\-cp(1), brine\\-key(1), brine\\-master(1), brine\\-minion(1), brine\\-run(1)
 .PP
 The packages install the manual in /usr/share/doc/brine\\-master and /usr/share/doc/brine\\-minion.
 ";

@@ -1,4 +1,4 @@
-//! The common flags, startup and exit status of the six programs.
+//! The common flags, startup and exit status of the seven programs.
 
 mod manuals;
 

@@ -11,9 +11,10 @@ use brine_wire::peer::banks::Name;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{MapWriter, Runner, RunnerContext};
+use super::{MapWriter, ReplyItem, Runner, RunnerContext};
 use crate::jobs::{
     CachedJob, JobHeader, NoReturn, Results, TargetStatus, no_such_job, parse_return,
+    shown_arguments,
 };
 
 pub(super) const RUNNERS: &[Runner] = &[
@@ -43,7 +44,8 @@ impl Function<RunnerContext, ()> for LookupJid {
         "Shows a job's returns. With missing=True it also shows why each other target has none.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let CachedJob { results, .. } = look_up(parse_jid(&self.jid)?, &run).await?;
+        let CachedJob { header, results, .. } = look_up(parse_jid(&self.jid)?, &run).await?;
+        run.sink.send(ReplyItem::ReturnsOf(header.call.function)).await?;
         let list = move |entries: &mut MapWriter| {
             let mut missing = BTreeMap::<_, u64>::new();
             for_each(results, |label, status| match status {
@@ -249,7 +251,7 @@ fn state(status: &TargetStatus) -> &'static str {
 
 fn describe(jid: Jid, header: &JobHeader) -> Value {
     json!({
-        "Function": header.call.function, "Arguments": header.call.as_list(), "Target": header.meta.tgt,
+        "Function": header.call.function, "Arguments": shown_arguments(&header.call), "Target": header.meta.tgt,
         "Target-type": header.meta.tgt_type, "User": header.meta.user, "StartTime": jid.format("%Y, %b %d %H:%M:%S.%6f"),
     })
 }

@@ -4,16 +4,20 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::RELEASE;
 use brine_runtime::config::Seconds;
 use brine_runtime::function::Function;
 use brine_wire::MinionId;
+use brine_wire::peer::relay::PingMinions;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
 use super::{MapWriter, Runner, RunnerContext};
+use crate::api::Master;
+use crate::cluster::membership::{Cluster, Peer};
+use crate::minions::keys::Action;
 use crate::query::fleet::TargetQuery;
 use crate::query::targeting::Resolved;
 
@@ -61,17 +65,52 @@ impl Function<RunnerContext, ()> for Up {
 }
 
 #[derive(Deserialize)]
-#[serde(transparent)]
-struct Down(Ping);
+struct Down {
+    tgt: Option<String>,
+    tgt_type: Option<TargetKind>,
+    timeout: Option<Seconds>,
+    #[serde(default)]
+    removekeys: bool,
+}
 
 impl Function<RunnerContext, ()> for Down {
     const NAME: &str = "manage.down";
-    const HELP: &str = "Lists the accepted minions that do not answer.";
+    const HELP: &str = "Lists the accepted minions that do not answer. With removekeys=True it deletes their keys.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let results = self.0.send(&run).await?;
+        let Self { tgt, tgt_type, timeout, removekeys } = self;
+        let ping = Ping { tgt, tgt_type, timeout };
+        let results =
+            if removekeys { remove_down(ping, &run).await? } else { ping.send(&run).await? };
         run.reply(filter_by_up(&results, false)).await
     }
+}
+
+/// Deletes the keys of the minions that do not answer `ping`.
+async fn remove_down(ping: Ping, run: &RunnerContext) -> Result<PingResults> {
+    let Master { keys, cluster, raft, .. } = &run.master;
+    // Listing first leaves alone a key that is accepted during the ping.
+    let mut listed = keys.list(cluster, &run.sink).await?;
+    ensure_peers_answer(cluster).await?;
+    let results = ping.send(run).await?;
+    ensure_peers_answer(cluster).await?;
+    listed.retain(|key| results.get(&key.id).is_some_and(Option::is_none));
+    keys.apply_action(Action::Delete, listed, cluster, raft, &run.sink).await?;
+    Ok(results)
+}
+
+/// The minions of a master that is cut off look down, but may be running.
+async fn ensure_peers_answer(cluster: &Cluster) -> Result<()> {
+    let ask = async |peer: Peer| {
+        let nobody = PingMinions { minions: Vec::new(), limit_ms: 0 };
+        Ok(tokio::time::timeout(PING_TIMEOUT, peer.sender.call(nobody)).await??)
+    };
+    let (_, absent) = cluster.broadcast(ask).await;
+    ensure!(
+        absent.is_empty(),
+        "no key was deleted, since minions may be connected to {absent}, which did not answer"
+    );
+    Ok(())
 }
 
 #[derive(Deserialize)]

@@ -33,6 +33,7 @@ runner_modules! {
     git,
     jobs,
     manage,
+    mine,
     operation,
     pillar,
     plan,
@@ -59,6 +60,8 @@ pub(crate) enum ReplyItem {
     Entries(Vec<(String, Lossless)>),
     /// Lines formatted for the terminal.
     Text(String),
+    /// Comes before entries that are returns of this function, which selects the default format.
+    ReturnsOf(String),
 }
 
 impl RunnerContext {

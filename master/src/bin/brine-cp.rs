@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    brine_runtime::cli::exit(brine_master::cli::cp::main())
+}
