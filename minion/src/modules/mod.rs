@@ -10,6 +10,7 @@ mod config;
 mod cp;
 mod cp_recv;
 mod cron;
+mod debconf;
 mod disk;
 pub(crate) mod doctor;
 mod environ;

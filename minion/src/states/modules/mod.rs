@@ -7,6 +7,7 @@ mod apache;
 mod archive;
 mod cmd;
 mod cron;
+mod debconf;
 mod environ;
 mod event;
 mod file;

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use brine_runtime::url::redact;
 
 use super::{
-    AvailableVersion, Candidate, Inventory, Options, PackageManager, PackageName, PackageSpec,
-    Step, VersionSpec,
+    AvailableVersion, Candidate, Inventory, Kind, Options, PackageManager, PackageName,
+    PackageSpec, Step, VersionSpec,
 };
 use crate::filesystem::TemporaryDirectory;
 
@@ -26,7 +26,8 @@ pub struct Plan {
 
 impl Plan {
     /// `refresh` is called before the package lists are read, and only if they are needed. If a
-    /// package exists only for a foreign architecture, that is added to its spec's name.
+    /// package exists only for a foreign architecture, that is added to its spec's name. A
+    /// capability is replaced with the package that provides it.
     pub fn new(
         specs: &mut [PackageSpec],
         (packages, inventory): (&dyn PackageManager, &Inventory),
@@ -34,10 +35,11 @@ impl Plan {
         fetch: Fetch<'_>,
         refresh: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
-        let installed = |name: &str| inventory.version(name).filter(|_| !options.reinstall);
-        let installed_version = |spec: &PackageSpec| installed(&spec.name);
+        let installed =
+            |name: &str| if options.reinstall { &[][..] } else { inventory.versions(name) };
+        let installed_version = |spec: &PackageSpec| installed(&spec.name).last();
         let is_met = |spec: &PackageSpec| {
-            installed_version(spec).is_some_and(|it| spec.version.matches(it, packages))
+            installed(&spec.name).iter().any(|it| spec.version.matches(it, packages))
         };
         let (mut plan, mut unresolved) = (Self::default(), Vec::new());
         for spec in specs.iter_mut().filter(|spec| !is_met(spec)) {
@@ -53,9 +55,14 @@ impl Plan {
         }
         refresh()?;
         let names = Vec::from_iter(unresolved.iter().map(|spec| &*spec.name));
-        let (candidates, empty) =
-            (packages.candidates(&names, options.fromrepo.as_ref())?, Candidate::default());
+        let (mut candidates, empty) = (packages.candidates(&names, options)?, Candidate::default());
         for spec in unresolved {
+            if !candidates.contains_key(&*spec.name)
+                && let Some(provider) = packages.provider(&spec.name, options)?
+            {
+                candidates.extend(packages.candidates(&[&provider], options)?);
+                spec.name = provider;
+            }
             let candidate = candidates.get(&*spec.name).unwrap_or(&empty);
             if !candidate.name.is_empty() {
                 spec.name = candidate.name.clone().try_into()?;
@@ -75,31 +82,42 @@ impl Plan {
         Ok(plan)
     }
 
+    pub fn of(steps: Vec<Step>) -> Self {
+        Self { steps, ..Self::default() }
+    }
+
     /// Downloads a package file, and adds a step unless that version is installed. Returns the
     /// package's inventory name.
     fn add_file<'a>(
         &mut self,
         name: &PackageName,
         url: &str,
-        installed: &dyn Fn(&str) -> Option<&'a str>,
+        installed: &dyn Fn(&str) -> &'a [String],
         packages: &dyn PackageManager,
         fetch: Fetch<'_>,
     ) -> Result<PackageName> {
         let directory = TemporaryDirectory::new()?;
-        let file = directory.path().join("package.deb");
+        let is_apt = packages.kind() == Kind::Apt;
+        let file = directory.path().join(if is_apt { "package.deb" } else { "package.rpm" });
         fetch(url, &file)?;
         let (actual_name, version) = packages.inspect(&file)?;
+        let without_architecture = actual_name.rsplit_once(if is_apt { ':' } else { '.' });
         ensure!(
-            actual_name == **name || actual_name.split(':').next() == Some(name),
+            actual_name == **name || without_architecture.is_some_and(|it| *it.0 == **name),
             "{} holds the package {actual_name}, and not {name}",
             redact(url)
         );
         let name = PackageName::try_from(actual_name)?;
-        if installed(&name) != Some(&version) {
+        if !installed(&name).contains(&version) {
             self.steps.push(Step { name: name.clone(), version, file: Some(file) });
             self.downloads.push(directory);
         }
         Ok(name)
+    }
+
+    /// Whether every spec is already met.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.unavailable.is_empty()
     }
 
     pub fn ensure_all_available(&self) -> Result<()> {

@@ -2,26 +2,42 @@
 
 use std::cmp::Ordering;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use brine_matchers::Pattern;
 use brine_runtime::python;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-use super::{AvailableVersion, Candidate, Inventory, PackageManager, PackageName};
+use super::{
+    AvailableVersion, Candidate, InstallStatus, Inventory, Options, PackageManager, PackageName,
+    Step,
+};
 use crate::check_characters;
 
-/// A member of `pkgs` or `sources`: a name, or a map from a name to its version or its URL.
+/// A member of `pkgs` or `sources`: a name, `NAME=VERSION`, or a map from a name to its version or its URL.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct PackageItem(PackageName, Option<String>);
+
+impl PackageItem {
+    /// `version` applies if the item names none.
+    pub fn spec(&self, version: Option<&str>) -> Result<PackageSpec> {
+        let version = VersionSpec::parse(self.1.as_deref().or(version))?;
+        Ok(PackageSpec { name: self.0.clone(), version })
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let (name, version) = text.split_once('=').map_or((text, None), |it| (it.0, Some(it.1)));
+        Ok(Self(name.to_owned().try_into()?, version.map(str::to_owned)))
+    }
+}
 
 impl TryFrom<Value> for PackageItem {
     type Error = anyhow::Error;
 
     fn try_from(member: Value) -> Result<Self> {
         let Value::Object(map) = member else {
-            return Ok(Self(python::text(&member).try_into()?, None));
+            return Self::parse(&python::text(&member));
         };
         let only = map.iter().next().filter(|_| map.len() == 1);
         let (name, value) = only.context("expected a name, or a map with one name")?;
@@ -42,6 +58,7 @@ pub struct Constraint {
     /// The accepted results of comparing a version with `version`.
     allowed: &'static [Ordering],
     version: String,
+    ignore_epoch: Option<bool>,
 }
 
 impl VersionSpec {
@@ -99,20 +116,21 @@ impl Constraint {
             ">=" => &[Equal, Greater],
             other => bail!("`{other}` is not a version comparison operator"),
         };
-        check_characters(version.trim(), "a version", "+-.:~*?")?;
-        Ok(Self { allowed, version: version.trim().into() })
+        check_characters(version.trim(), "a version", "+-.:~*?_^")?;
+        Ok(Self { allowed, version: version.trim().into(), ignore_epoch: None })
     }
 
     fn matches(&self, version: &str, packages: &dyn PackageManager) -> bool {
         let is_range =
             self.allowed.contains(&Ordering::Less) != self.allowed.contains(&Ordering::Greater);
-        let version = match version.split_once(':') {
-            Some((_epoch, rest)) if !is_range && !self.version.contains(':') => rest,
-            _ => version,
-        };
-        let order = match Pattern::glob(&self.version).matches(version) {
+        let ignore_epoch = self.ignore_epoch.unwrap_or(!is_range && !self.version.contains(':'));
+        let [version, wanted] = [version, &self.version].map(|it| match it.split_once(':') {
+            Some((_epoch, rest)) if ignore_epoch => rest,
+            _ => it,
+        });
+        let order = match Pattern::glob(wanted).matches(version) {
             Ok(true) => Ordering::Equal,
-            _ => packages.compare(version, &self.version),
+            _ => packages.compare(version, wanted),
         };
         self.allowed.contains(&order)
     }
@@ -124,14 +142,14 @@ pub struct PackageSpec {
 }
 
 impl PackageSpec {
-    /// Builds the specs from a call's arguments. `name` is used only if there is no list.
+    /// Builds the specs from a call's arguments. `name`, which may be comma-separated, is used only
+    /// if there is no list. `version` applies to a list only if it is `latest`.
     pub fn all(
         name: Option<&str>,
         version: Option<&str>,
         pkgs: Option<&[PackageItem]>,
         sources: Option<&[PackageItem]>,
     ) -> Result<Vec<Self>> {
-        let spec = |name, version| Ok(Self { name, version: VersionSpec::parse(version)? });
         let from_file = |PackageItem(name, url): &PackageItem| {
             let url = url.clone().with_context(|| format!("`sources` has no URL for {name}"))?;
             Ok(Self { name: name.clone(), version: VersionSpec::FromFile(url) })
@@ -139,16 +157,12 @@ impl PackageSpec {
         match (pkgs, sources) {
             (None, None) => {
                 let name = name.context("one of `name` and `pkgs` is needed")?;
-                Ok(vec![spec(name.to_owned().try_into()?, version)?])
+                name.split(',').map(|name| PackageItem::parse(name)?.spec(version)).collect()
             }
             (Some(_), Some(_)) => bail!("only one of `pkgs` and `sources` can be given"),
-            _ if version.is_some_and(|it| it != "latest" || pkgs.is_none()) => {
-                bail!("`version` goes with `name`; in `pkgs`, write `- NAME: VERSION`")
+            (Some(pkgs), _) => {
+                pkgs.iter().map(|it| it.spec(version.filter(|it| *it == "latest"))).collect()
             }
-            (Some(pkgs), _) => pkgs
-                .iter()
-                .map(|PackageItem(name, it)| spec(name.clone(), it.as_deref().or(version)))
-                .collect(),
             (_, Some(sources)) => sources.iter().map(from_file).collect(),
         }
     }
@@ -173,14 +187,55 @@ impl PackageSpec {
 }
 
 impl dyn PackageManager + '_ {
-    /// Replaces each spec's name with its inventory name.
+    /// Replaces each spec's name with its inventory name, and applies the options that change what
+    /// a spec matches.
     pub fn canonical_specs(
         &self,
-        specs: Vec<PackageSpec>,
+        mut specs: Vec<PackageSpec>,
         inventory: &Inventory,
+        options: &Options,
     ) -> Result<Vec<PackageSpec>> {
-        let canonical =
-            |it: PackageSpec| Ok(PackageSpec { name: self.canonical(it.name, inventory)?, ..it });
-        specs.into_iter().map(canonical).collect()
+        for PackageSpec { name, version } in &mut specs {
+            if options.normalize != Some(false) {
+                *name = self.canonical(name.clone(), inventory)?;
+            }
+            if options.resolve_capabilities
+                && inventory.version(name).is_none()
+                && let Some(provider) = self.installed_provider(name)?
+            {
+                *name = provider;
+            }
+            if let VersionSpec::Constraints(constraints) = version {
+                constraints.iter_mut().for_each(|it| it.ignore_epoch = options.ignore_epoch);
+            }
+        }
+        specs.retain(|spec| !options.only_upgrade || inventory.version(&spec.name).is_some());
+        Ok(specs)
+    }
+
+    /// The versions that a removal of `specs` would affect. Fails if one is held.
+    pub fn removals(
+        &self,
+        specs: &[PackageSpec],
+        now: &Inventory,
+        purge: bool,
+    ) -> Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        for PackageSpec { name, version: wanted } in specs {
+            let Some(package) = now.0.get(&**name) else { continue };
+            let has_files = match package.install_status {
+                InstallStatus::Installed | InstallStatus::Broken => true,
+                InstallStatus::ConfigFiles if purge => false,
+                InstallStatus::ConfigFiles | InstallStatus::Absent => continue,
+            };
+            for version in package.versions.iter().filter(|it| wanted.matches(it, self)) {
+                ensure!(
+                    !has_files || !package.held,
+                    "{name} is held; release it first, with pkg.unheld"
+                );
+                steps.push(Step { name: name.clone(), version: version.clone(), file: None });
+            }
+        }
+        Ok(steps)
     }
 }

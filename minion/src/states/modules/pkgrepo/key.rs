@@ -20,6 +20,8 @@ const TRUSTED_KEYS_DIR: &str = "/etc/apt/trusted.gpg.d";
 pub(super) enum KeySource<'a> {
     Url(&'a str),
     Text(&'a str),
+    /// The URL at which Launchpad has a PPA's key, as a JSON string.
+    Launchpad(String),
     /// `lookup` is the URL to which a key id is appended.
     Server {
         lookup: String,
@@ -29,9 +31,7 @@ pub(super) enum KeySource<'a> {
 
 impl<'a> KeySource<'a> {
     pub(super) fn server(server: &str, ids: &'a [String]) -> Result<Self> {
-        let ids = Vec::from_iter(ids.iter().map(|id| id.trim_start_matches("0x")));
-        let is_id = |id: &&str| id.len() >= 8 && id.chars().all(|it| it.is_ascii_hexdigit());
-        ensure!(ids.iter().all(is_id), "a `keyid` must have 8 hexadecimal digits or more");
+        let ids = ids.iter().map(|id| check_key_id(id)).collect::<Result<_>>()?;
         let (scheme, server_host) =
             server.trim_end_matches('/').split_once("://").unwrap_or(("hkp", server));
         let base = match scheme {
@@ -47,6 +47,7 @@ impl<'a> KeySource<'a> {
         match self {
             Self::Url(url) => (*url).into(),
             Self::Text(_) => String::new(),
+            Self::Launchpad(url) => url.clone(),
             Self::Server { ids, .. } => ids.join(" "),
         }
     }
@@ -79,12 +80,11 @@ impl<'a> Key<'a> {
     fn has_remote_key(&self, ctx: &BlockingContext) -> Result<Option<bool>> {
         Ok(match &self.source {
             KeySource::Server { ids, .. } if self.keyring.exists() => {
-                let home = TemporaryDirectory::new()?;
-                let show = gpg(home.path()).args(["--with-colons", "--show-keys"]);
-                let listed = ctx.run(show.arg(self.keyring.to_string_lossy()))?.stdout;
-                Some(ids.iter().all(|id| listed.contains(&format!("{}:", id.to_uppercase()))))
+                let listed = list_keys(ctx, &self.keyring)?;
+                Some(ids.iter().all(|id| lists_id(&listed, id)))
             }
             KeySource::Server { .. } => Some(false),
+            KeySource::Launchpad(_) => Some(self.keyring.exists()),
             KeySource::Url(url) if is_http_url(url) => Some(self.keyring.exists()),
             KeySource::Url(_) | KeySource::Text(_) => None,
         })
@@ -121,6 +121,11 @@ impl<'a> Key<'a> {
         match &self.source {
             KeySource::Text(text) => return Ok(text.as_bytes().into()),
             KeySource::Url(url) => fetch(context, url, &file)?,
+            KeySource::Launchpad(url) => {
+                download(ctx, url, &file).context("Launchpad has no key for the PPA")?;
+                let key = serde_json::from_slice::<String>(&fs::read(&file)?);
+                return Ok(key.ok().context("Launchpad's answer is not a key")?.into());
+            }
             KeySource::Server { lookup, ids } => {
                 for id in ids {
                     download(ctx, &format!("{lookup}{id}"), &file)?;
@@ -138,6 +143,38 @@ impl<'a> Key<'a> {
         }
         Ok(fs::read(&file)?)
     }
+}
+
+/// Returns the id without `0x`.
+pub(super) fn check_key_id(id: &str) -> Result<&str> {
+    let id = id.trim_start_matches("0x");
+    let is_id = id.len() >= 8 && id.chars().all(|it| it.is_ascii_hexdigit());
+    ensure!(is_id, "a `keyid` must have 8 hexadecimal digits or more");
+    Ok(id)
+}
+
+/// The administrator's keyrings that have this key and no other.
+pub(super) fn keyrings_with_only(ctx: &BlockingContext, id: &str) -> Result<Vec<PathBuf>> {
+    let (id, mut paths) = (check_key_id(id)?, Vec::new());
+    let directories = [TRUSTED_KEYS_DIR, "/etc/apt/keyrings"].into_iter().flat_map(fs::read_dir);
+    for path in directories.flatten().flatten().map(|entry| entry.path()) {
+        let listed = list_keys(ctx, &path)?;
+        if lists_id(&listed, id) && listed.lines().filter(|it| it.starts_with("pub:")).count() == 1
+        {
+            paths.push(path);
+        }
+    }
+    Ok(paths)
+}
+
+fn list_keys(ctx: &BlockingContext, keyring: &Path) -> Result<String> {
+    let home = TemporaryDirectory::new()?;
+    let show = gpg(home.path()).args(["--with-colons", "--show-keys"]);
+    Ok(ctx.run(show.arg(keyring.to_string_lossy()))?.stdout)
+}
+
+fn lists_id(listed: &str, id: &str) -> bool {
+    listed.contains(&format!("{}:", id.to_uppercase()))
 }
 
 fn gpg(home: &Path) -> SystemCommand {

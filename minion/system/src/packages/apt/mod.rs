@@ -11,26 +11,67 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::url::without_credentials;
-use brine_wire::value::Value;
+use brine_wire::value::{Value, json};
 
+use super::run::run_retrying_on_lock;
 use super::sources::RepoEntry;
 use super::{
-    Candidate, InstallStatus, Inventory, Options, Package, PackageManager, PackageName,
-    RefreshResult, Release, Step, debian_version,
+    Candidate, InstallStatus, Inventory, Kind, Options, Package, PackageManager, PackageName,
+    RefreshResult, Step, Upgrade, debian_version,
 };
 use crate::Exec;
-use crate::command::SystemCommand;
+use crate::command::{CommandOutput, SystemCommand};
 use crate::filesystem::TemporaryDirectory;
-use run::{NO_REGEXES, Output, apt_get, run_retrying_on_lock};
+use run::{NO_REGEXES, apt_get, default_release, flags};
 
-pub(super) struct Apt<'a> {
+pub struct Apt<'a> {
     ctx: &'a dyn Exec,
     architecture: OnceCell<String>,
 }
 
 impl<'a> Apt<'a> {
-    pub(super) fn new(ctx: &'a dyn Exec) -> Self {
+    pub fn new(ctx: &'a dyn Exec) -> Self {
         Self { ctx, architecture: OnceCell::new() }
+    }
+
+    /// Refreshes the lists of one repository and keeps the others. Returns the warnings.
+    pub fn refresh_only(&self, repository: &RepoEntry) -> Result<String> {
+        let directory = TemporaryDirectory::new()?;
+        let list = directory.path().join("sources.list");
+        std::fs::write(&list, format!("{repository}\n")).context("cannot copy apt's sources")?;
+        let printed = self.apt_get(
+            &[
+                "update".into(),
+                "--no-list-cleanup".into(),
+                format!("-oDir::Etc::sourcelist={}", list.display()),
+                "-oDir::Etc::sourceparts=/dev/null".into(),
+                "-oDir::Cache::pkgcache=".into(),
+                "-oDir::Cache::srcpkgcache=".into(),
+            ],
+            &Options::default(),
+        )?;
+        Ok(without_credentials(&printed.stderr))
+    }
+
+    /// The packages that were installed as dependencies, and that nothing needs any more.
+    pub fn unneeded(&self) -> Result<Vec<String>> {
+        let printed = self.simulate(&["autoremove".into()])?;
+        let names =
+            printed.lines().filter_map(|line| line.strip_prefix("Remv ")?.split(' ').next());
+        let mut names = Vec::from_iter(names.map(str::to_owned));
+        names.sort();
+        Ok(names)
+    }
+
+    /// Removes the [`unneeded`](Self::unneeded) packages.
+    pub fn autoremove(&self, purge: bool) -> Result<()> {
+        let mut args = vec!["autoremove".to_owned()];
+        args.extend(purge.then(|| "--purge".into()));
+        self.apt_get(&args, &Options::default()).map(drop)
+    }
+
+    fn simulate(&self, args: &[String]) -> Result<String> {
+        self.ctx.output(SystemCommand::new("apt-get").arg("--simulate").args(args))
     }
 
     fn native_architecture(&self) -> Result<&str> {
@@ -61,8 +102,8 @@ impl<'a> Apt<'a> {
         Ok(!self.ctx.output(lists)?.is_empty())
     }
 
-    fn apt_get(&self, args: &[String]) -> Result<Output> {
-        run_retrying_on_lock(self.ctx, "apt-get", || Ok(apt_get(args, &[])))
+    fn apt_get(&self, args: &[String], options: &Options) -> Result<CommandOutput> {
+        run_retrying_on_lock(self.ctx, "apt-get", &[], &|| Ok(apt_get(args, &[], options)))
     }
 
     /// Builds the install command from the current inventory, which another apt may be changing.
@@ -70,9 +111,8 @@ impl<'a> Apt<'a> {
         let inventory = self.inventory()?;
         let mut args = flags(options);
         let is_downgrade = |step: &Step| {
-            let installed = inventory.0.get(&*step.name);
-            installed
-                .is_some_and(|installed| self.compare(&step.version, &installed.version).is_lt())
+            let installed = inventory.0.get(&*step.name).and_then(|it| it.versions.last());
+            installed.is_some_and(|installed| self.compare(&step.version, installed).is_lt())
         };
         args.extend(steps.iter().any(is_downgrade).then(|| "--allow-downgrades".into()));
         let is_held = |step: &Step| inventory.is_held(&step.name);
@@ -93,26 +133,22 @@ impl<'a> Apt<'a> {
                 holds.extend(names.iter().map(|it| format!("{it} installed {}", step.version)));
             }
         }
-        Ok(apt_get(&args, &holds))
+        Ok(apt_get(&args, &holds, options))
     }
 }
 
-fn flags(options: &Options) -> Vec<String> {
-    let conffiles: &[_] = if options.force_conf_new { &["new"] } else { &["def", "old"] };
-    let mut flags =
-        Vec::from_iter(conffiles.iter().map(|it| format!("-oDPkg::Options::=--force-conf{it}")));
-    flags.extend(options.fromrepo.as_ref().map(default_release));
-    flags.extend(options.install_recommends.map(|it| format!("-oAPT::Install-Recommends={it}")));
-    flags.extend(options.skip_verify.then(|| "--allow-unauthenticated".into()));
-    flags.extend(options.reinstall.then(|| "--reinstall".into()));
-    flags
-}
-
-fn default_release(release: &Release) -> String {
-    format!("-oAPT::Default-Release={release}")
+fn upgrade_arguments(upgrade: &Upgrade, options: &Options) -> Vec<String> {
+    let mut args = flags(options);
+    args.extend(upgrade.allow_downgrades.then(|| "--allow-downgrades".into()));
+    args.push(if upgrade.dist_upgrade { "dist-upgrade" } else { "upgrade" }.into());
+    args
 }
 
 impl PackageManager for Apt<'_> {
+    fn kind(&self) -> Kind {
+        Kind::Apt
+    }
+
     fn inventory(&self) -> Result<Inventory> {
         let format = "${Version} ${Architecture} ${Package} ${Status}\n";
         // The pattern also lists packages that are held but not installed. Status 1 means no match.
@@ -131,10 +167,10 @@ impl PackageManager for Apt<'_> {
                 _ => InstallStatus::Broken,
             };
             let name = self.name(package, architecture)?;
-            let (version, architecture) = (version.into(), architecture.into());
+            let (versions, architecture) = (vec![version.into()], architecture.into());
             packages.insert(
                 name,
-                Package { version, architecture, install_status, held: wanted == "hold" },
+                Package { versions, architecture, install_status, held: wanted == "hold" },
             );
         }
         Ok(Inventory(packages))
@@ -150,7 +186,7 @@ impl PackageManager for Apt<'_> {
         if !inventory.0.contains_key(&*name)
             && inventory.0.keys().any(is_foreign_copy)
             && self.has_lists()?
-            && let Some(candidate) = self.candidates(&[&name], None)?.remove(&*name)
+            && let Some(candidate) = self.candidates(&[&name], &Options::default())?.remove(&*name)
         {
             return candidate.name.try_into();
         }
@@ -161,16 +197,11 @@ impl PackageManager for Apt<'_> {
         debian_version::compare(one, other)
     }
 
-    fn candidates(
-        &self,
-        names: &[&str],
-        from: Option<&Release>,
-    ) -> Result<BTreeMap<String, Candidate>> {
+    fn candidates(&self, names: &[&str], options: &Options) -> Result<BTreeMap<String, Candidate>> {
         if names.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let policy =
-            SystemCommand::new("apt-cache").arg(NO_REGEXES).args(from.map(default_release));
+        let policy = SystemCommand::new("apt-cache").arg(NO_REGEXES).args(default_release(options));
         let text = self.ctx.output(policy.args(["policy", "--"]).args(names.iter().copied()))?;
         let candidates = policy::parse(&text);
         let candidate = |name: &&str| {
@@ -194,13 +225,15 @@ impl PackageManager for Apt<'_> {
         Ok((self.name(package, architecture)?, version.into()))
     }
 
-    fn refresh(&self, max_age: Duration) -> Result<RefreshResult> {
+    fn refresh(&self, options: &Options) -> Result<RefreshResult> {
+        let max_age = Duration::from_secs(options.cache_valid_time);
         let fetched = Path::new("/var/lib/apt/lists").metadata().and_then(|it| it.modified());
         if fetched.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < max_age)) {
-            return Ok(RefreshResult::default());
+            return Ok(RefreshResult { summary: json!({}), ..RefreshResult::default() });
         }
-        let printed =
-            self.apt_get(&["update".into()]).context("cannot refresh the package lists")?;
+        let printed = self
+            .apt_get(&["update".into()], options)
+            .context("cannot refresh the package lists")?;
         let source = |line: &str| {
             let (mark, source) = line.split_once(' ')?;
             let outcome = match mark.split_once(':')?.0 {
@@ -211,66 +244,66 @@ impl PackageManager for Apt<'_> {
             };
             Some((without_credentials(source.split(" [").next()?), outcome))
         };
-        let sources = printed.stdout.lines().filter_map(source).collect();
-        Ok(RefreshResult { sources, warnings: without_credentials(&printed.stderr) })
-    }
-
-    fn refresh_only(&self, repository: &RepoEntry) -> Result<String> {
-        let directory = TemporaryDirectory::new()?;
-        let list = directory.path().join("sources.list");
-        std::fs::write(&list, format!("{repository}\n")).context("cannot copy apt's sources")?;
-        let printed = self.apt_get(&[
-            "update".into(),
-            "--no-list-cleanup".into(),
-            format!("-oDir::Etc::sourcelist={}", list.display()),
-            "-oDir::Etc::sourceparts=/dev/null".into(),
-            "-oDir::Cache::pkgcache=".into(),
-            "-oDir::Cache::srcpkgcache=".into(),
-        ])?;
-        Ok(without_credentials(&printed.stderr))
+        Ok(RefreshResult {
+            summary: printed.stdout.lines().filter_map(source).collect(),
+            warnings: without_credentials(&printed.stderr),
+            is_partial: printed.stdout.lines().any(|line| line.starts_with("Err:")),
+        })
     }
 
     fn install(&self, steps: &[Step], options: &Options) -> Result<()> {
-        run_retrying_on_lock(self.ctx, "apt-get", || self.install_command(steps, options)).map(drop)
+        run_retrying_on_lock(self.ctx, "apt-get", &[], &|| self.install_command(steps, options))
+            .map(drop)
     }
 
-    fn remove(&self, names: &[PackageName], purge: bool) -> Result<()> {
+    fn remove(&self, steps: &[Step], purge: bool, options: &Options) -> Result<()> {
         let mut args = vec![if purge { "purge" } else { "remove" }.to_owned(), "--".into()];
-        args.extend(names.iter().map(PackageName::to_string));
-        self.apt_get(&args).map(drop)
+        args.extend(steps.iter().map(|step| step.name.to_string()));
+        self.apt_get(&args, options).map(drop)
     }
 
-    fn upgrade(&self, dist_upgrade: bool, options: &Options) -> Result<()> {
-        let mut args = flags(options);
-        args.push(if dist_upgrade { "dist-upgrade" } else { "upgrade" }.into());
-        self.apt_get(&args).map(drop)
+    fn upgrades(&self, upgrade: &Upgrade, options: &Options) -> Result<Vec<Step>> {
+        let options = Options { downloadonly: false, ..options.clone() };
+        let printed = self.simulate(&upgrade_arguments(upgrade, &options))?;
+        // The lines are `Inst NAME [OLD] (NEW ORIGINS [ARCH])`.
+        let step = |line: &str| {
+            let (name, rest) = line.strip_prefix("Inst ")?.split_once(' ')?;
+            let (version, _) = rest.split_once('(')?.1.split_once(' ')?;
+            Some(Step {
+                name: name.to_owned().try_into().ok()?,
+                version: version.into(),
+                file: None,
+            })
+        };
+        Ok(printed.lines().filter_map(step).collect())
     }
 
-    fn hold(&self, names: &[&str], held: bool) -> Result<()> {
-        if names.is_empty() {
-            return Ok(());
-        }
+    fn upgrade(&self, upgrade: &Upgrade, options: &Options) -> Result<()> {
+        self.apt_get(&upgrade_arguments(upgrade, options), options).map(drop)
+    }
+
+    fn set_holds(&self, names: &[&str], held: bool) -> Result<()> {
+        let inventory = self.inventory()?;
+        let (mut lines, mut unknown) = (String::new(), Vec::new());
         let selection = if held { "hold" } else { "install" };
-        let command = || {
-            let inventory = self.inventory()?;
-            // dpkg refuses a bare name where the package is installed for two architectures.
-            let line = |name: &&str| match inventory.0.get(*name) {
+        for name in names {
+            match inventory.0.get(*name) {
+                // dpkg refuses a bare name where the package is installed for two architectures.
                 Some(Package { architecture, .. })
                     if !name.contains(':') && !architecture.is_empty() =>
                 {
-                    format!("{name}:{architecture} {selection}\n")
+                    lines += &format!("{name}:{architecture} {selection}\n");
                 }
-                _ => format!("{name} {selection}\n"),
-            };
-            let lines = String::from_iter(names.iter().map(line));
-            Ok(SystemCommand::new("dpkg").arg("--set-selections").stdin(lines))
-        };
-        run_retrying_on_lock(self.ctx, "dpkg", command)?;
-        // dpkg only warns about an unknown package, so verify the result.
-        let inventory = self.inventory()?;
-        match names.iter().find(|name| inventory.is_held(name) != held) {
-            Some(name) => bail!("dpkg did not set {name} to `{selection}`"),
-            None => Ok(()),
+                Some(_) => lines += &format!("{name} {selection}\n"),
+                None => unknown.push(*name),
+            }
         }
+        // dpkg ignores a package that it has never seen, and apt-mark introduces it.
+        if held && !unknown.is_empty() {
+            let mark = || SystemCommand::new("apt-mark").args([NO_REGEXES, "hold", "--"]);
+            run_retrying_on_lock(self.ctx, "apt-mark", &[], &|| Ok(mark().args(unknown.clone())))?;
+        }
+        let command = || Ok(SystemCommand::new("dpkg").arg("--set-selections").stdin(&lines));
+        run_retrying_on_lock(self.ctx, "dpkg", &[], &command).map(drop)
     }
 }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use brine_wire::value::{Value, json};
 
 /// `deb [OPTION=VALUE...] URI SUITE [COMPONENT...]`
 #[derive(Clone, PartialEq)]
@@ -42,6 +44,25 @@ impl RepoEntry {
         Ok(Self { disabled, kind, options, uri, suite, components: words.collect(), comment })
     }
 
+    /// The entry as `pkg.get_repo` returns it.
+    pub fn describe(&self, file: &Path) -> Value {
+        json!({
+            "file": file.to_string_lossy(),
+            "line": self.to_string(),
+            "type": self.kind,
+            "types": [self.kind],
+            "uri": self.uri,
+            "uris": [self.uri],
+            "dist": self.suite,
+            "suites": [self.suite],
+            "comps": self.components,
+            "architectures": self.option("arch").unwrap_or_default(),
+            "signedby": self.options.get("signed-by").map_or("", String::as_str),
+            "disabled": self.disabled,
+            "enabled": !self.disabled,
+        })
+    }
+
     /// Splits the URI into scheme, login and the rest, without the quotes and slashes that apt
     /// ignores.
     fn split_uri(&self) -> (&str, Option<&str>, &str) {
@@ -55,7 +76,7 @@ impl RepoEntry {
     }
 
     /// The parts of the URI that apt compares.
-    fn location(&self) -> (&str, &str) {
+    pub fn location(&self) -> (&str, &str) {
         let (scheme, _, rest) = self.split_uri();
         (scheme, rest)
     }
@@ -78,7 +99,7 @@ impl RepoEntry {
 
     /// Whether both entries name a common component of the same repository. If `other` has no
     /// components, it covers all.
-    pub(super) fn shares_a_component(&self, other: &Self) -> bool {
+    pub fn shares_a_component(&self, other: &Self) -> bool {
         (&self.kind, self.location(), &self.suite) == (&other.kind, other.location(), &other.suite)
             && (other.components.is_empty()
                 || self.components.iter().any(|it| other.components.contains(it)))

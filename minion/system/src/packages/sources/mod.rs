@@ -98,6 +98,13 @@ impl AptSources {
         })
     }
 
+    /// Every entry with its file, including those that are commented out.
+    pub fn entries(&self) -> impl Iterator<Item = (&PathBuf, RepoEntry)> {
+        let lines =
+            self.lists.iter().flat_map(|(path, list)| list.entries().map(move |it| (path, it)));
+        lines.chain(self.stanzas.iter().map(|(path, it)| (path, it.clone())))
+    }
+
     pub fn is_main_list(&self, path: &Path) -> bool {
         path == self.main_list
     }
@@ -168,13 +175,8 @@ impl AptSources {
 
     /// The enabled entries with the URI and suite of `wanted`, in the order in which apt reads them.
     fn with_release(&self, wanted: &RepoEntry) -> Vec<(&PathBuf, RepoEntry)> {
-        let lines = self
-            .lists
-            .iter()
-            .flat_map(|(file_path, list)| list.entries().map(move |it| (file_path, it)));
-        let all = lines.chain(self.stanzas.iter().map(|(file_path, it)| (file_path, it.clone())));
-        let mut all =
-            Vec::from_iter(all.filter(|(_, it)| !it.disabled && it.shares_a_release(wanted)));
+        let all = self.entries().filter(|(_, it)| !it.disabled && it.shares_a_release(wanted));
+        let mut all = Vec::from_iter(all);
         all.sort_by_key(|(file_path, _)| (!self.is_main_list(file_path), *file_path));
         all
     }

@@ -1,11 +1,17 @@
 //! `pkg.*` and `pkgrepo.*`, with the real apt and a signed repository.
 
+mod debconf;
 mod grains;
 mod holds;
+mod ppa;
+mod rpm;
 mod sources;
+mod upgrades;
 mod versions;
 
-use brine_harness::{Sandbox, wait_until};
+use std::process::{Child, Stdio};
+
+use brine_harness::{Sandbox, spawn_tied, wait_until};
 use serde_json::{Value, json};
 
 use super::{Host, declare};
@@ -27,6 +33,16 @@ fn with_source(root: Option<Sandbox>) -> Option<Host> {
 fn publish(host: &Host, packages: &[&str]) {
     let built = String::from_iter(packages.iter().map(|it| format!("sh -e /tmp/bare {it}\n")));
     host.sh(&format!("{built}sh -e /tmp/publish; dpkg --add-architecture i386; apt-get update"));
+}
+
+/// Serves a directory on port 8000 of the sandbox, and waits until its listing has `entry`.
+fn serve(host: &Host, directory: &str, entry: &str) -> Child {
+    let mut web = host.command("python3");
+    web.args(["-m", "http.server", "-d", directory, "-b", "127.0.0.1", "8000"]);
+    web.stderr(Stdio::null()).stdout(Stdio::null());
+    let web = spawn_tied(web);
+    wait_until("the web server", || host.sh("curl -s 127.0.0.1:8000 || true").contains(entry));
+    web
 }
 
 fn change(name: &str, old: &str, new: &str) -> Value {

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use brine_harness::{Sandbox, spawn_tied, wait_until};
+use brine_harness::Sandbox;
 use serde_json::json;
 
-use super::{Host, LIST, with_repository, with_source};
+use super::{Host, LIST, serve, with_repository, with_source};
 
 const MAIN: &str = "/etc/apt/sources.list";
 const STANZAS: &str = "/etc/apt/sources.list.d/other.sources";
@@ -41,11 +41,7 @@ fn assert_file_content(host: &Host, path: &str, expected: &[u8]) {
 #[test]
 fn a_repository_is_added_with_its_key_changed_and_removed() {
     let Some(host) = with_repository(Sandbox::new()) else { return };
-    let mut web = host.command("python3");
-    web.args(["-m", "http.server", "-d", "/tmp/web", "-b", "127.0.0.1", "8000"]);
-    web.stderr(std::process::Stdio::null()).stdout(std::process::Stdio::null());
-    let mut web = spawn_tied(web);
-    wait_until("the web server", || host.sh("curl -s 127.0.0.1:8000 || true").contains("key.gpg"));
+    let mut web = serve(&host, "/tmp/web", "key.gpg");
 
     let managed = |options: &str, rest: &str| {
         format!("pkgrepo.managed name: 'deb {options} file:/tmp/repo ./', file: {LIST}, {rest}")
@@ -83,6 +79,10 @@ fn a_repository_is_added_with_its_key_changed_and_removed() {
     let alone = format!(r#"[ "$(cat {LIST})" = 'deb file:/tmp/repo ./' ]"#);
     host.assert_converges(&managed("", "clean_file: true"), line("deb file:/tmp/repo ./"), &alone);
 
+    let lenient = managed("", "comments: ['# Ours'], enabled: 1, human_name: x, refresh: false");
+    let done = host.assert_converges(&lenient, line("deb file:/tmp/repo ./ # # Ours"), "true");
+    assert!(done["warnings"].to_string().contains("human_name"), "{done:#}");
+
     let stanza = "Types: deb\nURIs: file:/tmp/other\nSuites: stable\nComponents: main contrib\n";
     host.write("/etc/apt/sources.list.d/other.sources", stanza);
     host.assert_unchanged("pkgrepo.managed name: 'deb file:/tmp/other stable main'");
@@ -106,7 +106,8 @@ fn a_repository_is_added_with_its_key_changed_and_removed() {
         ("pkgrepo.managed name: 'deb file:/a stable'", "needs a component"),
         ("pkgrepo.managed name: 'deb file:/a ./', key_text: nonsense", "not a public OpenPGP key"),
         (&managed("", "keyserver: 'hkp://127.0.0.1:8000', keyid: DEADBEEF"), "sent no key"),
-        ("pkgrepo.managed name: a, ppa: a/b", "`ppa`"),
+        ("pkgrepo.managed name: a, baseurl: 'file:///a'", "must begin with `deb`"),
+        (&managed("", "consolidate: true"), "`consolidate`"),
     ]);
     drop(host);
     web.wait().unwrap();

@@ -1,9 +1,9 @@
-# Runs its arguments, which are an apt-get, although whoever started it may be gone before the end.
-# dpkg and apt's hooks die when they write to a closed pipe, so the output waits in unlinked files.
+# Runs its arguments, a package manager, although whoever started it may be gone before the end.
+# Package scripts and hooks die when they write to a closed pipe, so the output waits in unlinked files.
 trap : HUP INT TERM
 # Other jobs leave a temporary directory alone while the process in its `.pid` runs.
 for word; do
-    case $word in /*/.brine-tmp-*/package.deb) printf %s $$ >"${word%/*}/.pid" ;; esac
+    case $word in /*/.brine-tmp-*/package.*) printf %s $$ >"${word%/*}/.pid" ;; esac
 done
 out=$(mktemp) && err=$(mktemp) || exit
 exec 3>"$out" 4<"$out" 5>"$err" 6<"$err"

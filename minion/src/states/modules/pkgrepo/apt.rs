@@ -1,0 +1,342 @@
+//! The `pkgrepo` states on a host with apt.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use brine_runtime::config::OneOrMany;
+use brine_runtime::url::without_credentials;
+use brine_states::Outcome;
+use brine_system::filesystem::write_atomically;
+use brine_system::packages::sources::{AptSources, RepoEntry, is_read_by_apt};
+use brine_system::packages::{Apt, Options, boolean};
+use brine_wire::value::{Map, json};
+
+use super::super::pkg::{REFRESHED, refresh, with_ignored};
+use super::arguments::{Absent, Managed, Part};
+use super::key::{Key, KeySource, check_key_id, keyrings_with_only};
+use super::ppa::{Ppa, ubuntu_codename};
+use super::undo::Undo;
+use crate::states::table::Context;
+
+/// The arguments with which Salt edits a `.sources` file.
+const STANZA_ARGUMENTS: [&str; 4] = ["suites", "types", "uris", "Trusted"];
+
+impl Managed {
+    pub(super) fn check_for_apt(&self) -> Result<()> {
+        ensure!(!self.consolidate, "the argument `consolidate` is not supported");
+        ensure!(self.file.is_some() || !self.clean_file, "`clean_file` needs `file`");
+        if let Some(file) = &self.file {
+            let is_list = file.is_absolute() && file.extension() == Some("list".as_ref());
+            ensure!(is_list, "`file` must be an absolute path that ends in .list");
+            ensure!(
+                file.file_name().is_some_and(is_read_by_apt),
+                "apt would ignore {file:?}: the name of `file` may have only ASCII letters, digits \
+                 and `_-:.`, and no `.` in front"
+            );
+        }
+        self.key(&self.entry(|| Ok("any".into()))?).map(drop)
+    }
+
+    fn ppa(&self) -> Result<Option<Ppa<'_>>> {
+        Ppa::of(&self.name, self.ppa.as_deref())
+    }
+
+    pub(super) fn apply_to_apt(&self, context: &Context<'_>) -> Result<Outcome> {
+        let mut ignored = Vec::from_iter(context.extra.iter().map(|(name, _)| name.as_str()));
+        if let Some(name) = ignored.iter().find(|name| STANZA_ARGUMENTS.contains(name)) {
+            bail!("the argument `{name}` is not supported");
+        }
+        ignored.extend(
+            self.gpgcheck.as_ref().filter(|it| boolean(it) != Some(true)).map(|_| "gpgcheck"),
+        );
+        let wanted = self.entry(ubuntu_codename)?;
+        let Some(ppa) = self.ppa()? else {
+            return Ok(with_ignored(self.put(context, &wanted, self.file.as_deref())?, &ignored));
+        };
+        if self.ppa_auth.is_none() {
+            ignored.extend(self.keyid.as_ref().map(|_| "keyid"));
+            ignored.extend(self.keyserver.as_ref().map(|_| "keyserver"));
+        }
+        let file = self.file.clone().unwrap_or_else(|| ppa.list_file(&wanted.suite));
+        // An entry that another program wrote has its key somewhere else, and maybe another URI.
+        let foreign = AptSources::read(context.host, &[])?.entries().map(|it| it.1).find(|it| {
+            (!it.disabled && ppa.is_source_of(it))
+                && (&it.kind, &it.suite) == (&wanted.kind, &wanted.suite)
+                && it.options.get("signed-by") != wanted.options.get("signed-by")
+        });
+        let mut outcome = match foreign {
+            Some(entry) if wanted.disabled => {
+                self.put(context, &RepoEntry { disabled: true, ..entry }, Some(&file))?
+            }
+            Some(_) => Outcome::unchanged(format!("Package repo '{ppa}' already configured")),
+            None => self.put(context, &wanted, Some(&file))?,
+        };
+        if let Some(repo) = outcome.changes.get_mut("repo") {
+            *repo = ppa.to_string().into();
+        }
+        Ok(with_ignored(outcome, &ignored))
+    }
+
+    fn put(
+        &self,
+        context: &Context<'_>,
+        wanted: &RepoEntry,
+        file: Option<&Path>,
+    ) -> Result<Outcome> {
+        let key = self.key(wanted)?;
+        let written = file.into_iter().chain(key.iter().map(|key| &*key.keyring));
+        let mut sources = AptSources::read(context.host, &Vec::from_iter(written))?;
+        let file = file.map(|file| sources.locate(file)).transpose()?;
+        let old = match file.as_deref() {
+            Some(file) if self.clean_file => sources.put_exclusive(wanted, file)?,
+            file => sources.put(wanted, file)?,
+        };
+        let updated_siblings = sources.share_key_and_login(wanted, file.as_deref());
+        sources.check_login(wanted)?;
+        let remaining_error = sources.check(context.host, wanted)?;
+        let (redacted, mut files) = (redacted(wanted), sources.changes());
+        let mut changes = Map::new();
+        match old.filter(|old| old != wanted) {
+            _ if files.is_empty() => None,
+            Some(old) => {
+                changes.insert("line", json!({"old": self::redacted(&old), "new": redacted}))
+            }
+            None => changes.insert("repo", json!(redacted)),
+        };
+        if !updated_siblings.is_empty() {
+            changes.insert(
+                "other lines",
+                json!(Vec::from_iter(updated_siblings.iter().map(self::redacted))),
+            );
+        }
+        // Write the key first, so that apt never has an entry that it cannot verify.
+        if let Some(key) = &key
+            && let Some(content) = key.new_content(context, !files.is_empty())?
+        {
+            files.insert(0, (&key.keyring, content));
+            changes.insert("key", key.keyring.to_string_lossy().into());
+        }
+        if changes.is_empty() {
+            return Ok(Outcome::unchanged(format!("Package repo '{redacted}' already configured")));
+        } else if context.test {
+            return Ok(match remaining_error {
+                Some(error) => Outcome::failed(format!("{error:#}")).with_changes(changes),
+                None => Outcome::would_change(
+                    format!("Package repo '{redacted}' would be configured"),
+                    changes,
+                ),
+            });
+        }
+        context.clear_once(REFRESHED);
+        let mut undo = Undo::default();
+        let written = files.iter().try_for_each(|(path, content)| undo.write(path, content));
+        let accepted = written.and_then(|()| match remaining_error {
+            Some(error) => Ok(Err(error)),
+            None => self.fetch_lists(context, &sources.standalone(wanted)),
+        });
+        Ok(match accepted {
+            Ok(result) => Outcome::from_result(
+                result,
+                format!("Configured package repo '{redacted}'"),
+                changes,
+            ),
+            Err(error) => {
+                context.clear_once(REFRESHED);
+                match undo.restore() {
+                    Ok(()) => Outcome::failed(format!("{error:#}\nThe changes were undone.")),
+                    Err(second) => {
+                        let why = format!("{error:#}\nThe changes could not be undone: {second:#}");
+                        Outcome::failed(why).with_changes(changes)
+                    }
+                }
+            }
+        })
+    }
+
+    /// Refreshes the package lists. The outer error means that apt rejects `wanted`, and the inner
+    /// one is any other failure.
+    fn fetch_lists(&self, context: &Context<'_>, wanted: &RepoEntry) -> Result<Result<()>> {
+        let fetched = refresh(context, self.refresh.or(self.refresh_db), &Options::default());
+        // A bad signature is only a warning while apt has older lists of the repository.
+        let is_rejection = |line: &&str| line.contains("The repository is not updated");
+        let is_clean =
+            fetched.as_ref().is_ok_and(|it| !it.warnings.lines().any(|it| is_rejection(&it)));
+        // Fetch this repository alone, to find out whether it is the cause.
+        if !is_clean && !wanted.disabled {
+            let warnings = Apt::new(context.host).refresh_only(wanted);
+            let warnings = warnings.context("apt rejects the repository")?;
+            if let Some(warning) = warnings.lines().find(is_rejection) {
+                bail!("apt rejects the repository:\n{warning}");
+            }
+        }
+        Ok(fetched.map(drop))
+    }
+
+    /// `codename` gives the suite of a PPA without `dist`.
+    fn entry(&self, codename: fn() -> Result<String>) -> Result<RepoEntry> {
+        let words = |OneOrMany(parts): &OneOrMany<Part>| {
+            let words = parts.iter().flat_map(|part| part.split([',', ' ']));
+            Vec::from_iter(words.filter(|word| !word.is_empty()).map(str::to_owned))
+        };
+        let mut entry = match self.ppa()? {
+            Some(ppa) => {
+                let login = self.ppa_auth.as_deref();
+                let is_login = |it: &str| it.contains(':') && !it.contains([' ', '/', '@']);
+                ensure!(login.is_none_or(is_login), "`ppa_auth` must be USER:PASSWORD");
+                let suite = if self.dist.is_some() { "any".into() } else { codename()? };
+                let mut entry = parse(&ppa.line(&suite, login))?;
+                entry.options.insert("signed-by".into(), ppa.keyring());
+                entry
+            }
+            None => parse(&self.name)?,
+        };
+        if let Some(uri) = &self.uri {
+            ensure!(uri.contains(':') && !uri.contains([' ', '"']), "`uri` must be one URI");
+            entry.uri = uri.to_string();
+        }
+        if let Some(trusted) = &self.trusted {
+            let is_trusted = boolean(trusted).context("`trusted` must be true or false")?;
+            entry.options.insert("trusted".into(), if is_trusted { "yes" } else { "no" }.into());
+        }
+        if let Some(suite) = &self.dist {
+            ensure!(!suite.is_empty() && !suite.contains(' '), "`dist` must be one word");
+            entry.suite = suite.to_string();
+        }
+        if let Some(components) = &self.comps {
+            entry.components = words(components);
+        }
+        if let Some(architectures) = &self.architectures {
+            entry.options.insert("arch".into(), words(architectures).join(","));
+        }
+        if let Some(path) = &self.signedby {
+            ensure!(!path.contains(' '), "`signedby` cannot hold a space");
+            entry.options.insert("signed-by".into(), path.to_string());
+        }
+        if let Some(OneOrMany(comments)) = &self.comments {
+            let lines = comments.iter().flat_map(|it| it.lines()).map(str::trim);
+            entry.comment = Vec::from_iter(lines).join(" ").trim().into();
+            ensure!(
+                !entry.comment.contains(char::is_control),
+                "`comments` has a control character"
+            );
+        }
+        entry.disabled = self.is_disabled()?.unwrap_or(entry.disabled);
+        // apt refuses to do anything while one entry is malformed.
+        ensure!(
+            entry.components.is_empty() == entry.suite.ends_with('/'),
+            "a suite needs a component, such as `main`, unless it ends in `/`, when it takes none"
+        );
+        Ok(entry)
+    }
+
+    fn key(&self, entry: &RepoEntry) -> Result<Option<Key<'_>>> {
+        let source = match (&self.key_url, &self.key_text, &self.keyid, &self.keyserver) {
+            (None, None, ids, server) if let Some(ppa) = self.ppa()? => match (&self.ppa_auth, ids)
+            {
+                (None, _) => KeySource::Launchpad(ppa.key_url()),
+                (Some(_), None) => bail!("a private `ppa` needs its `keyid`"),
+                (Some(_), Some(OneOrMany(ids))) => KeySource::server(
+                    server.as_deref().unwrap_or("hkps://keyserver.ubuntu.com"),
+                    ids,
+                )?,
+            },
+            (None, None, None, None) => return Ok(None),
+            (Some(url), None, None, None) => {
+                let is_refused = url.starts_with("http:") && self.allow_insecure_key == Some(false);
+                ensure!(!is_refused, "`key_url` is http, and `allow_insecure_key` is false");
+                KeySource::Url(url.trim())
+            }
+            (None, Some(text), None, None) => KeySource::Text(text),
+            (None, None, Some(OneOrMany(ids)), Some(server)) => KeySource::server(server, ids)?,
+            _ => bail!("give one of `key_url`, `key_text`, and `keyid` with `keyserver`"),
+        };
+        let signed_by = entry.options.get("signed-by").map(String::as_str);
+        ensure!(
+            signed_by.is_some() || self.aptkey != Some(false),
+            "`aptkey: False` needs `signed-by`, to say where the key goes"
+        );
+        Key::new(source, signed_by, &entry.uri).map(Some)
+    }
+}
+
+impl Absent {
+    pub(super) fn check_for_apt(&self) -> Result<()> {
+        self.keyid.as_deref().map(check_key_id).transpose()?;
+        let ppa = Ppa::of(&self.name, self.ppa.as_deref())?;
+        ensure!(ppa.is_some() || !self.keyid_ppa, "`keyid_ppa` needs a `ppa`");
+        if ppa.is_some() { Ok(()) } else { parse(&self.name).map(drop) }
+    }
+
+    pub(super) fn apply_to_apt(&self, context: &Context<'_>) -> Result<Outcome> {
+        let mut sources = AptSources::read(context.host, &[])?;
+        let ppa = Ppa::of(&self.name, self.ppa.as_deref())?;
+        let (unwanted, redacted) = match &ppa {
+            Some(ppa) => {
+                let entries = sources.entries().map(|it| it.1).filter(|it| ppa.is_source_of(it));
+                (entries.collect(), ppa.to_string())
+            }
+            None => parse(&self.name).map(|entry| (vec![entry.clone()], redacted(&entry)))?,
+        };
+        unwanted.iter().try_for_each(|entry| sources.remove(entry))?;
+        let files = sources.changes();
+        if files.is_empty() {
+            return Ok(Outcome::unchanged(format!("Package repo '{redacted}' is absent")));
+        } else if context.test {
+            return Ok(Outcome::would_change(
+                format!("Package repo '{redacted}' would be removed"),
+                Map::new(),
+            ));
+        }
+        context.clear_once(REFRESHED);
+        let mut changes = Map::new();
+        let result = files.iter().try_for_each(|(path, content)| {
+            match content.is_empty() && !sources.is_main_list(path) {
+                true => fs::remove_file(path)
+                    .with_context(|| format!("cannot remove {}", path.display()))?,
+                false => write_atomically(path, content, 0o644)?,
+            }
+            changes.insert("repo", json!(redacted));
+            Ok(())
+        });
+        let result = result.and_then(|()| {
+            for keyring in self.keyrings(context, &sources, ppa.as_ref())? {
+                fs::remove_file(&keyring)
+                    .with_context(|| format!("cannot remove {}", keyring.display()))?;
+                changes.insert("keyid", json!(self.keyid.as_deref().unwrap_or(&redacted)));
+            }
+            Ok(())
+        });
+        Ok(Outcome::from_result(result, format!("Removed package repo '{redacted}'"), changes))
+    }
+
+    /// The keyrings that `keyid` and `keyid_ppa` name, except those that an entry still uses.
+    fn keyrings(
+        &self,
+        context: &Context<'_>,
+        sources: &AptSources,
+        ppa: Option<&Ppa<'_>>,
+    ) -> Result<Vec<PathBuf>> {
+        let mut paths = match &self.keyid {
+            Some(id) => keyrings_with_only(context.host, id)?,
+            None => Vec::new(),
+        };
+        let own = ppa.filter(|_| self.keyid_ppa).map(|ppa| PathBuf::from(ppa.keyring()));
+        paths.extend(own.filter(|path| path.exists() && !paths.contains(path)));
+        for (_, entry) in sources.entries() {
+            let used = entry.options.get("signed-by").map_or("", String::as_str);
+            paths.retain(|path| used.split(',').all(|it| Path::new(it) != path));
+        }
+        Ok(paths)
+    }
+}
+
+fn parse(name: &str) -> Result<RepoEntry> {
+    let is_forbidden = |it: char| it.is_control() && it != '\t';
+    ensure!(!name.trim().contains(is_forbidden), "the name must be one line");
+    RepoEntry::parse(name).context("the name is not an entry of a sources list")
+}
+
+fn redacted(entry: &RepoEntry) -> String {
+    without_credentials(&entry.to_string())
+}
