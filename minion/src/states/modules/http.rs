@@ -41,7 +41,7 @@ impl State<BlockingContext> for Query {
     const NAME: &str = "http.query";
     const HELP: &str = "Sends a request to the URL `name`, and checks that the answer has the text \
         `match` and the `status`. Other arguments are those of the function http.query.";
-    const EXTRA: ExtraArguments = ExtraArguments::PassedExcept(&[]);
+    const EXTRA: ExtraArguments = ExtraArguments::PassedExcept(&["cookies", "headers_out"]);
 
     fn check(&self) -> Result<()> {
         check_url(&self.name)?;
