@@ -55,7 +55,9 @@ impl Archive<'_> {
             }
             Ok(())
         })?;
-        let is_scattered = has_top_file || top_directories.len() > 1;
+        // Salt looks at the names before they are transformed, so any result is accepted here.
+        let is_scattered =
+            (has_top_file || top_directories.len() > 1) && self.options.transforms.is_empty();
         Ok(Listing { entries: entries.into_iter().collect(), is_scattered })
     }
 }

@@ -8,6 +8,7 @@ mod destination;
 mod listing;
 mod options;
 mod read;
+mod transform;
 
 use std::fs::File;
 

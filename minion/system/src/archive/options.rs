@@ -6,6 +6,7 @@ use brine_matchers::Pattern;
 use brine_runtime::config::Secret;
 
 use super::Format;
+use super::transform::Transform;
 use crate::command::split_words;
 
 pub struct Options {
@@ -21,6 +22,7 @@ pub struct Options {
     pub(super) selected: Vec<(String, Pattern)>,
     excluded: Vec<Pattern>,
     is_anchored: Option<bool>,
+    pub(super) transforms: Vec<Transform>,
     /// Puts every file directly in the destination.
     pub(super) flattens: bool,
     pub(super) applies_umask: bool,
@@ -43,6 +45,7 @@ impl Options {
             selected: Vec::new(),
             excluded: Vec::new(),
             is_anchored: None,
+            transforms: Vec::new(),
             flattens: false,
             applies_umask: false,
             uses_owners: true,
@@ -97,6 +100,12 @@ impl Options {
                 self.strip = count.with_context(|| format!("`{name}` needs a number"))?;
             }
             "--exclude" => self.exclude(&value()?),
+            "--transform" | "--xform" => {
+                let transforms = Transform::parse_all(&value()?);
+                self.transforms.extend(
+                    transforms.with_context(|| format!("cannot use `{name}` in `options`"))?,
+                );
+            }
             "--anchored" | "--no-anchored" => self.is_anchored = Some(name == "--anchored"),
             "-I" | "--use-compress-program" => {
                 self.decompressor = split_words(&value()?)?;

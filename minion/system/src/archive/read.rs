@@ -92,7 +92,11 @@ impl Archive<'_> {
             member.kind = match kind {
                 EntryType::Directory => MemberKind::Directory,
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => member.kind,
-                EntryType::Symlink => symlink(name, &link)?,
+                EntryType::Symlink => {
+                    let mut transforms =
+                        self.options.transforms.iter().filter(|it| it.covers_symlinks);
+                    symlink(name, &transforms.try_fold(link.to_vec(), |link, it| it.apply(&link))?)?
+                }
                 EntryType::Link => {
                     let target =
                         self.path(&link).with_context(|| format!("{name:?} is a hard link"))?;
@@ -175,6 +179,16 @@ impl Archive<'_> {
 
     /// Returns a member's `path` and `is_dotted`, or `None` if stripping leaves nothing of its name.
     fn path(&self, name: &[u8]) -> Result<Option<(PathBuf, bool)>> {
+        let renamed;
+        let name = if self.options.transforms.is_empty() {
+            name
+        } else {
+            let original = name.strip_suffix(b"/").unwrap_or(name).to_vec();
+            renamed =
+                self.options.transforms.iter().try_fold(original, |name, it| it.apply(&name))?;
+            // `s/^app//` leaves a slash in front.
+            renamed.strip_prefix(b"/").unwrap_or(&renamed)
+        };
         ensure!(name.len() < MAX_PATH_BYTES, "a member's name is too long");
         let shown = String::from_utf8_lossy(name);
         ensure!(!name.contains(&0), "the name {shown:?} has a NUL byte");

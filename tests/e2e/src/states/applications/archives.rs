@@ -67,6 +67,13 @@ fn every_format_is_extracted_once_with_its_modes_owners_and_links() {
         json!({"removed": ["/srv/out/app", "/srv/out/other"]}),
         "cd /srv/out; [ \"$(echo *) $(stat -c %U hard)\" = 'bin hard link root' ]",
     );
+    // The proof compares the result with GNU tar's.
+    let transform = r#"--transform "s,^app,/new&,;s/b\(i\)n\+/\1-\1/g""#;
+    host.assert_converges(
+        &format!("archive.extracted name: /srv/renamed, source: /tmp/app.tar, options: '{transform}'"),
+        json!({"directories_created": ["/srv/renamed/"]}),
+        &format!("mkdir /tmp/gnu; tar -C /tmp/gnu -xf /tmp/app.tar {transform}; diff -r /tmp/gnu /srv/renamed"),
+    );
     let flat = "source: /tmp/app.zip, options: -j app/bin/*, enforce_toplevel: false, extract_perms: false";
     host.assert_converges(
         &extracted(flat),
@@ -99,6 +106,7 @@ fn every_format_is_extracted_once_with_its_modes_owners_and_links() {
         ),
         (&extracted("source: /tmp/app.tar, signature: /tmp/sig"), "`signature` is not supported"),
         (&extracted("source: /tmp/app.tar, user: nobody-here"), "there is no user"),
+        (&extracted("source: /tmp/app.tar, options: --transform s/^app/../"), "may lead out"),
         (&extracted("source: /tmp/app"), "`archive_format`"),
     ]);
     host.assert_answers(&[
@@ -145,13 +153,15 @@ fn a_download_is_repeated_only_if_needed_and_a_failure_is_not_forgotten() {
     host.assert_unchanged(&web("skip_files_list_verify: true"));
     host.assert_converges(&updated, some.clone(), &has("2", 4));
 
-    // The disk fills up after `if_missing` has been written.
-    host.sh("rm -r /srv/out/app; mount -t tmpfs -o size=64k tmpfs /srv/out");
-    let guarded = web("trim_output: 1, if_missing: /srv/out/app/bin");
-    for _ in 0..2 {
-        assert_eq!(host.assert_fails(&guarded, "No space left")["changes"], some);
-    }
-    host.sh("[ -z \"$(find /srv/out -name '*data' -o -name '.brine*')\" ]; mount -o remount,size=8m /srv/out");
+    // A name that is too long for the file system stops the extraction after `if_missing`.
+    let pack = |name: &str| {
+        format!("tar -C /tmp/src --sort=name -cf /tmp/new.tar --transform 's/link/{name}/' app")
+    };
+    host.sh(&format!("rm -r /srv/out/app; {}", pack(&"x".repeat(300))));
+    let guarded = extracted("source: /tmp/new.tar, trim_output: 1, if_missing: /srv/out/app/bin");
+    assert_eq!(host.assert_fails(&guarded, "too long")["changes"], some);
+    host.assert_fails(&guarded, "too long");
+    host.sh(&format!("[ -e /srv/out/app/bin ]; {}", pack("link")));
     host.assert_converges(&guarded, some, "diff -r /srv/out/app /tmp/src/app");
 }
 
