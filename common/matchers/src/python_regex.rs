@@ -41,6 +41,12 @@ impl Regex {
         self.compiled.is_match(text).map_err(|_| Error::msg(BACKTRACK_ERROR))
     }
 
+    /// `re.match`
+    pub fn matches_at_start(&self, text: &str) -> Result<bool> {
+        let first = self.compiled.find(text).map_err(|_| Error::msg(BACKTRACK_ERROR))?;
+        Ok(first.is_some_and(|found| found.start() == 0))
+    }
+
     /// `re.sub`, where a `count` of 0 is all.
     pub fn replace(&self, text: &str, replacement: &str, count: usize) -> Result<String> {
         self.replace_metered(text, replacement, count, Error::msg, |_| Ok(()))

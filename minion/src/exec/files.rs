@@ -1,15 +1,25 @@
-//! Access to `salt://` files from a function.
+//! Access to `salt://` files and other URLs from a function.
 
-use std::path::Path;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
-use brine_sls::tree::TreePath;
+use anyhow::{Context, Result, bail, ensure};
+use brine_runtime::url::redact;
+use brine_sls::tree::{Content, MAX_BYTES, TreePath};
 use brine_states::Url;
-use brine_system::download::download;
+use brine_system::download::{self, download};
+use brine_system::filesystem::{PathAt, SymlinkMode};
 
 use super::BlockingContext;
 use crate::client::FileServer;
+
+/// Where a URL's file is.
+enum Location {
+    Served(Url),
+    Local(PathBuf),
+    Web,
+}
 
 impl BlockingContext {
     pub(super) fn open_files(&self) -> Result<FileServer> {
@@ -40,6 +50,61 @@ impl BlockingContext {
     pub(crate) fn list_files(&self, saltenv: Option<String>) -> Result<Arc<[TreePath]>> {
         let Url { environment, .. } = self.url("salt://", saltenv)?;
         self.with_files(|files| files.tree(&environment)?.list())
+    }
+
+    /// Opens a URL or an absolute path. Returns `None` if there is no such local or served file.
+    pub(crate) fn open_url(&self, url: &str, saltenv: Option<String>) -> Result<Option<Content>> {
+        match self.locate(url, saltenv)? {
+            Location::Served(url) => {
+                self.with_files(|files| files.tree(&url.environment)?.content(&url.path))
+            }
+            Location::Local(path) => {
+                let Some((path_at, _)) = PathAt::existing(&path, SymlinkMode::Follow)? else {
+                    return Ok(None);
+                };
+                let (file, mut bytes) = (path_at.open()?, Vec::new());
+                // Files in /proc and /sys report a size of 0 or of one page, whatever they hold.
+                if file.metadata()?.len() > 1 << 16 {
+                    return Ok(Some(Content::File(file)));
+                }
+                file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+                ensure!(bytes.len() <= MAX_BYTES, "{path_at} is larger than its size says");
+                Ok(Some(Content::Bytes(bytes.into())))
+            }
+            Location::Web => download::fetch(self, url, true)
+                .with_context(|| format!("cannot fetch {}", redact(url)))
+                .map(Some),
+        }
+    }
+
+    /// Caches a URL's file, and returns the path of the copy. A local file is not copied.
+    pub(crate) fn cache_file(&self, url: &str, saltenv: Option<String>) -> Result<PathBuf> {
+        match self.locate(url, saltenv)? {
+            Location::Served(url) => self.with_files(|files| files.cache(&url)),
+            Location::Local(path) if path.exists() => Ok(path),
+            Location::Local(path) => bail!("there is no file {}", path.display()),
+            Location::Web => download::cache(self, url, true, false, None),
+        }
+    }
+
+    /// The path that [`cache_file`](Self::cache_file) would return.
+    pub(crate) fn cache_path(&self, url: &str, saltenv: Option<String>) -> Result<PathBuf> {
+        match self.locate(url, saltenv)? {
+            Location::Served(url) => self.with_files(|files| files.cache_path(&url)),
+            Location::Local(path) => Ok(path),
+            Location::Web => Ok(download::cache_path(self, url)),
+        }
+    }
+
+    fn locate(&self, url: &str, saltenv: Option<String>) -> Result<Location> {
+        Ok(match url.strip_prefix("file://").unwrap_or(url) {
+            path if path.starts_with('/') => Location::Local(path.into()),
+            _ if download::is_http_url(url) => Location::Web,
+            _ if url.starts_with("salt://") => Location::Served(self.url(url, saltenv)?),
+            _ => {
+                bail!("{:?} is not a salt://, http or https URL, or an absolute path", redact(url))
+            }
+        })
     }
 
     /// Parses a `salt://` URL. The environment defaults to the state run's, and then to the

@@ -58,7 +58,7 @@ fn no_path_escapes_a_root_with_or_without_a_master() {
             ("salt://conf", "there is no file"),
             ("salt://conf/app?saltenv=dev", "no environment"),
             ("salt://conf/app?saltenv=..", "not a valid environment"),
-            ("/etc/passwd", "salt://"),
+            ("conf/app", "salt://"),
         ] {
             call(&["cp.cache_file", url]).fails(1, why);
         }

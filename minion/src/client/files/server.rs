@@ -121,6 +121,12 @@ impl FileServer {
         Ok(cache.path_of(&url.path))
     }
 
+    /// Where [`cache`](Self::cache) keeps a file.
+    pub(crate) fn cache_path(&self, url: &Url) -> Result<PathBuf> {
+        self.trees(&url.environment)?;
+        Ok(Cache::new(&self.data, &url.environment).path_of(&url.path))
+    }
+
     pub(crate) fn session(&self) -> Option<Arc<MasterSession>> {
         self.master().map(|master| master.client.session.clone())
     }

@@ -1,24 +1,119 @@
 //! `file.*` functions that edit a file's text.
 
-use std::marker::PhantomData;
-
 use anyhow::{Result, ensure};
+use brine_matchers::python_regex::{Regex, escape};
 use brine_runtime::arguments::{self, Keywords, Rest};
-use brine_runtime::function::{Function, Return};
+use brine_runtime::function::Return;
 use brine_runtime::python;
 use brine_sls::data;
-use brine_system::filesystem::edits::{self, Block, Edit, IfMissing, Line, Replace};
+use brine_system::command::split_words;
+use brine_system::filesystem::edits::{self, Block, Edit, Flags, IfMissing, Line, Replace};
 use brine_system::filesystem::{
-    AbsolutePath, Backup, Mode, PathLock, SymlinkMode, TextFile, write_atomically,
+    AbsolutePath, Backup, Encoding, ExpandedPath, Mode, PathLock, SymlinkMode, TextFile, patch,
+    write_atomically,
 };
 use brine_wire::Call;
 use brine_wire::value::Value;
-use serde::Deserialize;
 
-use crate::exec::{CallContext, functions};
+use crate::exec::{BlockingContext, functions};
 
 functions! {
-    impl Editing<Line>, Editing<Replace>;
+    /// Ensures, inserts, replaces or deletes one line of a file, with the arguments of the state.
+    "file.line"(ctx, path: String, args: Rest, #[serde(default)] dry_run: bool, kwargs: Keywords) {
+        let args = [Value::from(path).into()].into_iter().chain(args.0).collect();
+        let call = Call { function: Line::NAME.into(), args, kwargs: kwargs.0 };
+        let edit: Line = arguments::bind(&call)?;
+        edit.check()?;
+        Ok(change_or_none(edit.edit(ctx, dry_run)?, None))
+    }
+
+    /// Replaces what a Python regex matches in a file, and returns the diff. With `search_only` it
+    /// returns whether the regex matches. `bufsize` and `preserve_inode` have no effect.
+    "file.replace"(
+        ctx,
+        path: AbsolutePath,
+        pattern: String,
+        repl: String,
+        #[serde(default)] count: usize,
+        #[serde(default)] flags: Flags,
+        bufsize: Option<Value>,
+        #[serde(default)] append_if_not_found: bool,
+        #[serde(default)] prepend_if_not_found: bool,
+        not_found_content: Option<String>,
+        #[serde(default)] backup: Backup,
+        #[serde(default)] dry_run: bool,
+        #[serde(default)] search_only: bool,
+        show_changes: Option<bool>,
+        #[serde(default)] ignore_if_missing: bool,
+        #[serde(rename = "preserve_inode")] _preserve_inode: Option<bool>,
+        #[serde(default)] backslash_literal: bool,
+        encoding: Option<Encoding>,
+    ) {
+        let adds = append_if_not_found || prepend_if_not_found;
+        ensure!(!(search_only && adds), "`search_only` cannot append or prepend");
+        if ignore_if_missing && !path.try_exists()? {
+            return Ok(Value::from(false));
+        }
+        let edit = Replace {
+            name: path, pattern, repl, count, flags, bufsize, append_if_not_found,
+            prepend_if_not_found, not_found_content, backup, show_changes, ignore_if_missing,
+            backslash_literal, encoding,
+        };
+        edit.check()?;
+        match search_only {
+            true => edit.search(ctx).map(Value::from),
+            false => Ok(change_or_none(edit.edit(ctx, dry_run)?, show_changes)),
+        }
+    }
+
+    /// Comments out the lines that start with a match of a regex, and returns the diff or False.
+    "file.comment"(
+        ctx,
+        path: AbsolutePath,
+        regex: String,
+        char: Option<String>,
+        #[serde(default)] backup: Backup,
+    ) {
+        comment_lines(ctx, &path, &regex, char, true, &backup)
+    }
+
+    /// Uncomments the lines that match a regex after `char`, and returns the diff or False.
+    "file.uncomment"(
+        ctx,
+        path: AbsolutePath,
+        regex: String,
+        char: Option<String>,
+        #[serde(default)] backup: Backup,
+    ) {
+        comment_lines(ctx, &path, &regex, char, false, &backup)
+    }
+
+    /// Acts as file.comment, or with `cmnt=False` as file.uncomment.
+    "file.comment_line"(
+        ctx,
+        path: AbsolutePath,
+        regex: String,
+        char: Option<String>,
+        cmnt: Option<bool>,
+        #[serde(default)] backup: Backup,
+    ) {
+        comment_lines(ctx, &path, &regex, char, cmnt != Some(false), &backup)
+    }
+
+    /// Applies a patch to a file or a directory. It returns what cmd.run_all does.
+    "file.patch"(
+        ctx,
+        originalfile: AbsolutePath,
+        patchfile: ExpandedPath,
+        options: Option<String>,
+        #[serde(default)] dry_run: bool,
+    ) -> Return {
+        let mut options = split_words(options.as_deref().unwrap_or_default())?;
+        options.extend(dry_run.then(|| "--dry-run".to_owned()));
+        let _lock = PathLock::acquire(ctx, &originalfile, SymlinkMode::Follow)?;
+        let output = patch::run(ctx, &originalfile, &patchfile, &options)?;
+        Ok(Return { value: output.report(), retcode: output.function_retcode })
+    }
 
     /// Writes its remaining arguments as the lines of a file.
     "file.write"(ctx, path: AbsolutePath, args: Rest, kwargs: Keywords) {
@@ -68,42 +163,38 @@ functions! {
         };
         let file = TextFile::open(ctx, &path)?;
         let diff = file.save(&block.apply_to(file.text())?, &backup, dry_run)?;
-        Ok(change_or_empty(diff.map(|diff| edits::reported_diff(diff, show_changes))))
+        Ok(change_or_none(diff.map(|diff| edits::reported_diff(diff, show_changes)), show_changes))
     }
 }
 
-/// Exposes an editing state as a function. It takes the state's arguments, with `path` instead of
-/// `name`.
-#[derive(Deserialize)]
-#[serde(bound = "")]
-struct Editing<E> {
-    path: String,
-    args: Rest,
-    #[serde(default)]
-    dry_run: bool,
-    kwargs: Keywords,
-    #[serde(skip)]
-    edit: PhantomData<fn() -> E>,
+/// Reports an edit: its diff, or whether there is one if `show_changes` is off.
+fn change_or_none(change: Option<Value>, show_changes: Option<bool>) -> Value {
+    change.unwrap_or_else(|| if show_changes == Some(false) { false.into() } else { "".into() })
 }
 
-impl<E: Edit> Function<CallContext, Return> for Editing<E> {
-    const NAME: &'static str = E::NAME;
-    const HELP: &'static str = E::HELP;
-
-    async fn run(self, ctx: CallContext) -> Result<Return> {
-        ctx.blocking(move |ctx| {
-            let args = [Value::from(self.path).into()].into_iter().chain(self.args.0).collect();
-            let edit: E =
-                arguments::bind(&Call { function: E::NAME.into(), args, kwargs: self.kwargs.0 })?;
-            edit.check()?;
-            Ok(Return::ok(change_or_empty(edit.edit(ctx, self.dry_run)?)))
-        })
-        .await
+/// Returns the diff, or false if no line matches.
+fn comment_lines(
+    ctx: &BlockingContext,
+    path: &AbsolutePath,
+    regex: &str,
+    prefix: Option<String>,
+    comments: bool,
+    backup: &Backup,
+) -> Result<Value> {
+    let prefix = prefix.as_deref().unwrap_or("#");
+    let regex = Regex::new(&match comments {
+        true => regex.to_owned(),
+        false => format!(r"{}\s*(?:{})", escape(prefix), regex.trim_start_matches('^')),
+    })?;
+    let (file, mut text) = (TextFile::open(ctx, path)?, String::new());
+    for line in file.text().split_inclusive('\n') {
+        match (regex.matches_at_start(line)?, comments) {
+            (true, true) => text.extend([prefix, line]),
+            (true, false) => text += line.trim_start_matches(prefix),
+            (false, _) => text += line,
+        }
     }
-}
-
-fn change_or_empty(change: Option<Value>) -> Value {
-    change.unwrap_or_else(|| "".into())
+    Ok(file.save(&text, backup, false)?.map_or(false.into(), Value::from))
 }
 
 /// Collects the lines from the positional arguments and the `args` keyword.

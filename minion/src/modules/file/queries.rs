@@ -1,24 +1,20 @@
-//! Read-only `file.*` functions.
+//! Read-only `file.*` functions for paths and contents.
 
-use std::fs::{self, File, Metadata};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, ensure};
 use brine_runtime::arguments::Rest;
+use brine_runtime::url::redact;
 use brine_sls::data;
 use brine_sls::tree::Content;
-use brine_system::filesystem::edits::Flags;
 use brine_system::filesystem::{
-    AbsolutePath, Algorithm, ExpandedPath, Kind, Mode, Owner, normalized,
+    AbsolutePath, Algorithm, ExpandedPath, describe_diff, expand_glob, has_digest, normalized,
+    same_content,
 };
-use brine_wire::value::{Value, json};
 
+use super::{MAX_READ_BYTES, bytes, open};
 use crate::exec::functions;
-
-/// The largest file that is read into memory.
-const MAX_READ_BYTES: u64 = 64 << 20;
 
 functions! {
     /// Returns whether a path leads to a regular file.
@@ -31,8 +27,13 @@ functions! {
         Ok(path.is_dir())
     }
 
-    /// Returns whether a path is a symbolic link.
-    "file.is_link"(_, path: ExpandedPath) {
+    /// Returns whether a glob matches any path.
+    "file.path_exists_glob"(_, path: ExpandedPath) {
+        Ok(!expand_glob(&path)?.is_empty())
+    }
+
+    /// Returns whether a path is a symbolic link. `nostat` has no effect.
+    "file.is_link"(_, path: ExpandedPath, #[serde(rename = "nostat")] _nostat: Option<bool>) {
         Ok(path.is_symlink())
     }
 
@@ -43,10 +44,22 @@ functions! {
         Ok(target.to_string_lossy().into_owned())
     }
 
-    /// Returns the text of a file.
-    "file.read"(_, path: ExpandedPath) {
+    /// Returns the text of a file, which with `binary` need not be UTF-8.
+    "file.read"(_, path: ExpandedPath, #[serde(default, rename = "binary")] is_binary: bool) {
+        if is_binary {
+            return Ok(String::from_utf8(bytes(&path)?)?);
+        }
         let text = String::from_utf8(bytes(&path)?).ok();
         text.with_context(|| format!("{} is not UTF-8", path.display()))
+    }
+
+    /// Returns at most `size` bytes of a file, from `offset` on.
+    "file.seek_read"(_, path: ExpandedPath, size: usize, offset: u64) {
+        ensure!(size as u64 <= MAX_READ_BYTES, "`size` is more than {} MiB", MAX_READ_BYTES >> 20);
+        let mut bytes = vec![0; size];
+        let length = open(&path)?.read_at(&mut bytes, offset)?;
+        bytes.truncate(length);
+        Ok(String::from_utf8(bytes)?)
     }
 
     /// Lists the names in a directory, after `.` and `..`.
@@ -70,6 +83,11 @@ functions! {
         Ok(path.rsplit('/').next().unwrap_or_default().to_owned())
     }
 
+    /// Returns `..`.
+    "file.pardir"(_) {
+        Ok("..")
+    }
+
     /// Joins path components. An absolute component discards those before it.
     "file.join"(_, args: Rest) {
         Ok(PathBuf::from_iter(args.0.iter().map(data::text)).to_string_lossy().into_owned())
@@ -80,123 +98,57 @@ functions! {
         Ok(normalized(&path))
     }
 
-    /// Returns whether a Python regex matches anywhere in a file.
-    "file.search"(
+    /// Returns a file's digest, by SHA-256 unless `form` names another. `chunk_size` has no effect.
+    "file.get_hash"(
         _,
         path: ExpandedPath,
-        pattern: String,
-        #[serde(default)] flags: Flags,
-        #[serde(rename = "bufsize")] _bufsize: Option<Value>,
-        #[serde(default)] ignore_if_missing: bool,
-        #[serde(default)] multiline: bool,
+        form: Option<Algorithm>,
+        #[serde(rename = "chunk_size")] _chunk_size: Option<u64>,
     ) {
-        let regex = flags.or_multiline(multiline).compile(&pattern)?;
-        Ok((path.exists() || !ignore_if_missing) && regex.is_match(&text(&path)?)?)
-    }
-
-    /// Returns whether a file exists and contains a string.
-    "file.contains"(_, path: ExpandedPath, #[serde(rename = "text")] wanted: String) {
-        Ok(path.exists() && text(&path)?.contains(wanted.trim()))
-    }
-
-    /// Returns the type, owner, mode, size and times of a path.
-    "file.stats"(_, path: ExpandedPath, hash_type: Option<Algorithm>, follow_symlinks: Option<bool>) {
-        let found = metadata(&path, follow_symlinks)?;
-        let time = |seconds: i64, nanos: i64| seconds as f64 + nanos as f64 / 1e9;
-        let absolute = std::path::absolute(&*path)?;
-        let target = path.canonicalize().ok().filter(|_| follow_symlinks != Some(false));
-        let mut stats = json!({
-            "inode": found.ino(), "uid": found.uid(), "gid": found.gid(),
-            "group": Owner::from_gid(found.gid()).name, "user": Owner::from_uid(found.uid()).name,
-            "atime": time(found.atime(), found.atime_nsec()),
-            "mtime": time(found.mtime(), found.mtime_nsec()),
-            "ctime": time(found.ctime(), found.ctime_nsec()),
-            "size": found.size(), "mode": mode(&found), "type": kind(&found),
-            "target": target.unwrap_or(absolute).to_string_lossy(),
-        });
-        if let Some(algorithm) = hash_type {
-            stats["sum"] = algorithm.digest(&Content::File(open(&path)?))?.into();
-        }
-        Ok(stats)
-    }
-
-    /// Returns the mode of a path, as four octal digits.
-    "file.get_mode"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
-        Ok(mode(&metadata(&path, follow_symlinks)?))
-    }
-
-    /// Returns the name of a path's user.
-    "file.get_user"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
-        Ok(Owner::from_uid(metadata(&path, follow_symlinks)?.uid()).name)
-    }
-
-    /// Returns the name of a path's group.
-    "file.get_group"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
-        Ok(Owner::from_gid(metadata(&path, follow_symlinks)?.gid()).name)
-    }
-
-    /// Returns the uid of a path's owner.
-    "file.get_uid"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
-        Ok(metadata(&path, follow_symlinks)?.uid())
-    }
-
-    /// Returns the gid of a path's group.
-    "file.get_gid"(_, path: ExpandedPath, follow_symlinks: Option<bool>) {
-        Ok(metadata(&path, follow_symlinks)?.gid())
-    }
-
-    /// Returns a file's digest, by SHA-256 unless `form` names another.
-    "file.get_hash"(_, path: ExpandedPath, form: Option<Algorithm>) {
         form.unwrap_or(Algorithm::Sha256).digest(&Content::File(open(&path)?))
     }
-}
 
-/// Opens a regular file. Rejects pipes and devices, which might never reach end of file.
-fn open(path: &Path) -> Result<File> {
-    ensure!(metadata(path, None)?.is_file(), "{} is not a regular file", path.display());
-    File::open(path).with_context(|| format!("cannot read {}", path.display()))
-}
+    /// Like file.get_hash, but returns "File not found" if there is none.
+    "file.get_sum"(_, path: ExpandedPath, form: Option<Algorithm>) {
+        if !path.is_file() {
+            return Ok("File not found".to_owned());
+        }
+        form.unwrap_or(Algorithm::Sha256).digest(&Content::File(open(&path)?))
+    }
 
-fn bytes(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let length = open(path)?.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes)? as u64;
-    ensure!(
-        length <= MAX_READ_BYTES,
-        "{} is larger than {} MiB",
-        path.display(),
-        MAX_READ_BYTES >> 20
-    );
-    Ok(bytes)
-}
+    /// Returns whether a file has a digest, written as HEX or TYPE=HEX.
+    "file.check_hash"(_, path: ExpandedPath, file_hash: String) {
+        has_digest(&Content::File(open(&path)?), &file_hash)
+    }
 
-fn text(path: &Path) -> Result<String> {
-    Ok(String::from_utf8_lossy(&bytes(path)?).into_owned())
-}
-
-/// Returns a path's metadata, or that of the link itself if it is dangling.
-fn metadata(path: &Path, follow_symlinks: Option<bool>) -> Result<Metadata> {
-    let followed = (follow_symlinks != Some(false)).then(|| fs::metadata(path).ok()).flatten();
-    let found = followed.map_or_else(|| fs::symlink_metadata(path), Ok);
-    found.with_context(|| format!("cannot stat {}", path.display()))
+    /// Returns the unified diff of two files or URLs.
+    "file.get_diff"(
+        ctx,
+        file1: String,
+        file2: String,
+        saltenv: Option<String>,
+        show_filenames: Option<bool>,
+        show_changes: Option<bool>,
+    ) {
+        let read = |url: &str| {
+            let content = ctx.open_url(url, saltenv.clone())?;
+            content.with_context(|| format!("there is no file {}", redact(url)))
+        };
+        let (old, new) = (read(&file1)?, read(&file2)?);
+        if same_content(&old, &new)? {
+            return Ok(String::new());
+        } else if show_changes == Some(false) {
+            return Ok("<show_changes=False>".into());
+        }
+        let diff = describe_diff(&old, &new)?;
+        Ok(match diff.strip_prefix("--- \n+++ \n").filter(|_| show_filenames != Some(false)) {
+            Some(hunks) => format!("--- {}\n+++ {}\n{hunks}", redact(&file1), redact(&file2)),
+            None => diff,
+        })
+    }
 }
 
 fn resolve_link(link: &Path, target: &Path) -> PathBuf {
     let dangling = || normalized(&link.with_file_name(target).to_string_lossy()).into();
     link.canonicalize().unwrap_or_else(|_| dangling())
-}
-
-fn mode(found: &Metadata) -> String {
-    Mode(found.mode() & 0o7777).to_string()
-}
-
-fn kind(found: &Metadata) -> &'static str {
-    match Kind::from_raw_mode(found.mode()) {
-        Kind::Directory => "dir",
-        Kind::Symlink => "link",
-        Kind::Fifo => "pipe",
-        Kind::Socket => "socket",
-        Kind::CharacterDevice => "char",
-        Kind::BlockDevice => "block",
-        _ => "file",
-    }
 }

@@ -89,6 +89,10 @@ impl Owner {
         Self { name: group.map_or_else(|| id.to_string(), |group| group.name), id: Some(id) }
     }
 
+    pub fn id(&self) -> Option<u32> {
+        self.id
+    }
+
     fn from_id(id: u32) -> Self {
         Self { name: id.to_string(), id: Some(id) }
     }

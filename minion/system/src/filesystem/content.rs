@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use brine_sls::tree::Content;
 use brine_wire::minion::files::PIECE_BYTES;
 use serde::Deserialize;
@@ -112,6 +112,14 @@ impl Algorithm {
             Self::Sha512 => digest::<sha2::Sha512>(content),
         }
     }
+}
+
+/// Whether the content has a digest that is written as `HEX`, `TYPE=HEX` or `TYPE:HEX`.
+pub fn has_digest(content: &Content, expected: &str) -> Result<bool> {
+    let hex = expected.rsplit(['=', ':']).next().unwrap_or_default().trim();
+    let algorithm =
+        Algorithm::from_digest(hex).context("expected an MD5, SHA-1 or SHA-2 digest")?;
+    Ok(algorithm.digest(content)?.eq_ignore_ascii_case(hex))
 }
 
 fn digest<D: Digest>(content: &Content) -> Result<String> {

@@ -1,7 +1,10 @@
-//! Copies files and directory trees.
+//! Copies and moves files and directory trees.
+
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_sls::tree::Content;
+use rustix::io::Errno;
 
 use super::{Access, Kind, Mode, PathAt};
 
@@ -50,9 +53,41 @@ impl PathAt {
         }
     }
 
+    /// Moves this entry to `to`, replacing whatever is there. Between file systems it is copied
+    /// with its owners, modes and times, and removed only when the copy is complete.
+    pub fn move_over(&self, to: &Self) -> Result<()> {
+        self.ensure_not_nested(to)?;
+        if self.is_hard_link_of(to)? {
+            // Renaming would leave both names.
+            return self.remove();
+        }
+        let Err(error) = self.rename(to) else { return Ok(()) };
+        match error.downcast_ref::<Errno>().copied() {
+            Some(Errno::XDEV) => {
+                self.copy_over(to, &Access::default())?;
+                self.copy_times(to)?;
+                self.remove()
+            }
+            Some(Errno::NOTEMPTY | Errno::EXIST | Errno::ISDIR | Errno::NOTDIR) => {
+                to.remove().and_then(|()| self.rename(to))
+            }
+            _ => Err(error),
+        }
+    }
+
+    fn copy_times(&self, to: &Self) -> Result<()> {
+        let original = self.metadata()?;
+        if original.is_dir() {
+            for child in self.children()? {
+                child.copy_times(&to.child(&child.name)?)?;
+            }
+        }
+        to.set_times(Some(original.atime()), Some(original.mtime()))
+    }
+
     fn ensure_not_nested(&self, other: &Self) -> Result<()> {
         let nested = self.path().starts_with(other.path()) || other.path().starts_with(self.path());
-        ensure!(!nested, "cannot copy {self} to {other}: one is inside the other");
+        ensure!(!nested, "cannot copy or move {self} to {other}: one is inside the other");
         Ok(())
     }
 }

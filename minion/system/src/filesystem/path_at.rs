@@ -3,7 +3,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -214,6 +214,11 @@ impl PathAt {
             Err(Errno::NOENT) => Ok(None),
             stat => Ok(Some(stat.path_context("stat", self)?.into())),
         }
+    }
+
+    /// The size, times and inode of an existing entry. A symlink is not followed.
+    pub fn metadata(&self) -> Result<Metadata> {
+        Ok(File::from(self.open_with(OFlags::PATH).path_context("stat", self)?).metadata()?)
     }
 
     pub fn kind(&self) -> Result<Option<Kind>> {

@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::edits::appended;
 use super::{
-    Access, Kind, PathAt, PathContext, PathLock, SymlinkMode, TempFile, describe_diff, read_all,
-    same_content,
+    Access, Encoding, Kind, PathAt, PathContext, PathLock, SymlinkMode, TempFile, Unencodable,
+    describe_diff, read_all, same_content,
 };
 use crate::Exec;
 
@@ -26,33 +26,48 @@ pub struct TextFile {
     text: String,
     /// All lines end in CRLF, which is converted to LF in `text`.
     is_crlf: bool,
+    /// `None` is UTF-8, in which invalid bytes are kept.
+    encoding: Option<Encoding>,
     _lock: PathLock,
 }
 
 impl TextFile {
     /// Opens a file. A missing file is treated as empty.
     pub fn open_or_new(ctx: &dyn Exec, path: &Path) -> Result<Self> {
+        Self::read(ctx, path, None)
+    }
+
+    fn read(ctx: &dyn Exec, path: &Path, mut encoding: Option<Encoding>) -> Result<Self> {
         let _lock = PathLock::acquire(ctx, path, SymlinkMode::Follow)?;
         let (path_at, bytes) = match PathAt::existing(path, SymlinkMode::Follow)? {
             Some((path_at, status)) => {
                 ensure!(status.kind == Kind::RegularFile, "{path_at} is not a regular file");
                 let bytes =
                     read_all(&Content::File(path_at.open()?)).path_context("edit", &path_at)?;
-                ensure!(!bytes.contains(&0), "{path_at} is a binary file");
                 (Some(path_at), bytes)
             }
             None => (None, Vec::new()),
         };
-        let text = decode(&bytes);
+        let text = match &mut encoding {
+            Some(encoding) => encoding
+                .decode(&bytes)
+                .with_context(|| format!("cannot edit {}", path.display()))?,
+            None => decode(&bytes),
+        };
+        ensure!(!text.contains('\0'), "{} is a binary file", path.display());
         let ends = text.matches('\n').count();
         let is_crlf = ends > 0 && text.matches("\r\n").count() == ends && !text.contains("\r\r");
         let text = if is_crlf { text.replace("\r\n", "\n") } else { text };
         let old = Content::Bytes(bytes.into());
-        Ok(Self { path: path.into(), path_at, old, text, is_crlf, _lock })
+        Ok(Self { path: path.into(), path_at, old, text, is_crlf, encoding, _lock })
     }
 
     pub fn open(ctx: &dyn Exec, path: &Path) -> Result<Self> {
-        let file = Self::open_or_new(ctx, path)?;
+        Self::open_encoded(ctx, path, None)
+    }
+
+    pub fn open_encoded(ctx: &dyn Exec, path: &Path, encoding: Option<Encoding>) -> Result<Self> {
+        let file = Self::read(ctx, path, encoding)?;
         ensure!(file.exists(), "{} does not exist", path.display());
         Ok(file)
     }
@@ -75,7 +90,7 @@ impl TextFile {
 
     /// Writes `text` unless `dry_run` is set. Returns the diff, or `None` if nothing changes.
     pub fn save(&self, text: &str, backup: &Backup, dry_run: bool) -> Result<Option<String>> {
-        let new = Content::Bytes(self.bytes(text).into());
+        let new = Content::Bytes(self.bytes(text)?.into());
         if same_content(&self.old, &new)? {
             return Ok(None);
         }
@@ -94,23 +109,32 @@ impl TextFile {
             }
             temp_file.install(&Access::default())?;
         }
+        if self.encoding.is_some() {
+            let [old, new] = [&*self.text, text].map(|it| Content::Bytes(it.as_bytes().into()));
+            return describe_diff(&old, &new).map(Some);
+        }
         describe_diff(&self.old, &new).map(Some)
     }
 
     /// Appends lines. Unlike [`save`](Self::save), this changes an existing file in place.
     pub fn append(&self, lines: &[impl AsRef<str>], dry_run: bool) -> Result<Option<String>> {
         let text = appended(&self.text, lines);
+        if self.encoding.is_some() {
+            return self.save(&text, &Backup::NONE, dry_run);
+        }
         let diff = self.save(&text, &Backup::NONE, dry_run || self.exists())?;
         if let Some(path_at) = self.path_at.as_ref().filter(|_| diff.is_some() && !dry_run) {
-            path_at.append(&self.bytes(&text[self.text.len()..]))?;
+            path_at.append(&self.bytes(&text[self.text.len()..])?)?;
         }
         Ok(diff)
     }
 
-    fn bytes(&self, text: &str) -> Vec<u8> {
-        match self.is_crlf {
-            true => encode(&text.replace("\r\n", "\n").replace('\n', "\r\n")),
-            false => encode(text),
+    fn bytes(&self, text: &str) -> Result<Vec<u8>> {
+        let crlf = self.is_crlf.then(|| text.replace("\r\n", "\n").replace('\n', "\r\n"));
+        let text = crlf.as_deref().unwrap_or(text);
+        match &self.encoding {
+            Some(encoding) => encoding.encode(text, Unencodable::Strict),
+            None => Ok(encode(text)),
         }
     }
 }

@@ -1,11 +1,15 @@
 //! The `file` states and functions, on a minion without a master.
 
+mod arguments;
 mod blocks;
+mod changes;
 mod concurrency;
 mod directories;
 mod downloads;
 mod faults;
+mod functions;
 mod privileges;
+mod served;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -84,81 +88,6 @@ const APPLY: &str = r#""$CALL" -c "$CONF" --local --out=json state.apply s"#;
 
 /// A script whose output differs after any write, rename, or change of owner or mode.
 const SNAPSHOT: &str = r"find . ! -type d -printf '%p %i %C@\n' -o -printf '%p %m %U\n' | sort";
-
-/// A state for the file `f`, a setup script, and a script that must pass afterwards. `is TEXT`
-/// checks the content of `f`, and `has MODE PATH` checks a mode.
-#[rustfmt::skip]
-const CHANGES: &[(&str, &str, &str)] = &[
-    ("managed: [contents: [a, b], mode: 640]", "", r"is 'a\nb\n'; has 640 f"),
-    ("managed: [source: salt://t.j2, template: jinja, context: {v: 1}]", "echo >f; chmod 604 f", r"is 'v=1\n'; has 604 f"),
-    ("managed: [mode: 600]", "printf a >f", "is a; has 600 f"),
-    ("managed: [contents: a]", "echo >g; ln -s g f", r"is 'a\n'; test -L f"),
-    ("managed: [contents: a, follow_symlinks: False]", "echo a >g; ln -s g f", "test ! -L f"),
-    ("managed: [source: [salt://no, 'file://@/g'], check_cmd: grep -q a, tmp_ext: .x]", "printf a >g", "is a"),
-    ("managed: [source: '@/g', mode: keep]", "printf a >g; chmod 750 g", "has 750 f"),
-    ("serialize: [dataset: {b: [é]}, serializer: json, merge_if_exists: True]", r#"echo '{"a": 1}' >f"#, r#"is '{\n  "a": 1,\n  "b": [\n    "é"\n  ]\n}\n'"#),
-    ("serialize: [dataset: {b: 1, a: 'no'}]", "", r#"is "a: 'no'\nb: 1\n""#),
-    ("directory: [mode: 750]", "", "has 750 f"),
-    ("directory: [backupname: g]", "echo >f", "test -d f -a -f g"),
-    ("directory: [dir_mode: 750, file_mode: 600, recurse: [mode]]", "mkdir -p f/d; echo >f/d/a", "has 750 f/d; has 600 f/d/a"),
-    ("directory: [clean: True, exclude_pat: '*.k']", "mkdir -p f/d f/e; touch f/d/a.k f/d/b f/e/c", r#"test "$(echo f/* f/*/*)" = 'f/d f/d/a.k'"#),
-    ("recurse: [source: salt://tree, clean: True, file_mode: 600]", "mkdir -p f/a; touch f/s f/x", "has 600 f/s/b; test -f f/a -a ! -e f/x"),
-    ("recurse: [source: salt://tree, maxdepth: 0]", "", "test -f f/a -a ! -e f/s"),
-    ("absent: []", "mkdir -p f/d g; touch g/a; ln -s ../../g f/d/l", "test ! -e f -a -f g/a"),
-    ("symlink: [target: g]", "ln -s h f", "test $(readlink f) = g"),
-    ("symlink: [target: g, force: True]", "touch f", "test $(ls -A) = f -a -L f"),
-    ("symlink: [target: g, backupname: h]", "mkdir -p f/d", "test -L f -a -d h/d"),
-    ("copy: [source: '@/g']", "mkdir -p g/d; echo >g/d/a; chmod 600 g/d/a; ln -s d g/l", "has 600 f/d/a; test -L f/l"),
-    ("append: [text: ['a  b', c]]", "printf 'a b' >f", r"is 'a b\nc\n'"),
-    ("append: [source: salt://t.j2, defaults: {v: 2}]", "", r"is 'v=2\n'"),
-    ("prepend: [text: b, header: True]", r"printf 'a\nb\n' >f", r"is 'b\na\nb\n'"),
-    (r"replace: [pattern: '^(?P<k>a)=.*', repl: '\g<k>=2']", r"printf 'ba=1\na=1\n' >f; chmod 600 f", r"is 'ba=1\na=2\n'; has 600 f.bak"),
-    ("replace: [pattern: '^a=.*', repl: a=2]", r"printf '\377\r\na=1\r\n' >f", r"is '\377\r\na=2\r\n'"),
-    (r"replace: [pattern: '\r$', repl: '']", r"printf 'a\r\n' >f", r"is 'a\n'"),
-    ("line: [mode: ensure, after: a, content: b]", r"printf '  a\r\nc\r\n' >f", r"is '  a\r\n  b\r\nc\r\n'"),
-    ("line: [mode: ensure, after: a, before: c, content: b]", r"printf 'a\nx\nc' >f", r"is 'a\nb\nc'"),
-    ("line: [mode: delete, match: ^a]", r"printf 'ba\na\n' >f", r"is 'ba\n'"),
-    ("blockreplace: [marker_start: S, marker_end: E, content: n]", r"printf 'S\no\nE\n\351' >f", r"is 'S\nn\nE\n\351'"),
-    ("blockreplace: [marker_start: S, marker_end: E, content: n, insert_after_match: a]", r"printf 'a\nb\n' >f", r"is 'a\nS\nn\nE\nb\n'"),
-    ("keyvalue: [key_values: {a: 1, b: 2}, uncomment: '#', append_if_not_found: True]", r"printf '#a=0\na=3\nc=4' >f", r"is 'a=1\nc=4\nb=2\n'"),
-    ("comment: [regex: ^a]", r"printf 'a\nba\n' >f", r"is '#a\nba\n'"),
-    ("comment: [regex: a]", r"printf '  a\nba\n' >f", r"is '#  a\nba\n'"),
-    ("uncomment: [regex: a]", r"printf '#a\n  #a\n' >f", r"is 'a\n  a\n'"),
-    ("uncomment: [regex: ^a]", r"printf '#a\n  #a\n' >f", r"is 'a\n  #a\n'"),
-    ("uncomment: [regex: ^a]", r"printf 'b\n\t#a\n' >f", r"is 'b\n\ta\n'"),
-    ("append: [text: b]", r"printf 'a\r\n' >f", r"is 'a\r\nb\r\n'"),
-    ("symlink: [target: g, force: True]", "mkdir -p f/d", "test $(ls -A) = f -a -L f"),
-    ("managed: [source: '@/g', template: jinja, follow_symlinks: False]", "echo '{{ 1 }}' >g; ln -s g f", r"is '1\n'; grep -q { g"),
-    ("uncomment: [regex: a, char: ;]", r"printf ';a\n;b\n' >f", r"is 'a\n;b\n'"),
-];
-
-#[test]
-fn each_state_changes_once_and_in_test_mode_never() {
-    let in_directory = |row, script: &str| format!("mkdir -p {row}; cd {row}\n{script}\ncd ..\n");
-    let rows = || CHANGES.iter().enumerate();
-    let host = Host::new(&String::from_iter(rows().map(|(row, it)| in_directory(row, it.1))));
-    let states = Vec::from_iter(rows().map(|(row, (state, ..))| {
-        state.replacen('[', "[name: '@/f', ", 1).replace("@/", &format!("@/{row}/"))
-    }));
-    let expect = |argument, result: Value, has_changes: Option<bool>| {
-        for (state, found) in states.iter().zip(host.apply(&states, argument)) {
-            let fits = has_changes.is_none_or(|has| has == (found["changes"] != json!({})));
-            assert!(found["result"] == result && fits, "{state} {argument}: {found:#}");
-        }
-        host.sh(SNAPSHOT)
-    };
-
-    let before = host.sh(SNAPSHOT);
-    assert_eq!(expect("test=True", Value::Null, None), before);
-    let after = expect("", json!(true), Some(true));
-    let helpers =
-        r#"is() { printf "$1" | cmp - f; }; has() { test $(stat -c %a $2) = $1; }; set -x"#;
-    let checks = String::from_iter(rows().map(|(row, it)| in_directory(row, it.2)));
-    host.sh(&format!("{helpers}\n{checks}"));
-    assert!(!after.contains(".brine"), "{after}");
-    assert_eq!(expect("", json!(true), Some(false)), after);
-    assert_eq!(expect("test=True", json!(true), Some(false)), after);
-}
 
 #[test]
 fn touch_always_changes_and_exists_and_missing_never_do() {
@@ -239,17 +168,36 @@ fn a_diff_is_shown_unless_it_is_hidden_binary_or_large() {
 fn impossible_states_fail_with_a_reason_and_change_nothing() {
     Host::new(r"echo a >f; printf 'a\0' >bin; mkfifo pipe; ln -s loop loop; mkdir d")
         .assert_all_fail(&[
-            ("managed: [name: '@/f', attrs: i]", "`attrs`"),
+            ("managed: [name: '@/f', attrs: z]", "`attrs`"),
+            ("managed: [name: '@/f', selinux: {setype: etc_t}]", "`selinux`"),
+            ("managed: [name: '@/f', contents: b, ignore_ordering: True]", "`ignore_ordering`"),
+            ("managed: [name: '@/f', contents: é, encoding: ascii]", "not in ascii"),
+            ("managed: [name: '@/f', contents: b, encoding: shift_jis]", "shift_jis"),
             ("managed: [name: '@/f', source: salt://t.j2, template: mako]", "mako"),
-            ("managed: [name: '@/f', source: salt://t.j2, mode: keep]", "`mode: keep`"),
+            ("managed: [name: '@/f', contents: b, mode: keep]", "`mode: keep`"),
             ("managed: [name: '@/f', source: 's3://a/b']", "s3://"),
             ("managed: [name: '@/f', mode: 899]", "`mode`"),
             ("managed: [name: '@/f', contents: b, user: no-such-user]", "no user no-such-user"),
             ("managed: [name: '@/f', contents: b, check_cmd: grep -c a]", "failed\n0"),
             ("managed: [name: '@/pipe', contents: b]", "not a regular file"),
             ("managed: [name: '@/loop', contents: b]", "too many links"),
-            ("recurse: [name: '@/d', source: salt://tree, keep_symlinks: True]", "`keep_symlinks`"),
-            ("serialize: [name: '@/f', dataset: {}, serializer: toml]", "toml"),
+            ("recurse: [name: '@/d', source: salt://tree, mode: 644]", "`mode`"),
+            ("serialize: [name: '@/f', dataset: {}, serializer: plist]", "plist"),
+            ("serialize: [name: '@/f', dataset: {a: [null]}, serializer: toml]", "no null"),
+            (
+                r#"serialize: [name: '@/f', dataset: {s: {"a\nb": 1}}, serializer: configparser]"#,
+                "two lines",
+            ),
+            ("rename: [name: '@/d/inner', source: '@/d']", "one is inside the other"),
+            ("rename: [name: '@/', source: '@/f', force: True]", "one is inside the other"),
+            ("hardlink: [name: '@/f', target: '@/bin']", "set `force`"),
+            ("mknod: [name: '@/f', ntype: p]", "another type"),
+            ("decode: [name: '@/f', encoded_data: '*']", "not Base64"),
+            ("pruned: [name: '@/']", "not empty"),
+            ("tidied: [name: '@/', size: big]", "`size`"),
+            ("retention_schedule: [name: '@/', retain: {}]", "`retain`"),
+            ("patch: [name: '@/f', source: salt://t.j2]", "would not apply"),
+            ("patch: [name: '@/f', source: salt://t.j2, options: -o x]", "cannot have -o"),
             ("replace: [name: '@/f', pattern: a, repl: b, flags: [LOCALE]]", "LOCALE"),
             ("replace: [name: '@/bin', pattern: a, repl: b]", "binary"),
             ("blockreplace: [name: '@/f', marker_start: a, marker_end: z]", "no end"),

@@ -1,53 +1,13 @@
-//! The `clean` argument, and the patterns that select files in a directory.
+//! The `clean` argument of `file.directory` and `file.recurse`.
 
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
-use brine_matchers::Pattern;
-use brine_matchers::python_regex::Regex;
-use brine_runtime::config::OneOrMany;
-use brine_system::filesystem::{AbsolutePath, Kind, PathAt};
-use serde::Deserialize;
+use brine_system::filesystem::{AbsolutePath, Kind, PathAt, Patterns};
 
 use super::recurse;
 use crate::states::table::Context;
-
-/// `include_pat` or `exclude_pat`: globs, and regexes after `E@`.
-#[derive(Default, Deserialize)]
-#[serde(try_from = "OneOrMany<String>")]
-pub(super) struct Patterns {
-    globs: Vec<Pattern>,
-    regexes: Vec<Regex>,
-}
-
-impl TryFrom<OneOrMany<String>> for Patterns {
-    type Error = anyhow::Error;
-
-    fn try_from(OneOrMany(texts): OneOrMany<String>) -> Result<Self> {
-        let mut patterns = Self::default();
-        for text in texts.iter().filter(|text| !text.is_empty()) {
-            match text.strip_prefix("E@") {
-                Some(regex) => patterns.regexes.push(Regex::new(regex)?),
-                None => patterns.globs.push(Pattern::glob(text)),
-            }
-        }
-        Ok(patterns)
-    }
-}
-
-impl Patterns {
-    pub(super) fn is_empty(&self) -> bool {
-        self.globs.is_empty() && self.regexes.is_empty()
-    }
-
-    /// `path` is relative to the managed directory.
-    pub(super) fn matches(&self, path: &str) -> Result<bool> {
-        let by_glob = self.globs.iter().map(|glob| Ok(glob.matches(path)?));
-        let mut all = by_glob.chain(self.regexes.iter().map(|regex| regex.is_match(path)));
-        all.find(|matched| !matches!(matched, Ok(false))).unwrap_or(Ok(false))
-    }
-}
 
 /// Removes unmanaged entries from a directory. It follows no symlinks.
 pub(super) struct Cleaner<'a> {
@@ -89,6 +49,11 @@ impl<'a> Cleaner<'a> {
         }
         let ancestors = kept.iter().flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
         Ok(Self { name, kept, ancestors, excluded, context })
+    }
+
+    /// Keeps a directory even if it is empty, without keeping what is in it.
+    pub(super) fn keep_directory(&mut self, path: &Path) {
+        self.ancestors.extend(path.ancestors().map(Path::to_owned));
     }
 
     /// Returns the paths that were removed, or in test mode would be.

@@ -1,12 +1,12 @@
 //! The `file.copy` state.
 
 use anyhow::{Context as _, Result};
-use brine_states::{Outcome, State};
+use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::filesystem::{AbsolutePath, Access, Kind, Mode, PathAt, PathLock, SymlinkMode};
 use brine_wire::value::json;
 use serde::Deserialize;
 
-use super::{access, prepare_path, report};
+use super::{access, prepare_path, report, user_or_owner};
 use crate::exec::BlockingContext;
 use crate::states::table::Context;
 
@@ -21,6 +21,7 @@ pub(super) struct FileCopy {
     #[serde(default)]
     preserve: bool,
     user: Option<String>,
+    owner: Option<String>,
     group: Option<String>,
     mode: Option<Mode>,
     dir_mode: Option<Mode>,
@@ -31,13 +32,17 @@ pub(super) struct FileCopy {
 impl State<BlockingContext> for FileCopy {
     const NAME: &str = "file.copy";
     const HELP: &str = "Copies a file or a directory on this host, unless the copy exists.";
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&[]);
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let found = PathAt::existing(&self.source, SymlinkMode::Follow)?;
         let (source, status) = found.with_context(|| format!("{} does not exist", self.source))?;
         let access = match self.preserve {
             true => Access::from_status(&status),
-            false => access(&self.user, &self.group, self.mode, context)?.or_current_user(),
+            false => {
+                access(user_or_owner(&self.user, &self.owner), &self.group, self.mode, context)?
+                    .or_current_user()
+            }
         };
         let mut path = self.name.to_path_buf();
         if self.subdir

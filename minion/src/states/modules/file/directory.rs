@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brine_states::{Outcome, State};
+use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::filesystem::{
-    AbsolutePath, Access, ExpandedPath, Kind, Mode, PathAt, SymlinkMode,
+    AbsolutePath, Access, ExpandedPath, Kind, Mode, PathAt, Patterns, SymlinkMode,
 };
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::clean::{Cleaner, Patterns};
-use super::{access, already_correct, move_to_backup, prepare_path, report};
+use super::clean::Cleaner;
+use super::{access, already_correct, move_to_backup, prepare_path, report, user_or_owner};
 use crate::exec::BlockingContext;
 use crate::states::table::Context;
 
@@ -23,6 +23,7 @@ const MAX_REPORTED_PATHS: usize = 1000;
 pub(super) struct Directory {
     name: AbsolutePath,
     user: Option<String>,
+    owner: Option<String>,
     group: Option<String>,
     mode: Option<Mode>,
     dir_mode: Option<Mode>,
@@ -63,6 +64,7 @@ impl State<BlockingContext> for Directory {
     const NAME: &str = "file.directory";
     const HELP: &str =
         "Creates a directory, sets the owners and modes in it, and can remove unmanaged files.";
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&["beacon"]);
 
     fn check(&self) -> Result<()> {
         ensure!(!self.clean || self.max_depth.is_none(), "`clean` cannot be used with `max_depth`");
@@ -74,7 +76,8 @@ impl State<BlockingContext> for Directory {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let access = access(&self.user, &self.group, self.dir_mode.or(self.mode), context)?;
+        let user = user_or_owner(&self.user, &self.owner);
+        let access = access(user, &self.group, self.dir_mode.or(self.mode), context)?;
         let mut changes = Changes::new();
         match self.find_or_clear_path(&mut changes, context)? {
             Some((entry, directory)) => {
@@ -128,7 +131,7 @@ impl Directory {
         let what = if is_link { "link" } else { "file" };
         match &self.backupname {
             Some(backupname) => {
-                move_to_backup(&path_at, backupname, self.force, context)?;
+                move_to_backup(&path_at, backupname, self.force, false, context)?;
                 changes.insert("backup", json!(backupname.to_string_lossy()));
             }
             None if self.force => {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use brine_runtime::python;
-use brine_states::{Outcome, State};
+use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::filesystem::edits::{appended, prepended};
 use brine_system::filesystem::{AbsolutePath, Backup, TextFile};
 use brine_wire::value::{Map, Value, json};
@@ -50,6 +50,7 @@ struct Setting {
 impl State<BlockingContext> for KeyValue {
     const NAME: &str = "file.keyvalue";
     const HELP: &str = "Sets the values of keys in a file that has one on each line.";
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredOnly(&["search_only"]);
 
     fn check(&self) -> Result<()> {
         ensure!(!self.separator().is_empty(), "`separator` is empty");

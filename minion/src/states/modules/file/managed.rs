@@ -7,15 +7,17 @@ use brine_runtime::config::OneOrMany;
 use brine_runtime::python;
 use brine_sls::data;
 use brine_sls::tree::Content;
-use brine_states::{Outcome, State};
-use brine_system::filesystem::{AbsolutePath, Access, Mode, PathAt, PathLock, SymlinkMode};
+use brine_states::{ExtraArguments, Outcome, State};
+use brine_system::filesystem::{
+    AbsolutePath, Access, Attributes, Encoding, Mode, PathAt, PathLock, SymlinkMode, Unencodable,
+};
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
-use super::access;
 use super::checksum::Checksum;
 use super::source::{self, Fetch, Scheme, Source, Template, Variables};
 use super::writer::{BackupMode, CheckCmd, FileWriter, Target};
+use super::{access, user_or_owner};
 use crate::exec::BlockingContext;
 use crate::states::table::Context;
 
@@ -28,6 +30,8 @@ pub(super) struct Managed {
     #[serde(default)]
     skip_verify: bool,
     verify_ssl: Option<bool>,
+    #[serde(default)]
+    use_etag: bool,
     /// Ignored: downloads are never kept.
     #[serde(rename = "keep_source")]
     _keep_source: Option<bool>,
@@ -37,8 +41,9 @@ pub(super) struct Managed {
     contents_newline: Option<bool>,
     contents_delimiter: Option<String>,
     allow_empty: Option<bool>,
-    #[serde(rename = "encoding")]
-    _encoding: Option<Utf8>,
+    encoding: Option<Encoding>,
+    #[serde(default)]
+    encoding_errors: Unencodable,
     #[serde(default)]
     template: Template,
     #[serde(default)]
@@ -46,8 +51,10 @@ pub(super) struct Managed {
     #[serde(default)]
     defaults: Variables,
     user: Option<String>,
+    owner: Option<String>,
     group: Option<String>,
-    mode: Option<String>,
+    mode: Option<FileMode>,
+    attrs: Option<Attributes>,
     #[serde(default)]
     makedirs: bool,
     dir_mode: Option<Mode>,
@@ -64,18 +71,59 @@ pub(super) struct Managed {
     tmp_dir: Option<AbsolutePath>,
     #[serde(default)]
     tmp_ext: String,
+    #[serde(default)]
+    ignore_ordering: bool,
+    #[serde(default)]
+    ignore_whitespace: bool,
 }
 
-/// The only supported value of `encoding`.
-#[derive(Deserialize)]
-pub(super) enum Utf8 {
-    #[serde(rename = "utf-8", alias = "utf8")]
-    Utf8,
+/// An octal mode, or `keep` for the mode of the source.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) enum FileMode {
+    Given(Mode),
+    Keep,
 }
+
+impl TryFrom<String> for FileMode {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        if text.eq_ignore_ascii_case("keep") {
+            Ok(Self::Keep)
+        } else {
+            text.try_into().map(Self::Given)
+        }
+    }
+}
+
+impl FileMode {
+    pub(super) fn given(self) -> Option<Mode> {
+        if let Self::Given(mode) = self { Some(mode) } else { None }
+    }
+
+    /// The mode for the copy of a source. It drops the set-id bits, since the owner may differ.
+    pub(super) fn kept(source_mode: u32) -> Mode {
+        Mode(source_mode & 0o777)
+    }
+}
+
+/// The arguments that Salt acts on and Brine lacks.
+const UNSUPPORTED: &[&str] = &[
+    "beacon",
+    "ignore_comment_characters",
+    "selinux",
+    "signature",
+    "signed_by_all",
+    "signed_by_any",
+    "source_hash_sig",
+];
 
 impl State<BlockingContext> for Managed {
     const NAME: &str = "file.managed";
-    const HELP: &str = "Atomically sets a file's content, owner and mode.";
+    const HELP: &str = "Atomically sets a file's content, owner and mode. Its template gets any \
+        other arguments as variables.";
+    const EXTRA: ExtraArguments = ExtraArguments::PassedExcept(UNSUPPORTED);
 
     fn check(&self) -> Result<()> {
         let sources = self.sources();
@@ -89,12 +137,10 @@ impl State<BlockingContext> for Managed {
             given.into_iter().filter(|given| *given).count() < 2,
             "give only one of `source`, `contents`, `contents_pillar` and `contents_grains`"
         );
-        let is_local = !sources.is_empty() && sources.iter().all(|it| it.scheme == Scheme::Local);
-        ensure!(
-            is_local || !self.keeps_mode(),
-            "`mode: keep` is supported only for a local source"
-        );
-        self.mode()?;
+        let has_mode = !sources.is_empty() && sources.iter().all(|it| it.scheme != Scheme::Web);
+        ensure!(has_mode || !self.keeps_mode(), "`mode: keep` needs a local or salt:// source");
+        ensure!(!self.ignore_ordering, "`ignore_ordering` is not supported");
+        ensure!(!self.ignore_whitespace, "`ignore_whitespace` is not supported");
         self.check_cmd().programs()?;
         // Later sources are validated only if they are fetched.
         let always_fetched = sources.first().filter(|_| self.replace != Some(false));
@@ -112,20 +158,25 @@ impl State<BlockingContext> for Managed {
         if !target.exists() && self.create == Some(false) {
             return Ok(target.not_created());
         }
-        let mut access = access(&self.user, &self.group, self.mode()?, context)?;
+        let user = user_or_owner(&self.user, &self.owner);
+        let mut access = access(user, &self.group, self.mode.and_then(FileMode::given), context)?;
         let variables = self.template.variables(&self.defaults, &self.context);
-        let variables = variables.map(|given| with_file_variables(given, &self.name, &access));
+        let variables = variables
+            .map(|given| with_file_variables(given, &self.name, &access, self.attrs, context));
         let wanted = match (inline, variables) {
             _ if target.exists() && self.replace == Some(false) => None,
-            (Some(text), None) => Some(source::bytes(text)),
-            (Some(text), Some(variables)) => {
-                Some(source::bytes(context.render_text("contents", &text, &variables)?))
+            (Some(Inline::Text(text)), None) => Some(self.encoded(text)?),
+            (Some(Inline::Text(text)), Some(variables)) => {
+                Some(self.encoded(context.render_text("contents", &text, &variables)?)?)
             }
+            (Some(Inline::Binary(bytes)), None) => Some(Content::Bytes(bytes.into())),
+            (Some(Inline::Binary(_)), Some(_)) => bail!("binary contents cannot be a template"),
             (None, _) if self.sources().is_empty() => None,
             (None, variables) => self.fetch_content(&target, variables, &mut access, context)?,
         };
         let writer = FileWriter {
             access,
+            attributes: self.attrs,
             makedirs: self.makedirs,
             dir_mode: self.dir_mode,
             backup: self.backup,
@@ -145,6 +196,11 @@ impl State<BlockingContext> for Managed {
         let keeps_content = now.exists() && self.replace == Some(false);
         writer.apply(&now, wanted.as_ref().filter(|_| !keeps_content), context)
     }
+}
+
+enum Inline {
+    Text(String),
+    Binary(Vec<u8>),
 }
 
 impl Managed {
@@ -168,12 +224,11 @@ impl Managed {
     }
 
     fn keeps_mode(&self) -> bool {
-        self.mode.as_ref().is_some_and(|mode| mode.eq_ignore_ascii_case("keep"))
+        self.mode == Some(FileMode::Keep)
     }
 
-    fn mode(&self) -> Result<Option<Mode>> {
-        let mode = self.mode.clone().filter(|_| !self.keeps_mode());
-        mode.map(Mode::try_from).transpose().context("argument `mode`")
+    fn encoded(&self, text: String) -> Result<Content> {
+        source::encoded(text, self.encoding.as_ref(), self.encoding_errors)
     }
 
     fn fetch(&self, variables: Option<Variables>) -> Fetch<'_> {
@@ -182,6 +237,7 @@ impl Managed {
             source_hash_name: self.source_hash_name.as_deref(),
             skip_verify: self.skip_verify,
             skips_ssl_check: self.verify_ssl == Some(false),
+            use_etag: self.use_etag,
             variables,
             is_fragment: false,
             replaces_link: self.follow_symlinks == Some(false),
@@ -202,14 +258,18 @@ impl Managed {
         let (source, content) =
             self.fetch(variables).first_existing(self.sources(), &self.name, is_needed, context)?;
         if self.keeps_mode() {
-            let found = PathAt::existing(&source.local_path()?, SymlinkMode::Follow)?;
-            access.mode = found.map(|(_, status)| Mode(status.mode.0 & 0o777));
+            let mode = match source.scheme {
+                Scheme::Salt => context.entries_under(&source.address)?.get("").map(|it| it.mode),
+                _ => PathAt::existing(&source.local_path()?, SymlinkMode::Follow)?
+                    .map(|(_, status)| status.mode.0),
+            };
+            access.mode = mode.map(FileMode::kept);
         }
         Ok(content)
     }
 
-    /// The text of `contents`, `contents_pillar` or `contents_grains`.
-    fn inline(&self, context: &Context<'_>) -> Result<Option<String>> {
+    /// The value of `contents`, `contents_pillar` or `contents_grains`.
+    fn inline(&self, context: &Context<'_>) -> Result<Option<Inline>> {
         let delimiter = self.contents_delimiter.as_deref();
         let value = match (&self.contents, &self.contents_pillar, &self.contents_grains) {
             (Some(value), ..) => value.clone(),
@@ -236,7 +296,7 @@ impl Managed {
         if self.contents_newline == Some(false) {
             text.truncate(text.trim_end_matches('\n').len());
         }
-        Ok(Some(text))
+        Ok(Some(Inline::Text(text)))
     }
 }
 
@@ -254,19 +314,23 @@ fn look_up(
     })
 }
 
-/// Adds the template variables that describe the managed file.
+/// Adds the template variables that describe the managed file, and the state's extra arguments.
 pub(super) fn with_file_variables(
     mut variables: Variables,
     name: &Path,
     access: &Access,
+    attributes: Option<Attributes>,
+    context: &Context<'_>,
 ) -> Variables {
     let builtin = [
         ("name", json!(name.to_string_lossy())),
         ("user", json!(access.user.as_ref().map(|user| &user.name))),
         ("group", json!(access.group.as_ref().map(|group| &group.name))),
         ("mode", json!(access.mode.map(|mode| mode.to_string()))),
+        ("attrs", json!(attributes.map(|it| it.to_string()))),
     ];
-    for (key, value) in builtin {
+    let extra = context.extra.iter().map(|(key, value)| (key.as_str(), value.clone()));
+    for (key, value) in builtin.into_iter().chain(extra) {
         variables.entry(key).or_insert(value);
     }
     variables

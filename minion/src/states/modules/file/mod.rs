@@ -1,19 +1,27 @@
 //! The `file` states.
 
+mod cached;
 pub(super) mod checksum;
 mod clean;
 mod copy;
+mod decode;
 mod directory;
 mod edits;
 mod keyvalue;
 mod lines;
 mod managed;
+mod nodes;
+mod patch;
 mod presence;
 mod recurse;
+mod rename;
+mod retention;
 mod self_source;
 mod serialize;
+mod serializers;
 pub(super) mod source;
 mod symlink;
+mod tidy;
 mod writer;
 
 pub(super) mod text_source;
@@ -23,7 +31,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use brine_states::Outcome;
 use brine_system::filesystem::edits::{Line, Replace};
-use brine_system::filesystem::{Access, Mode, PathAt, SymlinkMode};
+use brine_system::filesystem::{Access, Kind, Mode, PathAt, SymlinkMode};
 use brine_wire::value::Value;
 
 use crate::states::table::{Context, states};
@@ -34,19 +42,29 @@ states!(
     presence::Absent,
     lines::Append,
     edits::BlockReplace,
+    cached::Cached,
     lines::Comment,
     copy::FileCopy,
+    decode::Decode,
     directory::Directory,
     presence::Exists,
+    nodes::HardLink,
     keyvalue::KeyValue,
     edits::Editing<Line>,
     managed::Managed,
     presence::Missing,
+    nodes::Mknod,
+    cached::NotCached,
+    patch::Patch,
     lines::Prepend,
+    tidy::Prune,
     recurse::Recurse,
+    rename::Rename,
     edits::Editing<Replace>,
+    retention::RetentionSchedule,
     serialize::Serialize,
     symlink::Symlink,
+    tidy::Tidied,
     presence::Touch,
     lines::Uncomment
 );
@@ -69,6 +87,18 @@ fn access(
     Ok(access)
 }
 
+/// Salt accepts `owner` in place of `user` in some states.
+fn user_or_owner<'a>(user: &'a Option<String>, owner: &'a Option<String>) -> &'a Option<String> {
+    if user.as_ref().is_some_and(|user| !user.is_empty()) { user } else { owner }
+}
+
+/// Resolves an existing directory, or a symlink to one.
+fn existing_directory(path: &Path) -> Result<PathAt> {
+    let found = PathAt::existing(path, SymlinkMode::Follow)?;
+    let found = found.filter(|(_, status)| status.kind == Kind::Directory);
+    Ok(found.with_context(|| format!("{} is not a directory", path.display()))?.0)
+}
+
 /// Resolves the path of a new entry. With `makedirs`, missing parent directories are created with
 /// those owners and mode.
 fn prepare_path(path: &Path, link: SymlinkMode, makedirs: Option<Access>) -> Result<PathAt> {
@@ -81,12 +111,13 @@ fn prepare_path(path: &Path, link: SymlinkMode, makedirs: Option<Access>) -> Res
     PathAt::find(path, link)?.with_context(advice)
 }
 
-/// Renames an entry that is in the way to `backupname`, which may be relative to the same
-/// directory.
+/// Moves an entry that is in the way to `backupname`, which may be relative to the same directory.
+/// With `may_copy`, it may be on another file system.
 fn move_to_backup(
     path_at: &PathAt,
     backupname: &Path,
     force: bool,
+    may_copy: bool,
     context: &Context<'_>,
 ) -> Result<()> {
     let backup =
@@ -97,6 +128,9 @@ fn move_to_backup(
     );
     ensure!(force || backup.status()?.is_none(), "the backup {backup} exists; set `force: True`");
     if !context.test {
+        if may_copy {
+            return path_at.move_over(&backup);
+        }
         backup.remove()?;
         path_at.rename(&backup)?;
     }

@@ -1,7 +1,7 @@
 //! The `file.absent`, `file.exists`, `file.missing` and `file.touch` states.
 
 use anyhow::{Result, ensure};
-use brine_states::{Outcome, State};
+use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::filesystem::{
     AbsolutePath, Access, ExpandedPath, Kind, PathAt, PathLock, SymlinkMode,
 };
@@ -20,6 +20,7 @@ pub(super) struct Absent {
 impl State<BlockingContext> for Absent {
     const NAME: &str = "file.absent";
     const HELP: &str = "Removes a file, a link or a whole directory.";
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&[]);
 
     fn check(&self) -> Result<()> {
         ensure!(self.name.file_name().is_some(), "refusing to remove {}", self.name);
@@ -48,6 +49,7 @@ pub(super) struct Exists {
 impl State<BlockingContext> for Exists {
     const NAME: &str = "file.exists";
     const HELP: &str = "Fails unless a path exists.";
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&[]);
 
     fn apply(self, _: &Context<'_>) -> Result<Outcome> {
         ensure!(self.name.exists(), "{} does not exist", self.name.display());
@@ -63,6 +65,7 @@ pub(super) struct Missing {
 impl State<BlockingContext> for Missing {
     const NAME: &str = "file.missing";
     const HELP: &str = "Fails if a path exists.";
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&[]);
 
     fn apply(self, _: &Context<'_>) -> Result<Outcome> {
         ensure!(!self.name.exists(), "{} exists", self.name.display());

@@ -1,12 +1,15 @@
 //! Fetches and renders the sources of a file.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use brine_runtime::url;
 use brine_sls::tree::Content;
 use brine_system::download;
-use brine_system::filesystem::{AbsolutePath, PathAt, SymlinkMode, read_all};
+use brine_system::filesystem::{
+    AbsolutePath, Encoding, PathAt, SymlinkMode, Unencodable, read_all,
+};
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
@@ -119,6 +122,8 @@ pub(super) struct Fetch<'a> {
     pub(super) source_hash_name: Option<&'a str>,
     pub(super) skip_verify: bool,
     pub(super) skips_ssl_check: bool,
+    /// A download needs no checksum, and is cached until its ETag changes.
+    pub(super) use_etag: bool,
     /// `None` if the source is not a template.
     pub(super) variables: Option<Variables>,
     /// The source provides only part of the file.
@@ -131,7 +136,8 @@ impl Fetch<'_> {
     /// Rejects a download that has neither a checksum nor `skip_verify`.
     pub(super) fn check(&self, sources: &[Source]) -> Result<()> {
         for source in sources.iter().filter(|source| source.scheme == Scheme::Web) {
-            let is_verified_or_exempt = self.skip_verify || self.hash_of(source).is_some();
+            let is_verified_or_exempt =
+                self.skip_verify || self.use_etag || self.hash_of(source).is_some();
             ensure!(
                 is_verified_or_exempt,
                 "{} needs a `source_hash`, or `skip_verify`",
@@ -179,11 +185,11 @@ impl Fetch<'_> {
                         ),
                     }
                 }
-                (Scheme::Web, _, None) if !self.skip_verify => {
+                (Scheme::Web, _, None) if !self.skip_verify && !self.use_etag => {
                     bail!("{} needs a `source_hash`, or `skip_verify`", source.redacted())
                 }
                 (Scheme::Web, None, Some(sum)) if !is_needed(sum)? => return Ok((source, None)),
-                (Scheme::Web, ..) => source.open(verify_ssl, context).unwrap_or_else(|error| {
+                (Scheme::Web, ..) => self.download(source, context).unwrap_or_else(|error| {
                     failure = Some(error);
                     None
                 }),
@@ -212,6 +218,15 @@ impl Fetch<'_> {
         Ok(texts)
     }
 
+    fn download(&self, source: &Source, context: &Context<'_>) -> Result<Option<Content>> {
+        let verify_ssl = !self.skips_ssl_check;
+        if !self.use_etag || self.hash_of(source).is_some() {
+            return source.open(verify_ssl, context);
+        }
+        let cached = download::cache(context.host, &source.address, verify_ssl, true, None)?;
+        Ok(Some(Content::File(File::open(cached)?)))
+    }
+
     fn rendered(&self, raw: Content, source: &Source, context: &Context<'_>) -> Result<Content> {
         let Some(variables) = self.variables.as_ref().filter(|_| !is_binary(&raw)) else {
             return Ok(raw);
@@ -235,6 +250,18 @@ fn with_source(variables: &Variables, source: &Source) -> Variables {
 
 pub(super) fn bytes(text: String) -> Content {
     Content::Bytes(text.into_bytes().into())
+}
+
+/// Applies the `encoding` and `encoding_errors` arguments.
+pub(super) fn encoded(
+    text: String,
+    encoding: Option<&Encoding>,
+    errors: Unencodable,
+) -> Result<Content> {
+    match encoding {
+        Some(encoding) => Ok(Content::Bytes(encoding.encode(&text, errors)?.into())),
+        None => Ok(bytes(text)),
+    }
 }
 
 pub(super) fn text(content: &Content, source: &Source) -> Result<String> {

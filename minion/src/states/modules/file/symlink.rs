@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brine_states::{Outcome, State};
+use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::filesystem::{
     AbsolutePath, Access, ExpandedPath, FileStatus, Kind, Mode, Owner, PathAt, PathLock,
     SymlinkMode, normalized,
@@ -11,7 +11,7 @@ use brine_system::filesystem::{
 use brine_wire::value::json;
 use serde::Deserialize;
 
-use super::{access, already_correct, move_to_backup, prepare_path, report};
+use super::{access, already_correct, move_to_backup, prepare_path, report, user_or_owner};
 use crate::exec::BlockingContext;
 use crate::states::table::Context;
 
@@ -25,6 +25,7 @@ pub(super) struct Symlink {
     #[serde(default)]
     makedirs: bool,
     user: Option<String>,
+    owner: Option<String>,
     group: Option<String>,
     /// The mode of the directories that `makedirs` creates.
     mode: Option<Mode>,
@@ -33,11 +34,15 @@ pub(super) struct Symlink {
     atomic: bool,
     #[serde(default)]
     inherit_user_and_group: bool,
+    /// `backupname` must be on the same file system.
+    #[serde(default)]
+    disallow_copy_and_unlink: bool,
 }
 
 impl State<BlockingContext> for Symlink {
     const NAME: &str = "file.symlink";
     const HELP: &str = "Atomically creates a symbolic link or changes its target.";
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&[]);
 
     fn check(&self) -> Result<()> {
         ensure!(!self.target.is_empty(), "`target` is empty");
@@ -63,7 +68,13 @@ impl State<BlockingContext> for Symlink {
             }
             Some((path_at, status)) => {
                 match &self.backupname {
-                    Some(backupname) => move_to_backup(path_at, backupname, self.force, context)?,
+                    Some(backupname) => move_to_backup(
+                        path_at,
+                        backupname,
+                        self.force,
+                        !self.disallow_copy_and_unlink,
+                        context,
+                    )?,
                     None if status.kind == Kind::Directory && !self.force => {
                         bail!("{} is a directory; set `force` or `backupname`", self.name)
                     }
@@ -87,6 +98,31 @@ impl State<BlockingContext> for Symlink {
 }
 
 impl Symlink {
+    /// A link of `file.recurse`, with the owners of `directories` and any parents that it needs.
+    pub(super) fn below_directory(
+        name: AbsolutePath,
+        target: &str,
+        force: bool,
+        directories: &Access,
+    ) -> Self {
+        let [user, group] =
+            [&directories.user, &directories.group].map(|it| Some(it.as_ref()?.name.clone()));
+        Self {
+            name,
+            target: target.into(),
+            force,
+            backupname: None,
+            makedirs: true,
+            user,
+            owner: None,
+            group,
+            mode: directories.mode,
+            atomic: false,
+            inherit_user_and_group: false,
+            disallow_copy_and_unlink: false,
+        }
+    }
+
     /// Fails if the symlink's target is inside the entry that it replaces, which is about to be
     /// deleted.
     fn ensure_target_outside(&self, path_at: &PathAt) -> Result<()> {
@@ -102,7 +138,8 @@ impl Symlink {
     }
 
     fn owners(&self, found: Option<&FileStatus>, context: &Context<'_>) -> Result<Access> {
-        let mut owners = access(&self.user, &self.group, None, context)?;
+        let mut owners =
+            access(user_or_owner(&self.user, &self.owner), &self.group, None, context)?;
         if let Some(link) =
             found.filter(|it| self.inherit_user_and_group && it.kind == Kind::Symlink)
         {

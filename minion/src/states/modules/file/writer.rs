@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_runtime::config::OneOrMany;
-use brine_runtime::storage;
+use brine_runtime::{python, storage};
 use brine_sls::tree::Content;
 use brine_states::Outcome;
 use brine_system::Exec;
 use brine_system::command::{SystemCommand, split_words};
 use brine_system::filesystem::{
-    AbsolutePath, Access, FileStatus, Kind, Mode, PathAt, SymlinkMode, TempFile, copy_content,
-    describe_diff, same_content, temporary_file,
+    AbsolutePath, Access, Attributes, FileStatus, Kind, Mode, PathAt, SymlinkMode, TempFile,
+    copy_content, describe_diff, same_content, temporary_file,
 };
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
@@ -22,6 +22,7 @@ use crate::states::table::Context;
 #[derive(Default)]
 pub(super) struct FileWriter<'a> {
     pub(super) access: Access,
+    pub(super) attributes: Option<Attributes>,
     pub(super) makedirs: bool,
     pub(super) dir_mode: Option<Mode>,
     pub(super) backup: BackupMode,
@@ -78,10 +79,12 @@ impl FileWriter<'_> {
             None => self.create(target, wanted, context)?,
         };
         let label = format!("File {}", target.path.display());
-        Ok(match changes.is_empty() {
+        let mut outcome = match changes.is_empty() {
             true => already_correct(&label),
             false => report(context, &label, "updated", changes),
-        })
+        };
+        outcome.warnings.extend(self.backup.warning());
+        Ok(outcome)
     }
 
     fn update(
@@ -102,14 +105,30 @@ impl FileWriter<'_> {
             }
         };
         let access_changes = self.access.changes(status);
-        match wanted.filter(|_| diff.is_some()) {
-            _ if context.test => {}
-            Some(wanted) => self.write(path_at, wanted, context)?,
-            None if access_changes.is_empty() => {}
-            None => self.access.apply(path_at)?,
-        }
+        let new_content = wanted.filter(|_| diff.is_some());
         let diff = diff.map(|diff| ("diff".into(), diff.into()));
-        Ok(diff.into_iter().chain(access_changes).collect())
+        let mut changes: Map = diff.into_iter().chain(access_changes).collect();
+        let has_attributes = self.attributes.is_some() && status.kind == Kind::RegularFile;
+        let old = has_attributes.then(|| path_at.attributes()).transpose()?;
+        changes.extend(self.attribute_change(old));
+        if context.test || changes.is_empty() {
+            return Ok(changes);
+        }
+        old.map(|old| path_at.set_attributes(old.writable())).transpose()?;
+        let changed = match new_content {
+            Some(content) => self.write(path_at, content, context),
+            None => self.access.apply(path_at),
+        };
+        let is_file = old.is_some() || new_content.is_some();
+        let attributes = if changed.is_ok() { self.attributes.filter(|_| is_file) } else { old };
+        let set = attributes.map(|it| path_at.set_attributes(it)).transpose();
+        changed.and(set).map(|_| changes)
+    }
+
+    fn attribute_change(&self, old: Option<Attributes>) -> Option<(&'static str, Value)> {
+        let (old, new) = old.zip(self.attributes)?;
+        let change = json!({"old": old.to_string(), "new": new.to_string()});
+        (old.replaced_by(new) != old).then_some(("attrs", change))
     }
 
     fn create(
@@ -138,6 +157,10 @@ impl FileWriter<'_> {
             }
             let mode = self.access.mode.unwrap_or_else(Mode::for_new_file);
             changes.insert("mode", mode.to_string().into());
+            if let Some(attributes) = self.attributes {
+                changes.extend(self.attribute_change(Some(path_at.attributes()?)));
+                path_at.set_attributes(attributes)?;
+            }
         }
         Ok(changes)
     }
@@ -158,22 +181,29 @@ impl FileWriter<'_> {
 
 /// The `backup` argument of a state that writes a whole file.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(try_from = "Value")]
+#[serde(from = "Value")]
 pub(super) enum BackupMode {
     #[default]
     Nowhere,
     OnMinion,
+    /// A value such as `True` or `.bak`, for which Salt keeps no backup either.
+    Ignored,
 }
 
-impl TryFrom<Value> for BackupMode {
-    type Error = &'static str;
-
-    fn try_from(value: Value) -> Result<Self, Self::Error> {
-        match value {
-            _ if value == "minion" => Ok(Self::OnMinion),
-            _ if value == "" || value == false => Ok(Self::Nowhere),
-            _ => Err("only `minion` and False are supported"),
+impl From<Value> for BackupMode {
+    fn from(value: Value) -> Self {
+        match python::is_true(&value) {
+            true if value == "minion" || value == "both" => Self::OnMinion,
+            true => Self::Ignored,
+            false => Self::Nowhere,
         }
+    }
+}
+
+impl BackupMode {
+    pub(super) fn warning(self) -> Option<String> {
+        let warning = "The argument `backup` was ignored; only `backup: minion` keeps backups.";
+        (self == Self::Ignored).then(|| warning.into())
     }
 }
 

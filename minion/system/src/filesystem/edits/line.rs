@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_matchers::python_regex::Regex;
+use brine_runtime::python;
 use brine_sls::tree::Content;
 use brine_wire::value::Value;
 use serde::Deserialize;
@@ -22,7 +23,7 @@ pub struct Line {
     after: Option<String>,
     show_changes: Option<bool>,
     #[serde(default)]
-    backup: bool,
+    backup: Value,
     #[serde(default)]
     quiet: bool,
     indent: Option<bool>,
@@ -101,7 +102,7 @@ impl Edit for Line {
             }
         };
         let stamp = || jiff::Timestamp::now().strftime(".%Y-%m-%d-%H-%M-%S").to_string();
-        let diff = file.save(&text, &Backup(self.backup.then(stamp)), dry_run)?;
+        let diff = file.save(&text, &Backup(python::is_true(&self.backup).then(stamp)), dry_run)?;
         Ok(diff
             .or(access_change.map(String::from))
             .map(|diff| reported_diff(diff, self.show_changes)))

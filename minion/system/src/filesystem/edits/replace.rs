@@ -7,32 +7,32 @@ use serde::Deserialize;
 
 use super::{Edit, appended, prepended, reported_diff};
 use crate::Exec;
-use crate::filesystem::{AbsolutePath, Backup, TextFile};
+use crate::filesystem::{AbsolutePath, Backup, Encoding, TextFile};
 
 #[derive(Deserialize)]
 pub struct Replace {
-    name: AbsolutePath,
-    pattern: String,
-    repl: String,
+    pub name: AbsolutePath,
+    pub pattern: String,
+    pub repl: String,
     #[serde(default)]
-    count: usize,
+    pub count: usize,
     #[serde(default)]
-    flags: Flags,
+    pub flags: Flags,
     /// Ignored: the whole file is always read.
-    #[serde(rename = "bufsize")]
-    _bufsize: Option<Value>,
+    pub bufsize: Option<Value>,
     #[serde(default)]
-    append_if_not_found: bool,
+    pub append_if_not_found: bool,
     #[serde(default)]
-    prepend_if_not_found: bool,
-    not_found_content: Option<String>,
+    pub prepend_if_not_found: bool,
+    pub not_found_content: Option<String>,
     #[serde(default)]
-    backup: Backup,
-    show_changes: Option<bool>,
+    pub backup: Backup,
+    pub show_changes: Option<bool>,
     #[serde(default)]
-    ignore_if_missing: bool,
+    pub ignore_if_missing: bool,
     #[serde(default)]
-    backslash_literal: bool,
+    pub backslash_literal: bool,
+    pub encoding: Option<Encoding>,
 }
 
 impl Edit for Replace {
@@ -55,13 +55,23 @@ impl Edit for Replace {
         if self.ignore_if_missing && !self.name.try_exists()? {
             return Ok(None);
         }
-        let file = TextFile::open(ctx, &self.name)?.for_pattern(&self.pattern);
+        let file = self.open(ctx)?;
         let diff = file.save(&self.apply_to(file.text())?, &self.backup, dry_run)?;
         Ok(diff.map(|diff| reported_diff(diff, self.show_changes)))
     }
 }
 
 impl Replace {
+    /// Whether the pattern matches in the file.
+    pub fn search(&self, ctx: &dyn Exec) -> Result<bool> {
+        self.flags.compile(&self.pattern)?.is_match(self.open(ctx)?.text())
+    }
+
+    fn open(&self, ctx: &dyn Exec) -> Result<TextFile> {
+        let file = TextFile::open_encoded(ctx, &self.name, self.encoding.clone())?;
+        Ok(file.for_pattern(&self.pattern))
+    }
+
     fn apply_to(&self, text: &str) -> Result<String> {
         let regex = self.flags.compile(&self.pattern)?;
         let repl = self.repl.replace('\\', if self.backslash_literal { r"\\" } else { r"\" });

@@ -1,27 +1,44 @@
 //! The `file.recurse` state.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::path::{Path, PathBuf};
+mod listing;
+
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brine_runtime::arguments;
 use brine_runtime::config::OneOrMany;
-use brine_states::{Chunk, Outcome, State};
-use brine_system::filesystem::{AbsolutePath, Access, Kind, Mode, PathAt, PathLock, SymlinkMode};
+use brine_states::{ExtraArguments, Outcome, State};
+use brine_system::filesystem::{
+    AbsolutePath, Access, Kind, Mode, PathAt, PathLock, Patterns, SymlinkMode,
+};
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::clean::{Cleaner, Patterns};
+use self::listing::Item;
+use super::clean::Cleaner;
 use super::directory::enforce_access;
-use super::managed::with_file_variables;
+use super::managed::{FileMode, with_file_variables};
 use super::source::{Fetch, Scheme, Source, Template, Variables};
-use super::writer::{BackupMode, FileWriter, Target};
-use super::{access, already_correct, prepare_path, report};
+use super::symlink::Symlink;
+use super::writer::{BackupMode, CheckCmd, FileWriter, Target};
+use super::{access, already_correct, prepare_path, report, user_or_owner};
 use crate::exec::BlockingContext;
 use crate::states::table::Context;
 
-/// Limits the search for existing files, because the directory may be `/`.
-const MAX_ENTRIES: usize = 10_000;
+pub(super) use listing::{existing_files, paths};
+
+/// The arguments that Salt applies to each file and Brine lacks here. Salt also rejects `mode`.
+const UNSUPPORTED: &[&str] = &[
+    "beacon",
+    "ignore_comment_characters",
+    "ignore_ordering",
+    "ignore_whitespace",
+    "mode",
+    "selinux",
+    "signature",
+    "signed_by_all",
+    "signed_by_any",
+];
 
 #[derive(Deserialize)]
 pub(super) struct Recurse {
@@ -32,9 +49,12 @@ pub(super) struct Recurse {
     #[serde(default)]
     clean: bool,
     user: Option<String>,
+    owner: Option<String>,
     group: Option<String>,
     dir_mode: Option<Mode>,
-    file_mode: Option<Mode>,
+    file_mode: Option<FileMode>,
+    /// The mode of the directories that are created only to hold a symlink.
+    sym_mode: Option<Mode>,
     #[serde(default)]
     template: Template,
     #[serde(default)]
@@ -55,6 +75,16 @@ pub(super) struct Recurse {
     include_empty: bool,
     #[serde(default)]
     keep_symlinks: bool,
+    #[serde(default)]
+    force_symlinks: bool,
+    follow_symlinks: Option<bool>,
+    create: Option<bool>,
+    #[serde(default)]
+    new_file_diff: bool,
+    check_cmd: Option<OneOrMany<String>>,
+    tmp_dir: Option<AbsolutePath>,
+    #[serde(default)]
+    tmp_ext: String,
     /// Ignored: directories are always created.
     #[serde(rename = "makedirs")]
     _makedirs: Option<bool>,
@@ -66,19 +96,19 @@ pub(super) struct Recurse {
 impl State<BlockingContext> for Recurse {
     const NAME: &str = "file.recurse";
     const HELP: &str = "Copies a directory from the file server, each file atomically. \
-        include_empty and keep_symlinks cannot be true.";
+        Its templates get any other arguments as variables.";
+    const EXTRA: ExtraArguments = ExtraArguments::PassedExcept(UNSUPPORTED);
 
     fn check(&self) -> Result<()> {
         let is_served = self.source.0.iter().all(|source| source.scheme == Scheme::Salt);
         ensure!(is_served, "`source` must begin with salt://");
-        ensure!(!self.include_empty, "`include_empty` is not supported: only files are served");
-        ensure!(!self.keep_symlinks, "`keep_symlinks` is not supported: only files are served");
-        Ok(())
+        self.check_cmd().programs().map(drop)
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let directories = access(&self.user, &self.group, self.dir_mode, context)?;
-        let files = self.files(context)?;
+        let user = user_or_owner(&self.user, &self.owner);
+        let directories = access(user, &self.group, self.dir_mode, context)?;
+        let items = self.items(context)?;
         let (mut changes, mut failures) = (Map::new(), Vec::new());
         let mut record = |path: &Path, outcome: Result<Option<Value>>| match outcome {
             Ok(change) => changes.extend(change.map(|it| (path.display().to_string(), it))),
@@ -92,107 +122,66 @@ impl State<BlockingContext> for Recurse {
                 record(&self.name, Ok(self.ensure_directory(&self.name, &directories, context)?))
             }
         }
-        for directory in BTreeSet::from_iter(files.keys().filter_map(|path| path.parent())) {
+        let managed = BTreeSet::from_iter(items.iter().filter_map(|(path, item)| match item {
+            Item::File(..) => path.parent(),
+            Item::Directory => Some(path.as_path()),
+            Item::Symlink(_) => None,
+        }));
+        for directory in &managed {
             record(directory, self.ensure_directory(directory, &directories, context));
         }
-        let writer = FileWriter {
-            access: directories.with_mode(self.file_mode),
-            backup: self.backup,
-            hides_changes: [self.show_changes, self.show_diff].contains(&Some(false)),
-            ..FileWriter::default()
-        };
-        for (path, source) in &files {
+        for (path, item) in &items {
             context.host.cancellation.check()?;
-            record(path, self.ensure_file(path, source, &writer, context));
+            let outcome = match item {
+                Item::File(source, mode) => {
+                    self.ensure_file(path, source, directories.with_mode(*mode), context)
+                }
+                Item::Symlink(target) => self.ensure_symlink(path, target, &directories, context),
+                Item::Directory => continue,
+            };
+            record(path, outcome);
         }
 
         let mut removed = Vec::new();
         if self.clean
             && let Some((directory, _)) = PathAt::existing(&self.name, SymlinkMode::Follow)?
         {
-            let kept = files.into_keys().collect();
-            removed =
-                Cleaner::new(&self.name, kept, &self.exclude_pat, context)?.clean(&directory)?;
+            let kept = items.iter().filter(|it| !matches!(it.1, Item::Directory));
+            let kept = kept.map(|(path, _)| path.clone()).collect();
+            let mut cleaner = Cleaner::new(&self.name, kept, &self.exclude_pat, context)?;
+            managed.iter().for_each(|path| cleaner.keep_directory(path));
+            removed = cleaner.clean(&directory)?;
         }
-        Ok(self.outcome(changes, removed, &failures, context))
+        let mut outcome = self.outcome(changes, removed, &failures, context);
+        outcome.warnings.extend(self.backup.warning());
+        Ok(outcome)
     }
-}
-
-/// The files managed by the `file.recurse` state in `context`.
-pub(super) fn paths(context: &Context<'_>) -> Result<Vec<PathBuf>> {
-    Ok(Recurse::from_chunk(context.chunk)?.files(context)?.into_keys().collect())
-}
-
-/// Lists the files already in the directory of a `file.recurse`, shallowest first, each with a URL
-/// that it may come from.
-pub(super) fn existing_files(chunk: &Chunk) -> Result<Vec<(PathBuf, String)>> {
-    let (state, mut files) = (Recurse::from_chunk(chunk)?, Vec::new());
-    let (mut queue, mut seen) = (VecDeque::from([PathBuf::new()]), 0);
-    while let Some(directory) = queue.pop_front() {
-        let entries = state.name.join(&directory).read_dir().into_iter().flatten().flatten();
-        for entry in entries.take(MAX_ENTRIES - seen) {
-            seen += 1;
-            let relative = directory.join(entry.file_name());
-            if entry.path().is_dir() {
-                queue.push_back(relative);
-            } else if state.includes(&relative.to_string_lossy())? {
-                let urls = state.source.0.iter().map(|source| url_below(source, Some(&relative)));
-                files.extend(urls.map(|url| (entry.path(), url)));
-            }
-        }
-    }
-    Ok(files)
-}
-
-/// The URL of a file below `source`, or of that directory itself.
-fn url_below(source: &Source, relative: Option<&Path>) -> String {
-    let (directory, query) =
-        source.address.split_at(source.address.find('?').unwrap_or(source.address.len()));
-    let directory = directory.trim_start_matches("salt://").trim_end_matches('/');
-    let path = PathBuf::from_iter([Path::new(directory)].into_iter().chain(relative));
-    format!("salt://{}{query}", path.display())
-}
-
-/// Whether an earlier source has a file or a directory at `path`, or a file above it.
-fn is_shadowed(path: &Path, files: &BTreeMap<PathBuf, Source>) -> bool {
-    let next = files.range(path.to_owned()..).next();
-    next.is_some_and(|(next, _)| next.starts_with(path))
-        || path.ancestors().any(|above| files.contains_key(above))
 }
 
 impl Recurse {
-    fn from_chunk(chunk: &Chunk) -> Result<Self> {
-        let mut known = chunk.arguments.clone();
-        known.retain(|name, _| arguments::names::<Self>().contains(&name.as_str()));
-        Ok(arguments::bind_named(Self::NAME, &known)?)
+    fn check_cmd(&self) -> CheckCmd<'_> {
+        CheckCmd::new(&self.check_cmd, &self.tmp_dir, &self.tmp_ext)
     }
 
-    /// The source of each file, by destination path.
-    fn files(&self, context: &Context<'_>) -> Result<BTreeMap<PathBuf, Source>> {
-        let (mut files, mut was_found) = (BTreeMap::new(), false);
-        for source in &self.source.0 {
-            let below = context.files_under(&url_below(source, None))?;
-            was_found |= !below.is_empty();
-            for relative in below {
-                let path = self.name.join(&relative);
-                if self.includes(&relative)? && !is_shadowed(&path, &files) {
-                    let address = url_below(source, Some(Path::new(&relative)));
-                    files.insert(path, Source { address, ..source.clone() });
-                }
-            }
-            if was_found && !self.merge {
-                break;
-            }
-        }
-        let tried = || Vec::from_iter(self.source.0.iter().map(Source::redacted)).join(" or ");
-        ensure!(was_found, "there are no files in {}", tried());
-        Ok(files)
-    }
-
-    fn includes(&self, relative: &str) -> Result<bool> {
-        Ok(self.maxdepth.is_none_or(|max| relative.matches('/').count() <= max)
-            && (self.include_pat.is_empty() || self.include_pat.matches(relative)?)
-            && !self.exclude_pat.matches(relative)?)
+    fn ensure_symlink(
+        &self,
+        path: &Path,
+        target: &str,
+        directories: &Access,
+        context: &Context<'_>,
+    ) -> Result<Option<Value>> {
+        let (name, parents) = (path.display().to_string(), directories.with_mode(self.sym_mode));
+        let link = Symlink::below_directory(
+            name.clone().try_into()?,
+            target,
+            self.force_symlinks,
+            &parents,
+        );
+        let outcome = link.apply(context)?;
+        Ok(match outcome.has_changes() {
+            true => Some(outcome.changes.into()),
+            false => outcome.result.is_none().then(|| json!({"new": name})),
+        })
     }
 
     fn ensure_directory(
@@ -226,15 +215,18 @@ impl Recurse {
         &self,
         path: &Path,
         source: &Source,
-        writer: &FileWriter<'_>,
+        access: Access,
         context: &Context<'_>,
     ) -> Result<Option<Value>> {
+        let follows = self.follow_symlinks != Some(false);
         let variables = self.template.variables(&self.defaults, &self.context);
-        let variables = variables.map(|given| with_file_variables(given, path, &writer.access));
-        let fetch = Fetch { variables, ..Fetch::default() };
+        let variables =
+            variables.map(|given| with_file_variables(given, path, &access, None, context));
+        let fetch = Fetch { variables, replaces_link: !follows, ..Fetch::default() };
         let (_, content) =
             fetch.first_existing(std::slice::from_ref(source), path, |_| Ok(true), context)?;
-        let _lock = PathLock::acquire(context.host, path, SymlinkMode::Follow)?;
+        let link = if follows { SymlinkMode::Follow } else { SymlinkMode::NoFollow };
+        let _lock = PathLock::acquire(context.host, path, link)?;
         let replaces = self.replace != Some(false);
         if self.clean
             && replaces
@@ -246,7 +238,18 @@ impl Recurse {
             }
             path_at.remove()?;
         }
-        let target = Target::new(path, SymlinkMode::Follow)?;
+        let target = Target::new(path, link)?;
+        if !target.exists() && self.create == Some(false) {
+            return Ok(None);
+        }
+        let writer = FileWriter {
+            access,
+            backup: self.backup,
+            hides_changes: [self.show_changes, self.show_diff].contains(&Some(false)),
+            new_file_diff: self.new_file_diff,
+            check: self.check_cmd(),
+            ..FileWriter::default()
+        };
         let wanted = content.filter(|_| replaces || !target.exists());
         let changes = writer.apply(&target, wanted.as_ref(), context)?.changes;
         Ok((!changes.is_empty()).then(|| changes.into()))
