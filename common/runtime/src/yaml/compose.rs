@@ -8,7 +8,7 @@ use brine_wire::value::{Key, Value};
 use libyaml_safer::{EventData, ScalarStyle};
 
 use super::events::Events;
-use super::{Content, MapEntry, Node, Position, YamlError, scalar};
+use super::{Content, MapEntry, Node, Position, YamlError, binary, scalar};
 
 /// The limit on the total expanded size of a document's aliases.
 const ALIASED_BYTES: usize = 64 << 20;
@@ -148,12 +148,18 @@ fn read_scalar(
     plain: bool,
     at: Position,
 ) -> Result<Node, YamlError> {
-    let allowed = ["str", "python/unicode", "timestamp", "null", "bool", "int", "float"];
+    let allowed = ["str", "python/unicode", "timestamp", "null", "bool", "int", "float", "binary"];
     let value = match check_tag(tag, &allowed, at)? {
         // A merge key keeps its `written` text, which distinguishes it from a quoted `<<`.
         None if plain && text == "<<" => Some(text.as_str().into()),
         None if plain => scalar::resolve(&text),
         None | Some("str" | "python/unicode" | "timestamp") => None,
+        Some("binary") => {
+            let bytes = binary::decode_base64(&text);
+            let bytes = bytes.ok_or_else(|| at.error("this is not a valid !!binary"))?;
+            let content = Content::Scalar(binary::to_text(bytes).into());
+            return Ok(Node { at, content, written: None });
+        }
         Some(tag) => {
             let value = convert(&text, tag);
             Some(value.ok_or_else(|| at.error(format!("this is not a valid !!{tag}")))?)

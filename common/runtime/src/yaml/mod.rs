@@ -5,6 +5,7 @@
 //! positions. A node is then converted to a dynamic value, or deserialized by `typed`. No error
 //! quotes a value from the text, which may be a secret.
 
+pub mod binary;
 mod compose;
 mod events;
 #[cfg(test)]
