@@ -16,8 +16,12 @@ from typing import Any
 
 import salt.modules.defaults
 import salt.modules.grains
+import salt.modules.hashutil
+import salt.modules.mod_random
+import salt.modules.network
 import salt.modules.pillar
 import salt.modules.slsutil
+import salt.utils.dateutils
 import salt.utils.network
 import salt.utils.templates
 import salt.utils.yaml
@@ -51,10 +55,12 @@ def render(directory: Path, source: str) -> str:
     loader = salt.utils.yaml.SaltYamlSafeLoader
     pillar = yaml.load(PILLAR, Loader=lambda text: loader(text, dictclass=OrderedDict))
     functions: dict[str, Any] = {}
-    for name in ["defaults", "grains", "pillar", "slsutil"]:
+    utils = {f"network.{key}": value for key, value in vars(salt.utils.network).items()}
+    for name in ["defaults", "grains", "hashutil", "mod_random", "network", "pillar", "slsutil"]:
         module = vars(getattr(salt.modules, name))
-        module.update(__grains__=grains, __pillar__=pillar, __opts__={})
-        functions.update({f"{name}.{key}": value for key, value in module.items()})
+        module.update(__grains__=grains, __pillar__=pillar, __opts__={}, __utils__=utils)
+        prefix = name.removeprefix("mod_")
+        functions.update({f"{prefix}.{key}": value for key, value in module.items()})
     variables = {"grains": grains, "pillar": pillar, "salt": functions, "opts": {}, "saltenv": None}
     salt.utils.secret.mask_pillar.set(False)
     text: str = salt.utils.templates.render_jinja_tmpl(source, variables, str(directory / "t"))

@@ -51,6 +51,9 @@ struct Entered<'a> {
 
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
-        *self.heap.0.borrow_mut() = TRACKED.replace(std::mem::take(&mut self.outer));
+        let mut tracked = TRACKED.replace(std::mem::take(&mut self.outer));
+        // A render inside this one may have used the same heap.
+        tracked.append(&mut self.heap.0.borrow_mut());
+        self.heap.0.replace(tracked);
     }
 }

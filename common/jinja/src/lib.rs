@@ -17,6 +17,7 @@ mod syntax;
 pub mod text;
 mod value;
 
+pub use builtins::{Wrapper, parse_float, parse_whole};
 pub use cycles::Heap;
 pub use differences::note_difference;
 pub use error::Error;
@@ -26,5 +27,6 @@ pub use render::{Host, Output, Span, Variables, render};
 pub use syntax::{Syntax, Template, Use, UseKind};
 pub use text::Text;
 pub use value::arguments::{Argument, Arguments, Builtin};
+pub use value::caller::Caller;
 pub use value::dialect::{Dialect, Table};
 pub use value::{Dict, HostObject, List, Result, Value};

@@ -27,21 +27,28 @@ thread_local! {
     static LEVEL: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Limits the work of this thread until it is dropped.
+/// Limits the work of this thread until it is dropped. A render inside another shares its budget.
 pub(crate) struct Budget {
-    outer: (usize, usize),
+    is_outermost: bool,
+    outer_level: usize,
 }
 
 impl Budget {
     pub(crate) fn start() -> Self {
-        Self { outer: (BUDGET.replace(MAX_STEPS * STEP), LEVEL.get()) }
+        let is_outermost = BUDGET.get() > usize::MAX / 2;
+        if is_outermost {
+            BUDGET.set(MAX_STEPS * STEP);
+        }
+        Self { is_outermost, outer_level: LEVEL.get() }
     }
 }
 
 impl Drop for Budget {
     fn drop(&mut self) {
-        BUDGET.set(self.outer.0);
-        LEVEL.set(self.outer.1);
+        if self.is_outermost {
+            BUDGET.set(usize::MAX);
+        }
+        LEVEL.set(self.outer_level);
     }
 }
 

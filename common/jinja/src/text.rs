@@ -6,7 +6,7 @@ use unicode_general_category::{GeneralCategory as Category, get_general_category
 
 pub type Text = std::sync::Arc<str>;
 
-pub(crate) fn is_space(c: char) -> bool {
+pub fn is_space(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\x1c'..='\x1f')
 }
 
@@ -106,7 +106,12 @@ pub fn yaml_double_quoted(text: &str, is_ascii: bool) -> String {
     out + "\""
 }
 
-pub(crate) fn html_escaped(text: &str) -> String {
+/// Lower-case hexadecimal.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn html_escaped(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
         match c {

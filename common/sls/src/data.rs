@@ -1,5 +1,7 @@
 //! Path lookup and merging for user data, such as grains and pillar.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, ensure};
 use brine_matchers::{KEY_DELIMITER, walk};
 use brine_runtime::arguments::Rest;
@@ -24,6 +26,18 @@ fn number_key_in_list<'a>(list: &'a Value, segment: &str) -> Option<&'a Value> {
     let mut entries =
         list.as_array()?.iter().filter_map(|it| it.as_object()?.get_key_value(segment));
     entries.find(|(key, _)| !key.is_text()).map(|(_, value)| value)
+}
+
+/// The settings of Salt's modules that `config.get` finds if nothing else has the name.
+pub fn module_defaults() -> &'static Map {
+    static PARSED: LazyLock<Map> = LazyLock::new(|| {
+        let json = include_str!("module_defaults.json");
+        brine_wire::value::text::parse(json)
+            .ok()
+            .and_then(|it| it.as_object().cloned())
+            .expect("it is a map")
+    });
+    &PARSED
 }
 
 /// The `default` argument, which is the empty string if omitted.

@@ -1,8 +1,10 @@
 //! Renders SLS files from trees of files, and compiles pillar from them.
 
+pub mod address;
 pub mod data;
 mod filter_by;
 pub mod pillar;
+mod pipeline;
 pub mod render;
 pub mod template;
 pub mod top;

@@ -1,6 +1,7 @@
 //! The minion's settings as templates and `config.*` see them.
 
 use brine_runtime::config::fixed_settings;
+use brine_sls::data::module_defaults;
 use brine_wire::value::{Map, Value, json, text};
 use nix::unistd::Uid;
 
@@ -14,28 +15,14 @@ const SETTINGS_WITH_SALT_DEFAULTS: &str = "beacons failhard file_client log_leve
     state_output state_queue state_top_saltenv state_verbose test";
 
 /// Salt's defaults for minion settings that Brine does not have.
-const SALT_DEFAULTS: &str = r#"{
-    "__role": "minion", "acceptance_wait_time": 10, "acceptance_wait_time_max": 0, "auth_timeout": 5,
-    "auth_tries": 7, "backup_mode": "", "cache_jobs": false, "disable_modules": [],
-    "grains_cache": false, "grains_refresh_every": 0, "interface": "0.0.0.0", "ipc_mode": "ipc",
-    "ipv6": null, "log_file": "/var/log/salt/minion", "log_level_logfile": "warning",
-    "loop_interval": 1, "master_alive_interval": 0, "master_finger": "", "master_tries": -1,
-    "mine_return_job": false, "module_dirs": [], "multiprocessing": true,
-    "pidfile": "/var/run/salt-minion.pid", "ping_interval": 0, "providers": {}, "proxy_host": "",
-    "proxy_password": "", "proxy_port": 0, "proxy_username": "", "random_startup_delay": 0,
-    "retry_dns": 30, "ssl": null, "state_output_diff": false, "sudo_user": "", "tcp_keepalive": true,
-    "top_file": ""
-}"#;
+const SALT_DEFAULTS: &str = include_str!("salt_defaults.json");
 
 /// The value that `config.*` falls back to when no setting, grain or pillar key has the name.
 pub(crate) fn fallback(ctx: &CallContext, name: &str) -> Option<Value> {
     match name {
-        "aliases.file" => Some("/etc/aliases".into()),
-        "hosts.file" => Some("/etc/hosts".into()),
-        "ca.cert_base_path" => Some("/etc/pki".into()),
         // Salt has no default for these, so state trees supply their own.
         "include" | "mine_functions" | "nodegroups" | "obfuscate_templates" => None,
-        _ => ctx.settings.raw.default_of(name),
+        _ => module_defaults().get(name).cloned().or_else(|| ctx.settings.raw.default_of(name)),
     }
 }
 

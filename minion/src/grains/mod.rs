@@ -4,6 +4,8 @@ mod file;
 pub(crate) mod interfaces;
 mod machine;
 pub(crate) mod network;
+pub(crate) mod routes;
+mod software;
 pub(crate) mod system;
 
 use std::env;
@@ -39,6 +41,8 @@ pub(crate) struct StaticGrains {
     /// written.
     read_only: Option<PathBuf>,
     setting: Map,
+    /// The `master` setting, as it is written.
+    master: Value,
 }
 
 impl StaticGrains {
@@ -49,7 +53,9 @@ impl StaticGrains {
             Some(root) => (root.join("etc/brine/grains"), Some(default_path)),
             None => (default_path, None),
         };
-        Ok(Self { file, read_only, setting: grains })
+        let master = settings.values().get("master").filter(|it| !it.is_null());
+        let master = master.cloned().unwrap_or("localhost".into());
+        Ok(Self { file, read_only, setting: grains, master })
     }
 
     /// Loads all grains. The file overrides core grains and the setting overrides both, replacing
@@ -57,6 +63,7 @@ impl StaticGrains {
     pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map> {
         let mut grains = core();
         grains.insert("server_id", server_id(id).into());
+        grains.insert("master", self.master.clone());
         grains.extend(self.read_only_grains()?);
         grains.extend(file::read(&self.file)?);
         grains.extend(self.setting.clone());
@@ -111,6 +118,7 @@ pub(crate) fn separate_root(settings: &Settings) -> Option<PathBuf> {
 /// it is fast even when the network is down.
 pub(crate) fn core() -> Map {
     let host = this_host();
+    let systemd = software::SystemdQuery::start(host);
     let text = |paths: &[&str]| host.text(paths).unwrap_or_default();
     let names = kernel_names();
     let [kernel, nodename, release, version, machine] =
@@ -135,13 +143,19 @@ pub(crate) fn core() -> Map {
     grains.extend(system::memory(&text(&["proc/meminfo"])));
     let flags = grains["cpu_flags"].as_array();
     grains.extend(host.grains(flags.is_some_and(|flags| flags.contains(&"hypervisor".into()))));
-    grains.extend(network::names(&nodename, &text(&["etc/hosts"])));
-    grains.extend(network::addresses(&interfaces::list().unwrap_or_default()));
+    let (hosts, interfaces) = (text(&["etc/hosts"]), interfaces::list().unwrap_or_default());
+    let default_routes = routes::defaults();
+    grains.extend(network::names(&nodename, &hosts));
+    grains.extend(network::addresses(&interfaces));
+    grains.extend(network::named_addresses(&nodename, &hosts, &interfaces, &default_routes));
+    grains.extend(routes::grains(&default_routes));
     // Under systemd-resolved, /etc/resolv.conf names only the local stub.
     if let Some(text) = host.text(&["run/systemd/resolve/resolv.conf", "etc/resolv.conf"]) {
         grains.insert("dns", network::resolver(&text));
     }
     grains.extend(process());
+    grains.extend(software::grains(host));
+    grains.extend(systemd.finish().map(|grain| ("systemd", grain)));
     grains
 }
 

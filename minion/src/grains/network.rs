@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use brine_wire::value::{Map, Value, json};
+use indexmap::IndexSet;
 
 use super::interfaces::{Interface, Interfaces};
 use super::object;
+use super::routes::Route;
 
 /// Returns the canonical name of `hostname` in the text of /etc/hosts, or else `hostname` itself.
 /// Ignores names such as `localhost`, which every host has.
@@ -49,6 +51,30 @@ pub(super) fn addresses(interfaces: &Interfaces) -> Map {
         "ip6_interfaces": by_name(IpAddr::is_ipv6),
         "hwaddr_interfaces": hardware.collect::<Map>(),
     }))
+}
+
+/// `fqdn_ip4` and `fqdn_ip6`: the addresses of the host's name in /etc/hosts. If it is not there,
+/// DNS most likely has those of the interfaces with a default route, so these are used.
+pub(super) fn named_addresses(
+    hostname: &str,
+    hosts: &str,
+    interfaces: &Interfaces,
+    default_routes: &[Option<Route>],
+) -> Map {
+    let fqdn = qualified(hostname, hosts);
+    let listed = hosts.lines().filter_map(|line| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        let address = words.next()?.parse::<IpAddr>().ok()?;
+        words.any(|name| name.eq_ignore_ascii_case(fqdn)).then_some(address)
+    });
+    let mut all = IndexSet::<IpAddr>::from_iter(listed);
+    if all.is_empty() {
+        let routed = default_routes.iter().flatten().filter_map(|it| interfaces.get(&it.interface));
+        all.extend(routed.flat_map(|interface| &interface.addresses).map(|address| address.ip));
+        all.retain(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+    }
+    let (v4, v6): (Vec<IpAddr>, Vec<IpAddr>) = all.into_iter().partition(IpAddr::is_ipv4);
+    object(json!({"fqdn_ip4": v4, "fqdn_ip6": v6}))
 }
 
 /// The `dns` grain, from the text of resolv.conf.

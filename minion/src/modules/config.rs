@@ -15,6 +15,17 @@ use crate::exec::{CallContext, functions, grains, opts, pillar};
 
 functions! {
     impl Get, Merge, ConfigOption;
+
+    /// Returns every setting.
+    async "config.items"(ctx) {
+        Reader::new(&ctx, None).read(Source::Settings, |_| true).await
+    }
+
+    /// Returns the settings whose names start with `value` and a dot.
+    async "config.dot_vals"(ctx, value: String) {
+        let prefix = format!("{value}.");
+        Reader::new(&ctx, None).read(Source::Settings, |name| name.starts_with(&prefix)).await
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

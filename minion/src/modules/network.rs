@@ -6,38 +6,111 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use anyhow::{Context, Result};
 use brine_matchers::Pattern;
 use brine_runtime::config::OneOrMany;
-use brine_runtime::daemon::blocking;
-use brine_runtime::function::{Function, Return};
-use ipnet::Ipv4Net;
+use brine_sls::address::{self, host_bits, is_private};
+use brine_wire::value::{Value, json};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::exec::{CallContext, functions};
+use crate::exec::functions;
 use crate::grains::interfaces::{self as host, Address};
 
+type Interfaces = BTreeMap<String, Interface>;
+
+/// Globs of interface names, as a list or with commas between them.
+type Globs = Option<OneOrMany<String>>;
+
 functions! {
-    impl Interfaces, IpAddrs;
-}
-
-#[derive(Deserialize)]
-struct Interfaces {}
-
-impl Function<CallContext, Return> for Interfaces {
-    const NAME: &str = "network.interfaces";
-    const HELP: &str = "Describes each network interface and its addresses.";
-
-    async fn run(self, _: CallContext) -> Result<Return> {
-        Ok(Return::ok(brine_wire::value::to_value(blocking(interfaces).await?)?))
+    /// Describes each network interface and its addresses.
+    "network.interfaces"(_) {
+        interfaces()
     }
-}
 
-#[derive(Deserialize)]
-struct IpAddrs {
-    interface: Option<OneOrMany<String>>,
-    #[serde(default)]
-    include_loopback: bool,
-    cidr: Option<String>,
-    #[serde(rename = "type")]
-    kind: Option<Kind>,
+    /// Describes the IPv4 addresses of an interface.
+    "network.interface"(_, iface: String) {
+        Ok(named(&iface)?.inet)
+    }
+
+    /// Returns the first IPv4 address of an interface, or empty text.
+    "network.interface_ip"(_, iface: String) {
+        Ok(named(&iface)?.inet.first().map(|it| it.address.to_string()).unwrap_or_default())
+    }
+
+    /// Returns the MAC address of an interface, or empty text.
+    "network.hw_addr"(_, iface: String) {
+        Ok(named(&iface)?.hwaddr.unwrap_or_default())
+    }
+
+    /// The same as network.hw_addr.
+    "network.hwaddr"(_, iface: String) {
+        Ok(named(&iface)?.hwaddr.unwrap_or_default())
+    }
+
+    /// Lists the interfaces that have an IPv4 address that starts with a text.
+    "network.ifacestartswith"(_, cidr: String) {
+        let all = interfaces()?.into_values().flat_map(|each| each.inet);
+        Ok(Vec::from_iter(all.filter(|it| it.address.to_string().starts_with(&cidr)).map(|it| it.label)))
+    }
+
+    /// Lists the IPv4 addresses, of all interfaces or of those that match `interface`. `cidr` and
+    /// type=public or private narrow them.
+    "network.ip_addrs"(_, interface: Globs, #[serde(default)] include_loopback: bool, cidr: Option<String>, r#type: Option<Kind>) {
+        narrow(assigned(&interfaces()?, interface, include_loopback, false), cidr, r#type)
+    }
+
+    /// The same as network.ip_addrs.
+    "network.ipaddrs"(_, interface: Globs, #[serde(default)] include_loopback: bool, cidr: Option<String>, r#type: Option<Kind>) {
+        narrow(assigned(&interfaces()?, interface, include_loopback, false), cidr, r#type)
+    }
+
+    /// Like network.ip_addrs, for IPv6.
+    "network.ip_addrs6"(_, interface: Globs, #[serde(default)] include_loopback: bool, cidr: Option<String>) {
+        narrow(assigned(&interfaces()?, interface, include_loopback, true), cidr, None)
+    }
+
+    /// The same as network.ip_addrs6.
+    "network.ipaddrs6"(_, interface: Globs, #[serde(default)] include_loopback: bool, cidr: Option<String>) {
+        narrow(assigned(&interfaces()?, interface, include_loopback, true), cidr, None)
+    }
+
+    /// Lists the IPv4 networks that the host is in. With `verbose` it describes each.
+    "network.ip_networks"(_, interface: Globs, #[serde(default)] include_loopback: bool, #[serde(default)] verbose: bool) {
+        Ok(networks(assigned(&interfaces()?, interface, include_loopback, false), verbose))
+    }
+
+    /// Like network.ip_networks, for IPv6.
+    "network.ip_networks6"(_, interface: Globs, #[serde(default)] include_loopback: bool, #[serde(default)] verbose: bool) {
+        Ok(networks(assigned(&interfaces()?, interface, include_loopback, true), verbose))
+    }
+
+    /// Lists the IPv4 networks of all interfaces, or of those named.
+    "network.subnets"(_, interfaces: Globs) {
+        Ok(networks(assigned(&self::interfaces()?, interfaces, false, false), false))
+    }
+
+    /// Lists the IPv6 networks of all interfaces.
+    "network.subnets6"(_) {
+        Ok(networks(assigned(&interfaces()?, None, false, true), false))
+    }
+
+    /// Returns whether the host has an address in a network. An invalid network, such as
+    /// 10.0.0.1/8, has none.
+    "network.in_subnet"(_, cidr: String) {
+        let Some(subnet) = address::Address::parse(&cidr).and_then(|it| it.exact_network()) else {
+            return Ok(false);
+        };
+        let own = assigned(&interfaces()?, None, false, subnet.addr().is_ipv6());
+        Ok(own.iter().any(|it| subnet.contains(&it.addr())))
+    }
+
+    /// Returns the host's name.
+    "network.get_hostname"(_) {
+        Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
+    }
+
+    /// Returns the host's fully qualified name, from /etc/hosts.
+    "network.get_fqdn"(_) {
+        Ok(crate::grains::fqdn())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -47,48 +120,71 @@ enum Kind {
     Private,
 }
 
-impl Function<CallContext, Return> for IpAddrs {
-    const NAME: &str = "network.ip_addrs";
-    const HELP: &str = "Lists the IPv4 addresses, of all interfaces or of those that match `interface`. `cidr` \
-        and type=public or private narrow them.";
+fn named(name: &str) -> Result<Interface> {
+    let mut all = interfaces()?;
+    all.remove(name).with_context(|| {
+        let known = Vec::from_iter(all.into_keys()).join(", ");
+        format!("there is no interface {name:?}; the host has {known}")
+    })
+}
 
-    async fn run(self, _: CallContext) -> Result<Return> {
-        Ok(Return::ok(brine_wire::value::to_value(self.pick(&blocking(interfaces).await?)?)?))
+/// The addresses of one family, with their prefix lengths.
+fn assigned(
+    interfaces: &Interfaces,
+    globs: Globs,
+    has_loopback: bool,
+    is_ipv6: bool,
+) -> Vec<IpNet> {
+    let globs = globs.iter().flat_map(|OneOrMany(texts)| texts);
+    let globs = Vec::from_iter(globs.flat_map(|text| text.split(',')).map(Pattern::glob));
+    let is_named = |name: &str| globs.iter().any(|glob| matches!(glob.matches(name), Ok(true)));
+    let chosen = interfaces.iter().filter(|(name, _)| globs.is_empty() || is_named(name));
+    let all = chosen.flat_map(|(_, each)| {
+        let v4 = each.inet.iter().chain(&each.secondary);
+        let v4 = v4.map(|it| IpNet::with_netmask(it.address.into(), it.netmask.into()).ok());
+        v4.chain(
+            each.inet6
+                .iter()
+                .map(|it| IpNet::new(it.address.into(), it.prefixlen.parse().ok()?).ok()),
+        )
+    });
+    let is_wanted = |ip: IpAddr| ip.is_ipv6() == is_ipv6 && (has_loopback || !ip.is_loopback());
+    all.flatten().filter(|it| is_wanted(it.addr())).collect()
+}
+
+fn narrow(
+    assigned: Vec<IpNet>,
+    cidr: Option<String>,
+    kind: Option<Kind>,
+) -> Result<BTreeSet<IpAddr>> {
+    let subnet = cidr.map(|text| {
+        let subnet = address::Address::parse(&text).map(|it| it.network());
+        subnet.with_context(|| {
+            format!("`cidr` must be a subnet such as 10.0.0.0/8, and {text:?} is not")
+        })
+    });
+    let (subnet, all) = (subnet.transpose()?, assigned.iter().map(IpNet::addr));
+    Ok(all
+        .filter(|ip| subnet.is_none_or(|subnet| subnet.contains(ip)))
+        .filter(|ip| kind.is_none_or(|kind| (kind == Kind::Private) == is_private(*ip)))
+        .collect())
+}
+
+fn networks(assigned: Vec<IpNet>, is_verbose: bool) -> Value {
+    let all = BTreeSet::from_iter(assigned.iter().map(IpNet::trunc));
+    if !is_verbose {
+        return all.iter().map(IpNet::to_string).collect();
     }
-}
-
-impl IpAddrs {
-    fn pick(&self, interfaces: &BTreeMap<String, Interface>) -> Result<BTreeSet<Ipv4Addr>> {
-        let subnet = self.cidr.as_deref().map(subnet).transpose()?;
-        let named = self.interface.iter().flat_map(|OneOrMany(texts)| texts);
-        let named = Vec::from_iter(named.flat_map(|text| text.split(',')));
-        let is_named = |name: &str| {
-            named.iter().any(|glob| matches!(Pattern::glob(glob).matches(name), Ok(true)))
-        };
-        let chosen = interfaces.iter().filter(|(name, _)| named.is_empty() || is_named(name));
-        let addresses = chosen.flat_map(|(_, each)| each.inet.iter().chain(&each.secondary));
-        Ok(addresses
-            .map(|inet| inet.address)
-            .filter(|address| !address.is_loopback() || self.include_loopback)
-            .filter(|address| subnet.is_none_or(|subnet| subnet.contains(address)))
-            .filter(|address| self.kind.is_none_or(|wanted| wanted == kind(*address)))
-            .collect())
-    }
-}
-
-fn subnet(text: &str) -> Result<Ipv4Net> {
-    let subnet = text.parse().or_else(|_| text.parse::<Ipv4Addr>().map(Ipv4Net::from)).ok();
-    subnet
-        .with_context(|| format!("`cidr` must be a subnet such as 10.0.0.0/8, and {text:?} is not"))
-}
-
-/// Classifies an address as Python does: ranges reserved from the internet are private, but shared
-/// address space is public.
-fn kind(address: Ipv4Addr) -> Kind {
-    let is_reserved =
-        matches!(address.octets(), [0 | 240.., ..] | [192, 0, 0, _] | [198, 18..=19, ..]);
-    let is_local = address.is_private() || address.is_loopback() || address.is_link_local();
-    if is_local || is_reserved || address.is_documentation() { Kind::Private } else { Kind::Public }
+    let describe = |network: &IpNet| {
+        let size = 1_u128.checked_shl(host_bits(*network).into()).unwrap_or(u128::MAX).to_string();
+        let size = brine_runtime::yaml::scalar::resolve(&size);
+        let mut about = json!({
+            "address": network.addr(), "netmask": network.netmask(), "prefixlen": network.prefix_len(),
+        });
+        about["num_addresses"] = size.into();
+        (network.to_string(), about)
+    };
+    all.iter().map(describe).collect()
 }
 
 #[derive(Default, Serialize)]
@@ -122,7 +218,7 @@ struct Inet6 {
     scope: &'static str,
 }
 
-fn interfaces() -> Result<BTreeMap<String, Interface>> {
+fn interfaces() -> Result<Interfaces> {
     let listed = host::list().context("cannot list the network interfaces")?;
     Ok(listed.into_iter().map(|(name, each)| (name, Interface::new(each))).collect())
 }
@@ -168,8 +264,6 @@ impl Interface {
 
 #[cfg(test)]
 mod tests {
-    use brine_wire::value::{Value, json};
-
     use super::*;
 
     fn sample_interfaces() -> BTreeMap<String, Interface> {
@@ -190,21 +284,15 @@ mod tests {
 
     #[test]
     fn addresses_are_in_numeric_order_and_narrowed_by_each_argument() {
-        let pick = |arguments: Value| {
-            json!(
-                brine_wire::value::from_value::<IpAddrs>(arguments)
-                    .unwrap()
-                    .pick(&sample_interfaces())
-                    .unwrap()
-            )
+        let pick = |globs: &[&str], has_loopback, cidr: Option<&str>, kind| {
+            let globs = Some(OneOrMany(globs.iter().map(|it| it.to_string()).collect()));
+            let all = assigned(&sample_interfaces(), globs, has_loopback, false);
+            json!(narrow(all, cidr.map(String::from), kind).unwrap())
         };
-        assert_eq!(pick(json!({})), json!(["8.1.1.1", "10.0.0.9", "10.0.0.10"]));
-        assert_eq!(
-            pick(json!({"interface": "w*,lo", "include_loopback": true})),
-            json!(["8.1.1.1", "127.0.0.1"])
-        );
-        assert_eq!(pick(json!({"cidr": "10.0.0.8/31"})), json!(["10.0.0.9"]));
-        assert_eq!(pick(json!({"type": "public", "include_loopback": true})), json!(["8.1.1.1"]));
+        assert_eq!(pick(&[], false, None, None), json!(["8.1.1.1", "10.0.0.9", "10.0.0.10"]));
+        assert_eq!(pick(&["w*,lo"], true, None, None), json!(["8.1.1.1", "127.0.0.1"]));
+        assert_eq!(pick(&[], false, Some("10.0.0.8/31"), None), json!(["10.0.0.9"]));
+        assert_eq!(pick(&[], true, None, Some(Kind::Public)), json!(["8.1.1.1"]));
         assert_eq!(json!(sample_interfaces())["eth0"]["secondary"][0]["address"], "10.0.0.9");
     }
 }

@@ -11,4 +11,5 @@ mod git;
 mod grains;
 mod modules;
 mod system;
+mod template_functions;
 mod templates;

@@ -6,6 +6,10 @@ mod pprint;
 mod predicates;
 mod sequences;
 mod strings;
+mod wrap;
+
+pub use numbers::{parse_float, parse_whole};
+pub use wrap::Wrapper;
 
 use crate::{Dialect, Table};
 

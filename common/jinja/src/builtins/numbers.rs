@@ -20,7 +20,7 @@ pub(super) const FILTERS: Table = &[
     }),
     ("float", |arguments| {
         let [value, default] = arguments.bind(["value", "default"])?;
-        Ok(float(value.value()?)?.map_or_else(|| default.or(0.0), Value::from))
+        Ok(parse_float(value.value()?)?.map_or_else(|| default.or(0.0), Value::from))
     }),
     ("int", integer),
     ("round", round),
@@ -49,7 +49,7 @@ fn normalize_digits(text: &str, is_digit: fn(&u8) -> bool) -> Option<String> {
 }
 
 /// `float(value)`, or `None` where Python refuses the type or the text.
-fn float(value: &Value) -> Result<Option<f64>> {
+pub fn parse_float(value: &Value) -> Result<Option<f64>> {
     match value.defined()?.as_str() {
         Some(text) => {
             Ok(normalize_digits(text, u8::is_ascii_digit).and_then(|text| text.parse().ok()))
@@ -58,7 +58,11 @@ fn float(value: &Value) -> Result<Option<f64>> {
     }
 }
 
-/// `int(text, base)`
+/// `int(text, base)`, or `None` where Python refuses the text.
+pub fn parse_whole(text: &str, base: i64) -> Option<Value> {
+    Value::big(parse_integer(text, base)?).ok()
+}
+
 fn parse_integer(text: &str, base: i64) -> Option<BigInt> {
     let text = normalize_digits(text, u8::is_ascii_alphanumeric)?.to_lowercase();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
@@ -86,7 +90,7 @@ fn integer(arguments: Arguments) -> Result {
         (_, number) => number.map(Number::truncated).transpose()?,
     };
     let whole = match exact {
-        None => float(value)?.and_then(|float| Number::Float(float).truncated().ok()),
+        None => parse_float(value)?.and_then(|float| Number::Float(float).truncated().ok()),
         exact => exact,
     };
     whole.map_or_else(|| Ok(default.or(0_i64)), Value::big)
@@ -138,7 +142,7 @@ fn round_to_even(number: Number<'_>, precision: &Argument) -> Result {
 
 fn file_size(arguments: Arguments) -> Result {
     let [value, binary] = arguments.bind(["value", "binary"])?;
-    let bytes = float(value.value()?)?.ok_or_else(|| value.expected("a number"))?;
+    let bytes = parse_float(value.value()?)?.ok_or_else(|| value.expected("a number"))?;
     let (base, prefixes, suffix) =
         if binary.flag(false)? { (1024_f64, "KMGTPEZY", "iB") } else { (1000.0, "kMGTPEZY", "B") };
     if bytes < base {

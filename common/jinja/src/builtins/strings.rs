@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Table, pprint};
+use super::{Table, pprint, wrap};
 use crate::methods::strings::{self, Side};
 use crate::text::{self, is_space};
 use crate::value::{Object, Part};
@@ -40,6 +40,7 @@ pub(super) const FILTERS: Table = &[
     }),
     ("indent", indent),
     ("truncate", truncate),
+    ("wordwrap", wrap::filter),
     ("wordcount", |arguments| {
         let is_gap = |c: char| c != '_' && !text::is_letter(c) && !c.is_numeric();
         Ok(arguments.one()?.text()?.split(is_gap).filter(|word| !word.is_empty()).count().into())

@@ -18,7 +18,7 @@ impl Value {
     }
 
     /// The sandbox hides every attribute that begins with `_`.
-    pub(crate) fn attribute(&self, name: &str) -> Result<Option<Self>> {
+    pub fn attribute(&self, name: &str) -> Result<Option<Self>> {
         if let Some(method) = super::find(self.defined()?, name) {
             return Ok(Some(Object::Method(method, List::new(vec![self.clone()])).into()));
         }

@@ -70,7 +70,7 @@ pub(super) fn of_list(name: &str) -> Option<Method> {
 }
 
 fn sort(all: &Value, arguments: Arguments) -> Result {
-    let call = Arguments { positional: Vec::new(), named: Vec::new(), ..arguments };
+    let call = arguments.replaced(Vec::new());
     let [key, reverse] = arguments.bind(["key", "reverse"])?;
     let key = |member: &Value| match key.non_none() {
         Some(key) => key.value()?.call(call.with_first(member.clone())),

@@ -1,11 +1,12 @@
 //! The methods and attributes of values.
 
 mod attributes;
+mod bytes;
 mod collections;
 pub(crate) mod strings;
 
 use crate::value::{Method, Object};
-use crate::{Arguments, Result, Value, fail, spend};
+use crate::{Arguments, Result, Value, fail};
 
 pub(crate) use collections::update;
 
@@ -24,8 +25,8 @@ pub fn is_unsupported_method(name: &str) -> bool {
 fn find(value: &Value, name: &str) -> Option<Method> {
     let method = match (value, value.as_object()) {
         (Value::Dict(dict), _) => return collections::of_dict(name, dict.is_ordered),
-        (Value::Str(_) | Value::Markup(_), _) if name == "encode" => Some(recode as Method),
-        (_, Some(Object::Bytes(_))) if name == "decode" => Some(recode as Method),
+        (Value::Str(_) | Value::Markup(_), _) if name == "encode" => Some(bytes::encode as Method),
+        (_, Some(Object::Bytes(_))) => bytes::find(name),
         (Value::Str(_) | Value::Markup(_), _) => strings::find(name),
         (Value::List(_), _) => {
             collections::of_list(name).or_else(|| collections::of_sequence(name))
@@ -47,19 +48,6 @@ fn find(value: &Value, name: &str) -> Option<Method> {
 
 fn unsupported(value: &Value, _: Arguments) -> Result {
     fail!("this method of {} is not supported", value.kind())
-}
-
-/// Implements `str.encode` and `bytes.decode`.
-fn recode(value: &Value, arguments: Arguments) -> Result {
-    let [encoding, _] = arguments.bind(["encoding", "errors"])?;
-    let text = value.as_str().or(value.as_encoded()).unwrap_or_default();
-    match encoding.text_or("utf-8")?.to_lowercase().as_str() {
-        "utf-8" | "utf8" | "utf_8" => {}
-        "ascii" if text.is_ascii() => {}
-        _ => fail!("the only encodings are UTF-8, and ASCII for text that has nothing else"),
-    }
-    spend(text.len())?;
-    Ok(if value.as_str().is_some() { Object::Bytes(text.into()).into() } else { text.into() })
 }
 
 fn is_integer(number: &Value, arguments: Arguments) -> Result {

@@ -10,6 +10,7 @@ use super::frame::Frame;
 use super::{Activation, Output, Render};
 use crate::cycles::{self, Clear};
 use crate::syntax::tree::Locals;
+use crate::value::caller::CallContext;
 use crate::value::{Callable, Object, RenderObject};
 use crate::{Arguments, Result, Template, Text, Value, limits, nested, spend};
 
@@ -70,6 +71,24 @@ impl Context {
         };
         let (template, index) = inheritance_chain.iter().filter_map(place).nth(depth)?;
         Some(BlockReference { context: self.clone(), template, index, depth })
+    }
+}
+
+impl CallContext for Context {
+    fn call_host(&self, function: &str, arguments: Arguments) -> Result {
+        nested(|| self.render.host.call(function, arguments))
+    }
+
+    fn variables(&self) -> Vec<(Text, Value)> {
+        self.variables.borrow().clone().into_iter().collect()
+    }
+
+    fn newline(&self) -> String {
+        self.render.host.newline().to_owned()
+    }
+
+    fn must_be_repeatable(&self) -> bool {
+        self.render.host.must_be_repeatable()
     }
 }
 

@@ -169,6 +169,7 @@ impl Activation {
             named,
             dialect: self.context.render.dialect,
             autoescape: self.context.autoescape.get(),
+            context: self.context.clone(),
         })
     }
 }

@@ -27,7 +27,7 @@ use self::frame::Frame;
 use crate::cycles::{self, Clear};
 use crate::differences::take_difference;
 use crate::limits::Budget;
-use crate::{Dialect, Heap, Result, Template, Value};
+use crate::{Arguments, Dialect, Heap, Result, Template, Value};
 
 /// The interface from a render to the embedding program.
 pub trait Host {
@@ -42,6 +42,20 @@ pub trait Host {
 
     /// Called where the result is not what Salt would give.
     fn differs(&self, what: &'static str, file: &str, line: u32);
+
+    /// Runs a function on behalf of a filter or of another function.
+    fn call(&self, function: &str, arguments: Arguments) -> Result;
+
+    /// The line end that `wordwrap` writes.
+    fn newline(&self) -> &str {
+        "\n"
+    }
+
+    /// Whether every render of the same input must give the same output, which rules out random
+    /// values.
+    fn must_be_repeatable(&self) -> bool {
+        false
+    }
 
     /// Called before a template is included.
     fn included(&self, _template: &Template) {}

@@ -76,8 +76,6 @@ pub enum UseKind {
     Test,
     /// `value.name()`
     Method,
-    /// `name()`
-    Function,
     /// `salt['a.b']`, `salt.a.b` or `'a.b' in salt`
     SaltFunction,
     /// `grains.name`, `grains['name']`, or a path passed to `grains.get` or a similar function.

@@ -25,7 +25,6 @@ pub(super) fn at_start(tokens: [&Token<'_>; LOOKAHEAD]) -> Vec<(UseKind, String)
         [Name("grains"), Symbol("."), Name(name), ..] => {
             return vec![(UseKind::Grain, (*name).into())];
         }
-        [Name(name), Symbol("("), ..] => return vec![(UseKind::Function, (*name).into())],
         _ => return Vec::new(),
     };
     let grain = match (function.as_str(), rest) {

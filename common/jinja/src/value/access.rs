@@ -26,7 +26,7 @@ impl Value {
             || matches!(self.as_object(), Some(Object::Range(_)))
     }
 
-    pub(crate) fn slice(&self, bounds: [Self; 3]) -> Result {
+    pub fn slice(&self, bounds: [Self; 3]) -> Result {
         let Some(length) = self.size().filter(|_| self.is_indexed()) else {
             return Err(self.mismatch(format_args!("{} cannot be sliced", self.kind())));
         };

@@ -1,5 +1,8 @@
 //! Binds call arguments as Python does, by position or by name.
 
+use std::rc::Rc;
+
+use super::caller::CallContext;
 use crate::{Dialect, Error, Result, Text, Value, fail};
 
 /// A filter, a test or a function. The input of a filter or a test is its first argument.
@@ -12,6 +15,7 @@ pub struct Arguments {
     pub(crate) dialect: &'static Dialect,
     /// Whether the call is inside `{% autoescape true %}`.
     pub(crate) autoescape: bool,
+    pub(crate) context: Rc<dyn CallContext>,
 }
 
 impl Arguments {

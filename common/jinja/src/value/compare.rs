@@ -30,7 +30,7 @@ impl Value {
             {
                 Ok(a.len() == b.len() && [0, 1].map(|at| a.get(at)) == [0, 1].map(|at| b.get(at)))
             }
-            _ if self.as_encoded().is_some() => Ok(self.as_encoded() == other.as_encoded()),
+            _ if self.as_bytes().is_some() => Ok(self.as_bytes() == other.as_bytes()),
             _ => Ok(self.is_same(other)),
         }
     }

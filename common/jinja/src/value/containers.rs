@@ -169,6 +169,8 @@ impl Hash for Key {
     fn hash<H: Hasher>(&self, state: &mut H) {
         if let Some(text) = self.0.as_str() {
             text.hash(state);
+        } else if let Some(bytes) = self.0.as_bytes() {
+            bytes.hash(state);
         } else if let Some(number) = Number::of(&self.0) {
             // Adding zero makes -0.0 the same as 0.0.
             (number.to_f64().unwrap_or(f64::INFINITY) + 0.0).to_bits().hash(state);

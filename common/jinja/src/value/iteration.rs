@@ -104,7 +104,7 @@ impl Value {
                 dict.len()
             }
             (_, Some(Object::Range(range))) => range.len() as usize,
-            (_, Some(Object::Bytes(text))) => text.len(),
+            (_, Some(Object::Bytes(bytes))) => bytes.len(),
             _ => self.as_sequence()?.len(),
         })
     }

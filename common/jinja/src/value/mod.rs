@@ -3,6 +3,7 @@
 mod access;
 pub(crate) mod arguments;
 mod arithmetic;
+pub(crate) mod caller;
 mod compare;
 mod containers;
 pub(crate) mod dialect;
@@ -199,6 +200,7 @@ impl Value {
             }
             Self::Dict(dict) if Rc::strong_count(dict) == 1 => dict.len() * limits::STEP,
             Self::Big(number) => number.bits() as usize,
+            _ if let Some(bytes) = self.as_bytes() => bytes.len(),
             _ => 0,
         }
     }

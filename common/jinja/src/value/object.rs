@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::{Dict, Items, List, Value};
-use crate::{Arguments, Builtin, Result, Text, fail, limits};
+use crate::{Arguments, Builtin, Result, fail, limits};
 
 /// A value provided by the embedding program.
 pub trait HostObject {
@@ -54,8 +54,7 @@ pub(crate) trait Callable {
 
 #[expect(private_interfaces, reason = "the type is opaque outside this crate")]
 pub enum Object {
-    /// Text that has been encoded as UTF-8.
-    Bytes(Text),
+    Bytes(Box<[u8]>),
     Range(Range),
     /// `keys()`, `values()` or `items()`
     View(Part, Rc<Dict>),
@@ -170,9 +169,16 @@ impl Value {
         Ok(Object::Set(Rc::new(keys)).into())
     }
 
-    /// The text that `encode` was called on.
-    pub fn as_encoded(&self) -> Option<&str> {
-        if let Some(Object::Bytes(text)) = self.as_object() { Some(text) } else { None }
+    pub fn bytes(bytes: impl Into<Box<[u8]>>) -> Self {
+        Object::Bytes(bytes.into()).into()
+    }
+
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        if let Some(Object::Bytes(bytes)) = self.as_object() { Some(bytes) } else { None }
+    }
+
+    pub fn is_lazy(&self) -> bool {
+        matches!(self.as_object(), Some(Object::Iterator(_)))
     }
 
     pub fn is_set(&self) -> bool {

@@ -103,12 +103,25 @@ fn write_object(out: &mut String, value: &Value, object: &Object, style: QuoteSt
             entries(out, variables, QuoteStyle::Python)?;
             out.push('>');
         }
+        Object::Bytes(bytes) => spend(4 * bytes.len()).map(|()| write_bytes(out, bytes))?,
         Object::Method(..) => {
             fail!("a method cannot be printed; call it, or write `map['name']` for a key")
         }
         _ => fail!("{} cannot be printed", object.kind()),
     }
     Ok(())
+}
+
+fn write_bytes(out: &mut String, bytes: &[u8]) {
+    let quote = if bytes.contains(&b'\'') && !bytes.contains(&b'"') { b'"' } else { b'\'' };
+    out.extend(['b', quote.into()]);
+    for &byte in bytes {
+        match byte {
+            b'"' | b'\'' if byte != quote => out.push(byte.into()),
+            _ => out.extend(byte.escape_ascii().map(char::from)),
+        }
+    }
+    out.push(quote.into());
 }
 
 fn members(

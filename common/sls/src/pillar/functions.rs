@@ -1,6 +1,7 @@
-//! The `salt[...]` functions of pillar templates. None can run a process, or access the network or
-//! a file.
+//! The `salt[...]` functions of pillar templates. None can run a process, use the network, or read
+//! a file outside the pillar's trees.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -8,10 +9,10 @@ use brine_matchers::{Entity, Nodegroups, Target, TargetKind, TargetSpec};
 use brine_runtime::arguments::bind;
 use brine_runtime::config::fixed_settings;
 use brine_wire::value::{Map, Value, json};
-use brine_wire::{Call, ResourceType};
+use brine_wire::{Call, MinionId, ResourceType};
 use serde::Deserialize;
 
-use super::{Subject, queries};
+use super::{Source, Subject, files, queries};
 use crate::data::{self, Fallback, FilterBy};
 use crate::template::Functions;
 
@@ -21,6 +22,7 @@ pub(super) struct PillarContext {
     /// The pillar from the earlier sources.
     pub(super) pillar: Map,
     pub(super) nodegroups: Arc<Nodegroups>,
+    pub(super) sources: Vec<Source>,
 }
 
 type Function = fn(&PillarContext, &Call) -> Result<Value>;
@@ -29,18 +31,37 @@ type Function = fn(&PillarContext, &Call) -> Result<Value>;
 const FUNCTIONS: &[(&str, Function)] = &[
     ("config.get", |context, call| {
         let ConfigGet { key, default, delimiter } = bind(call)?;
-        let sources = [&context.settings(), &context.subject.grains, &context.pillar];
+        let sources = [
+            &context.settings(),
+            &context.subject.grains,
+            &context.pillar,
+            data::module_defaults(),
+        ];
         let found = sources.iter().find_map(|it| data::find(it, &key, delimiter.as_deref()));
         Ok(found.cloned().unwrap_or(default.0))
     }),
     ("config.option", |context, call| {
         let ConfigOption { value, default } = bind(call)?;
-        let sources = [&context.settings(), &context.subject.grains, &context.pillar];
+        let sources = [
+            &context.settings(),
+            &context.subject.grains,
+            &context.pillar,
+            data::module_defaults(),
+        ];
         let found = sources.iter().find_map(|it| it.get(&value));
         Ok(found.cloned().or(default).unwrap_or("".into()))
     }),
+    ("cp.get_file_str", |context, call| files::read_url(&context.sources, call)),
+    ("file.directory_exists", |_, call| files::test_path(call, Path::is_dir)),
+    ("file.file_exists", |_, call| files::test_path(call, Path::is_file)),
+    ("file.is_link", |_, call| files::test_path(call, Path::is_symlink)),
+    ("file.read", |context, call| files::read_path(&context.sources, call)),
     ("grains.filter_by", |context, call| bind::<FilterBy>(call)?.choose(&context.subject.grains)),
     ("grains.get", |context, call| Ok(bind::<data::Get>(call)?.lookup(&context.subject.grains))),
+    ("grains.has_value", |context, call| {
+        let found = bind::<data::Get>(call)?.lookup(&context.subject.grains);
+        Ok(brine_runtime::python::is_true(&found).into())
+    }),
     ("grains.item", |context, call| Ok(bind::<data::Item>(call)?.lookup(&context.subject.grains))),
     ("grains.items", |context, _| Ok(context.subject.grains.clone().into())),
     // No-ops: the message may contain pillar data, which is never logged.
@@ -49,10 +70,22 @@ const FUNCTIONS: &[(&str, Function)] = &[
         "match.compound match.glob match.grain match.grain_pcre match.ipcidr match.list match.pcre \
          match.pillar match.pillar_pcre",
         |context, call| {
-            let Match { tgt, delimiter } = bind(call)?;
+            let (tgt, delimiter, id) = match call.function.as_str() {
+                "match.compound" | "match.glob" | "match.list" | "match.pcre" => {
+                    let MatchId { tgt, minion_id } = bind(call)?;
+                    (tgt, None, minion_id)
+                }
+                _ => bind(call).map(|Match { tgt, delimiter }| (tgt, delimiter, None))?,
+            };
+            let id = id.as_ref().unwrap_or(&context.subject.id);
             let matcher = call.function.trim_start_matches("match.");
-            context.matches(matcher, &tgt.0.join(","), delimiter).map(Value::from)
+            context.matches_as(id, matcher, &tgt.0.join(","), delimiter).map(Value::from)
         },
+    ),
+    ("pillar.file_exists", |context, call| files::is_in_tree(&context.sources, call)),
+    (
+        "pillar.item",
+        |context, call| Ok(bind::<queries::Item>(call)?.lookup(&context.pillar, false)),
     ),
     ("pillar.get", |context, call| Ok(bind::<queries::Get>(call)?.lookup(&context.pillar, false))),
 ];
@@ -75,6 +108,12 @@ struct ConfigOption {
 struct Match {
     tgt: brine_runtime::yaml::OneOrMany<String>,
     delimiter: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct MatchId {
+    tgt: brine_runtime::yaml::OneOrMany<String>,
+    minion_id: Option<MinionId>,
 }
 
 fn function(name: &str) -> Option<Function> {
@@ -112,7 +151,17 @@ impl PillarContext {
         target: &str,
         delimiter: Option<String>,
     ) -> Result<bool> {
-        let Subject { id, grains, .. } = &*self.subject;
+        self.matches_as(&self.subject.id, matcher, target, delimiter)
+    }
+
+    fn matches_as(
+        &self,
+        id: &MinionId,
+        matcher: &str,
+        target: &str,
+        delimiter: Option<String>,
+    ) -> Result<bool> {
+        let grains = &self.subject.grains;
         let kind = match matcher.parse() {
             Ok(TargetKind::Nodegroup) if !self.nodegroups.has(target) => return Ok(false),
             Ok(kind) => kind,

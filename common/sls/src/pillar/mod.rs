@@ -1,9 +1,10 @@
-//! Compiles a minion's pillar from file trees. It reads nothing else, and returns a complete pillar
-//! or an error.
+//! Compiles a minion's pillar from file trees. It reads no other file, and returns a complete
+//! pillar or an error.
 //!
 //! Each [`Source`] has `top` files, which select the `sls` files to merge. Their templates can call
 //! only the `functions` of this module.
 
+mod files;
 mod functions;
 mod layers;
 mod queries;
@@ -95,6 +96,7 @@ pub fn compile(
             subject: subject.clone(),
             pillar: layers::merge(&stack)?.to_map(),
             nodegroups: nodegroups.clone(),
+            sources: sources.to_vec(),
         };
         let context = Arc::new(context);
         let scope = LazyCell::new(|| context.scope());

@@ -17,7 +17,7 @@ use brine_wire::Argument;
 use brine_wire::limits::DEPTH;
 use brine_wire::value::{Key, Map, Value};
 
-use super::pipeline::Pipeline;
+use crate::pipeline::Pipeline;
 use crate::template::{
     self, Printed, RenderError, SPLIT_BYTES, Scope, SplitOutput, Templates, render_split,
 };

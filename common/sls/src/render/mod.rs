@@ -3,7 +3,6 @@
 mod gpg;
 mod guarded;
 mod outline;
-mod pipeline;
 #[cfg(test)]
 mod tests;
 
@@ -17,9 +16,9 @@ pub use guarded::Guarded;
 pub use outline::Outline;
 
 use brine_runtime::locked::Locked;
-use brine_runtime::yaml;
+use brine_runtime::yaml::{self, binary};
 
-use self::pipeline::{Format, Pipeline};
+use crate::pipeline::{Format, Pipeline};
 use crate::template::{self, RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 
@@ -200,6 +199,13 @@ impl Renderer {
             decrypted = self.gpg.decrypt_text(text, &mut secrets).map_err(whole_file)?;
             secrets = secrets.into_iter().flat_map(gpg::values_in).collect();
             text = &decrypted;
+            // A secret under this tag reaches the data decoded.
+            if text.contains("!!binary") {
+                let decoded = secrets.iter().filter_map(|it| binary::decode_base64(it));
+                secrets.extend(Vec::from_iter(
+                    decoded.map(binary::to_text).filter(|it| it.len() >= 4),
+                ));
+            }
         }
         let mut value = match pipeline.format {
             Format::Yaml => yaml::load(text).map_err(|error| {

@@ -1,6 +1,7 @@
 //! Converts between template values and Brine's values.
 
 use brine_jinja::{Dict, Error, Result, Value, fail, nested, spend};
+use brine_runtime::yaml::binary;
 use brine_wire::limits::DEPTH;
 use brine_wire::value::{Key, Map, Number, Value as Data};
 
@@ -23,7 +24,9 @@ pub(super) fn from_data(data: &Data, order: Order) -> Value {
             let big = number.to_string().parse().ok().and_then(|big| Value::big(big).ok());
             big.unwrap_or_else(|| Value::Undefined("a number of more than 4300 digits".into()))
         }),
-        Data::String(text) => text.as_str().into(),
+        Data::String(text) => {
+            binary::bytes_of(text).map_or_else(|| text.as_str().into(), Value::bytes)
+        }
         Data::Array(members) => {
             Value::list(members.iter().map(|it| from_data(it, order)).collect())
         }
@@ -64,7 +67,9 @@ fn to_data_within(value: &Value, levels: usize) -> Result<Data> {
         }
         Value::Float(number) => (*number).into(),
         Value::Str(text) | Value::Markup(text) => (**text).into(),
-        _ if let Some(text) = value.as_encoded() => text.into(),
+        _ if let Some(bytes) = value.as_bytes() => {
+            spend(bytes.len()).map(|()| binary::to_text(bytes.to_vec()).into())?
+        }
         _ if !value.is_iterable() => fail!("{} is not data", value.kind()),
         _ if levels == 0 => fail!("a value is nested deeper than the limit of {DEPTH} levels"),
         Value::Dict(dict) => {

@@ -6,16 +6,12 @@ use brine_wire::{Call, json};
 
 use super::filters::DIALECT;
 use super::loader::{self, Compiled};
-use super::{Functions, Templates, error, salt};
+use super::{Functions, PortableFunction, Templates, error};
 use crate::tree::TreePath;
 
-/// The functions of Salt's templates that are not supported.
-const UNSUPPORTED_FUNCTIONS: [&str; 3] = ["ifelse", "lipsum", "show_full_context"];
-
 /// The grains that Salt finds on Linux and Brine does not.
-const UNSUPPORTED_GRAINS: &str = "ca_truststore cwd disks efi efi-secure-boot fibre_channel_host fqdn_ip4 \
-    fqdn_ip6 fqdns gpus ip4_gw ip6_gw ip_gw kernelparams locale_info lvm master mdadm num_gpus package pid \
-    ps pythonexecutable pythonpath pythonversion saltpath ssds systemd transactional zmqversion";
+const UNSUPPORTED_GRAINS: &str = "ca_truststore cwd fibre_channel_host fqdns gpus lvm num_gpus package \
+    pid pythonpath zmqversion";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct TemplateLint {
@@ -63,10 +59,11 @@ impl TemplateLint {
                 UseKind::Filter => ("filter", DIALECT.filter(name).is_err()),
                 UseKind::Test => ("test", DIALECT.test(name).is_err()),
                 UseKind::Method => ("method", is_unsupported_method(name)),
-                UseKind::Function => ("function", UNSUPPORTED_FUNCTIONS.contains(&&**name)),
                 UseKind::SaltFunction => (
                     "function",
-                    name.contains('.') && !salt::is_builtin(name) && !functions.has(name),
+                    name.contains('.')
+                        && PortableFunction::find(name).is_none()
+                        && !functions.has(name),
                 ),
                 UseKind::Grain => ("grain", is_unsupported_grain(name, functions)),
                 UseKind::Template => {

@@ -4,9 +4,13 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, PoisonError, RwLock};
 
-use brine_jinja::{Error, Host, Result, Syntax, Template, Value, Variables, note_difference};
+use brine_jinja::{
+    Arguments, Error, Host, Result, Syntax, Template, Value, Variables, note_difference,
+};
 
-use super::{Differences, Scope, header, source};
+use super::salt::RENDERER;
+use super::scope::WeakScope;
+use super::{Differences, Scope, Templates, header, renderer, source};
 use crate::tree::{Tree, TreePath};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -122,13 +126,15 @@ pub(super) struct Loader {
     /// `tpldot` here each time it first loads a name.
     globals: RefCell<Variables>,
     extras: Variables,
+    scope: WeakScope,
     loaded: RefCell<HashSet<String>>,
 }
 
 impl Loader {
     pub(super) fn new(files: Arc<TemplateCache>, outermost: &Compiled, scope: &Scope) -> Self {
         let (syntax, globals) = (outermost.syntax.clone(), scope.variables().into());
-        Self { files, syntax, globals, extras: scope.extras(), loaded: RefCell::default() }
+        let (extras, scope) = (scope.extras(), scope.downgrade());
+        Self { files, syntax, globals, extras, scope, loaded: RefCell::default() }
     }
 
     /// Finds a template. A relative name is tried beside its importer, and then, as in Salt, in
@@ -187,6 +193,19 @@ impl Host for Loader {
 
     fn differs(&self, what: &'static str, file: &str, line: u32) {
         self.files.differences.add(what, file, line);
+    }
+
+    fn call(&self, function: &str, arguments: Arguments) -> Result {
+        match function {
+            RENDERER => {
+                renderer::render(&Templates(self.files.clone()), self.scope.inner()?, arguments)
+            }
+            _ => self.scope.salt()?.call(function, arguments),
+        }
+    }
+
+    fn newline(&self) -> &str {
+        &self.syntax.newline_sequence
     }
 
     fn included(&self, template: &Template) {

@@ -11,8 +11,10 @@ mod filters;
 #[cfg(test)]
 mod fuzz;
 mod header;
+mod job;
 mod lint;
 mod loader;
+mod renderer;
 mod salt;
 mod scope;
 mod split;
@@ -29,7 +31,7 @@ pub use differences::{Difference, Differences};
 pub use error::RenderError;
 pub use header::has_header;
 pub use lint::{TemplateLint, Unsupported};
-pub use salt::Functions;
+pub use salt::{Functions, PortableFunction};
 pub use scope::Scope;
 pub use split::{Printed, SPLIT_BYTES, SplitOutput, render_split};
 

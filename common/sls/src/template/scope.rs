@@ -1,6 +1,6 @@
 //! The variables of a render.
 
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use brine_jinja::{Heap, Value, Variables};
@@ -19,6 +19,26 @@ pub struct Scope {
     heap: Rc<Heap>,
 }
 
+/// What a render keeps of its scope. It is weak because the heap frees the render's cycles.
+pub(super) struct WeakScope {
+    salt: Weak<Salt>,
+    heap: Weak<Heap>,
+}
+
+impl WeakScope {
+    pub(super) fn salt(&self) -> brine_jinja::Result<Rc<Salt>> {
+        Salt::upgrade(&self.salt)
+    }
+
+    /// A scope for a render inside this one, with only `salt`, `grains`, `pillar` and `opts`.
+    pub(super) fn inner(&self) -> brine_jinja::Result<Scope> {
+        let (salt, heap) = (self.salt()?, self.heap.upgrade().unwrap_or_default());
+        let mut variables = salt.all_shared();
+        variables.insert("salt".into(), salt.value());
+        Ok(Scope { variables, extras: Variables::default(), salt, heap })
+    }
+}
+
 impl Scope {
     /// `functions` are what `salt[...]` calls.
     pub fn new(functions: Arc<dyn Functions>) -> Self {
@@ -34,7 +54,15 @@ impl Scope {
     /// Sets a variable. Its maps keep their order in the `yaml` filter, as an SLS file's do in
     /// Salt.
     pub fn set(&mut self, name: &str, value: &Data) {
-        self.variables.insert(name.into(), convert::from_data(value, Order::Insertion));
+        self.set_value(name, convert::from_data(value, Order::Insertion));
+    }
+
+    pub(super) fn set_value(&mut self, name: &str, value: Value) {
+        self.variables.insert(name.into(), value);
+    }
+
+    pub(super) fn downgrade(&self) -> WeakScope {
+        WeakScope { salt: Rc::downgrade(&self.salt), heap: Rc::downgrade(&self.heap) }
     }
 
     /// Sets a variable that Salt leaves undefined. Reading it is reported as a difference.

@@ -8,11 +8,12 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use brine_jinja::{Error, Host, Result, Template, Value, Variables, fail};
+use brine_jinja::{Arguments, Error, Host, Result, Template, Value, Variables, fail};
 use brine_wire::value::Value as Data;
 
 use super::convert::{self, Order};
 use super::loader::{Compiled, Loader};
+use super::salt::RENDERER;
 use super::{RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 
@@ -137,6 +138,24 @@ impl Host for Recorder {
 
     fn differs(&self, what: &'static str, file: &str, line: u32) {
         self.loader.differs(what, file, line);
+    }
+
+    fn call(&self, function: &str, arguments: Arguments) -> Result {
+        if function == RENDERER {
+            fail!(
+                "{RENDERER} cannot be used here, since it would run untrusted text as a template"
+            );
+        }
+        self.loader.call(function, arguments)
+    }
+
+    fn newline(&self) -> &str {
+        self.loader.newline()
+    }
+
+    /// Several masters render the same reaction, and must agree on it for it to run once.
+    fn must_be_repeatable(&self) -> bool {
+        true
     }
 
     fn filtered(&self, filter: &str, input: &Value, output: &Value) -> Result<()> {

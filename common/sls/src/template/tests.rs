@@ -218,16 +218,16 @@ fn a_header_sets_the_syntax_of_included_files_too_and_errors_count_its_line() {
 
 #[test]
 fn lint_finds_unsupported_features_in_any_branch() {
-    let source = "{% if false %}{{ a | urlize | map('nope') | select('odder') }}\n\
-        {{ a.translate() }}{{ 'c.d' not in salt }}{{ grains.get('fqdn_ip4') }}{{ grains.os }}\
-        {{ salt.grains.get('systemd:version') }}{{ lipsum() }}{{ salt['a.b']() }}{{ salt.test.arg() }}{% include './x' %}{% endif %}";
+    let source = "{% if false %}{{ a | shout | map('nope') | select('odder') }}\n\
+        {{ a.translate() }}{{ 'c.d' not in salt }}{{ grains.get('gpus') }}{{ grains.os }}\
+        {{ salt.grains.get('lvm:main') }}{{ lipsum() }}{{ salt['a.b']() }}{{ salt.test.arg() }}{% include './x' %}{% endif %}";
     let templates = Templates::new(tree::of(&[("lib/t", source), ("bad", "\n{% if %}")]));
     let lint = |name| templates.lint(&TreePath::new(name).unwrap(), &Echo);
     let TemplateLint { unsupported, imports } = lint("lib/t").unwrap();
     let unsupported =
         Vec::from_iter(unsupported.iter().map(|it| format!("{} {} {}", it.line, it.kind, it.name)));
-    let expected = "1 filter urlize, 1 filter nope, 1 test odder, 2 method translate, 2 function c.d, \
-        2 grain fqdn_ip4, 2 function grains.get, 2 grain systemd:version, 2 function lipsum, 2 function a.b";
+    let expected = "1 filter shout, 1 filter nope, 1 test odder, 2 method translate, 2 function c.d, \
+        2 grain gpus, 2 function grains.get, 2 grain lvm:main, 2 function a.b";
     assert_eq!((unsupported.join(", ").as_str(), imports[0].as_str()), (expected, "lib/x"));
     assert!(
         lint("bad").unwrap_err().to_string().starts_with("bad, line 2: expected an expression")

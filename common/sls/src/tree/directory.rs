@@ -169,6 +169,14 @@ impl Tree for Directory {
         Ok(self.file(path).with_context(|| format!("cannot read {path}"))?.map(Content::File))
     }
 
+    fn read_absolute(&self, path: &Path) -> Result<Option<Arc<[u8]>>> {
+        let Ok(real) = path.canonicalize() else { return Ok(None) };
+        let within = |root: &PathBuf| Some((root.clone(), real.strip_prefix(root).ok()?.to_str()?));
+        let Some((root, inside)) = self.roots.iter().find_map(within) else { return Ok(None) };
+        // Another root may have a file of the same name.
+        Self::open(&[root])?.read(&TreePath::new(inside)?)
+    }
+
     fn list(&self) -> Result<Arc<[TreePath]>> {
         let mut listing = self.listing.locked();
         if let Some(known) = &*listing {

@@ -8,6 +8,7 @@ mod roots;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -32,6 +33,12 @@ pub trait Tree: Send + Sync {
     /// between calls.
     fn content(&self, path: &TreePath) -> Result<Option<Content>> {
         Ok(self.read(path)?.map(Content::Bytes))
+    }
+
+    /// Like [`read`](Self::read), by the file's path on this host. `None` if that is outside the
+    /// tree.
+    fn read_absolute(&self, _path: &Path) -> Result<Option<Arc<[u8]>>> {
+        Ok(None)
     }
 
     /// Every file, in order.

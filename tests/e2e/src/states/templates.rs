@@ -40,12 +40,12 @@ fn a_check_reads_inline_templates_and_finds_bad_syntax_in_any() {
     let site = Site::masterless();
     let sls = "\
 #!yaml
-/inline: {file.managed: [contents: '{{ 1 | urlize }}', template: jinja]}
+/inline: {file.managed: [contents: '{{ 1 | shout }}', template: jinja]}
 /served: {file.managed: [source: salt://bad, template: jinja]}
 ";
     site.set_files(&[("app.sls", sls), ("bad", "{{ 'a'.encode() }}\n{% if %}")]);
     let answer = site.call(&["--out=json", "state.check"]).json()["local"].take();
-    assert_eq!(answer["lacking"], json!({"filter urlize": ["app.sls:2"]}));
+    assert_eq!(answer["lacking"], json!({"filter shout": ["app.sls:2"]}));
     assert!(
         answer["unchecked"][0].as_str().unwrap().starts_with("bad, line 2: expected"),
         "{answer}"
@@ -60,12 +60,12 @@ fn a_check_renders_state_templates_and_names_missing_grains() {
 /bad: {file.managed: [source: salt://bad, template: jinja]}
 ";
     let good =
-        "{{ n }} {{ name }} {{ salt['grains.get']('fqdn_ip4', []) }} {{ 'pip.install' in salt }}";
+        "{{ n }} {{ name }} {{ salt['grains.get']('gpus', []) }} {{ 'pip.install' in salt }}";
     site.set_files(&[("app.sls", sls), ("good", good), ("bad", "{{ '%s' % (1, 2) }}")]);
     let answer = site.call(&["--out=json", "state.check"]).json()["local"].take();
     assert_eq!(
         answer["lacking"],
-        json!({"function pip.install": ["good:1"], "grain fqdn_ip4": ["good:1"]})
+        json!({"function pip.install": ["good:1"], "grain gpus": ["good:1"]})
     );
     assert_eq!(
         answer["unchecked"],

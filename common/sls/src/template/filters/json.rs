@@ -27,12 +27,12 @@ pub(super) const FILTERS: Table = &[
     }),
 ];
 
-/// `slsutil.serialize`
-pub(in crate::template) fn serialize(arguments: Arguments) -> Result {
-    dumps(arguments, "obj", false).map(Value::from)
-}
-
-fn dumps(arguments: Arguments, input: &'static str, is_ascii: bool) -> Result<String> {
+/// `input` is the name of the first parameter.
+pub(in crate::template) fn dumps(
+    arguments: Arguments,
+    input: &'static str,
+    is_ascii: bool,
+) -> Result<String> {
     let [value, indent, sort_keys, ascii, separators] =
         arguments.bind([input, "indent", "sort_keys", "ensure_ascii", "separators"])?;
     let mut writer = Writer::new(&indent, sort_keys.flag(false)?, ascii.flag(is_ascii)?)?;

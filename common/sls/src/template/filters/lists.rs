@@ -1,6 +1,6 @@
 //! Salt's filters on lists and maps.
 
-use brine_jinja::{Arguments, Dict, Result, Table, Value, fail, nested};
+use brine_jinja::{Arguments, Dict, Result, Table, Value, fail, nested, parse_float};
 
 use super::unless_undefined;
 use crate::template::traverse::traverse;
@@ -50,7 +50,52 @@ pub(super) const FILTERS: Table = &[
         }))
     }),
     ("zip", |arguments| unless_undefined(arguments, zip)),
+    ("avg", average),
+    ("exactly_n_true", |arguments| {
+        let [all, amount] = arguments.bind(["iterable", "amount"])?;
+        Ok((count_true(all.value()?)? == amount.integer_or(1)?.max(0)).into())
+    }),
+    ("exactly_one_true", |arguments| Ok((count_true(&arguments.one()?)? == 1).into())),
+    ("sorted_ignorecase", |arguments| {
+        let key = |member: &Value| match member.as_str() {
+            Some(text) => Ok(text.to_lowercase().into()),
+            None => fail!("`sorted_ignorecase` needs texts, and is given {}", member.kind()),
+        };
+        Value::sorted(arguments.one()?.members()?, false, key).map(Value::list)
+    }),
+    ("substring_in_list", |arguments| {
+        let [part, all] = arguments.bind(["string_to_search_for", "list_to_search"])?;
+        let is_in = |found: bool, member: Result| Ok(found || member?.contains(part.value()?)?);
+        all.value()?.items()?.try_fold(false, is_in).map(Value::from)
+    }),
+    ("method_call", |mut arguments| {
+        let (object, name) = (arguments.shift("obj")?, arguments.shift("f_name")?);
+        object.attribute(&name.text()?)?.map_or(Ok(Value::None), |method| method.call(arguments))
+    }),
+    ("python", |arguments| {
+        unless_undefined(arguments, |arguments| {
+            let (caller, value) = (arguments.caller(), arguments.one()?);
+            Ok(Value::Markup(caller.filter("pprint", &[value])?.text()?))
+        })
+    }),
 ];
+
+/// As in Salt, a single number or its text is its own average.
+fn average(arguments: Arguments) -> Result {
+    let all = arguments.one()?;
+    let (sum, count) = match all.is_hashable() {
+        true => (all, 1),
+        false => (all.items()?.try_fold(Value::Int(0), |sum, it| sum.plus(&it?))?, all.length()?),
+    };
+    match parse_float(&sum)? {
+        Some(sum) if count > 0 => Ok((sum / count as f64).into()),
+        _ => fail!("`avg` needs a list with at least one number"),
+    }
+}
+
+fn count_true(all: &Value) -> Result<i64> {
+    all.items()?.map(|member| member?.is_true().map(i64::from)).sum()
+}
 
 pub(super) fn is_list(arguments: Arguments) -> Result {
     Ok(matches!(arguments.one()?, Value::List(_)).into())

@@ -2,7 +2,7 @@
 
 use brine_jinja::{Arguments, Error, Result, Table, Value, fail, note_difference, spend};
 use brine_runtime::yaml;
-use brine_wire::value::text;
+use brine_wire::value::{Value as Data, text};
 
 use super::unless_undefined;
 use crate::template::convert::{self, Order};
@@ -37,11 +37,14 @@ fn load(format: &str, arguments: Arguments) -> Result {
 }
 
 pub(in crate::template) fn parse(format: &str, source: &str) -> Result {
+    convert::from_data_metered(&parse_data(format, source)?, Order::Sorted)
+}
+
+pub(in crate::template) fn parse_data(format: &str, source: &str) -> Result<Data> {
     spend(source.len())?;
-    let data = match format {
-        "yaml" => yaml::load(source).map_err(|error| Error::new(format!("bad YAML at {error}")))?,
-        "json" => text::parse(source).map_err(|error| Error::new(format!("bad JSON: {error}")))?,
+    match format {
+        "yaml" => yaml::load(source).map_err(|error| Error::new(format!("bad YAML at {error}"))),
+        "json" => text::parse(source).map_err(|error| Error::new(format!("bad JSON: {error}"))),
         _ => fail!("the serializer must be json or yaml"),
-    };
-    convert::from_data_metered(&data, Order::Sorted)
+    }
 }

@@ -1,10 +1,20 @@
 //! Salt's filters, tests and functions. Each file lists its own.
 
+pub(super) mod addresses;
+mod combinations;
+mod dates;
+pub(super) mod digests;
+mod host;
 pub(super) mod json;
 mod lists;
 pub(super) mod load;
+pub(super) mod maps;
+mod markup;
+mod query;
+pub(super) mod random;
 mod regexes;
 mod text;
+mod words;
 pub(super) mod yaml;
 
 use std::sync::LazyLock;
@@ -14,17 +24,30 @@ use brine_jinja::{Arguments, Builtin, Dialect, Error, Result, Table, Value, nest
 const TESTS: Table = &[("list", lists::is_list), ("match", regexes::is_match)];
 
 const FUNCTIONS: Table = &[
+    ("ifelse", |arguments| arguments.call_host("match.ifelse")),
+    ("lipsum", random::placeholder_text),
     ("raise", |arguments| Err(Error::new(&*arguments.bind(["msg"])?[0].value()?.text()?))),
+    ("show_full_context", host::variables),
     ("zip", lists::zip),
 ];
 
 pub(super) static DIALECT: LazyLock<Dialect> = LazyLock::new(|| {
     let filters = [
+        addresses::FILTERS,
+        combinations::FILTERS,
+        dates::FILTERS,
+        digests::FILTERS,
+        host::FILTERS,
         json::FILTERS,
         lists::FILTERS,
         load::FILTERS,
+        maps::FILTERS,
+        markup::FILTERS,
+        query::FILTERS,
+        random::FILTERS,
         regexes::FILTERS,
         text::FILTERS,
+        words::FILTERS,
         yaml::FILTERS,
     ];
     Dialect::new(&filters, TESTS, FUNCTIONS)

@@ -3,11 +3,16 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use brine_jinja::text::yaml_double_quoted;
-use brine_jinja::{Arguments, Error, Result, Table, Value, fail, nested, note_difference, spend};
+use brine_jinja::{
+    Arguments, Dict, Error, Result, Table, Value, fail, nested, note_difference, spend,
+};
 use brine_runtime::yaml::scalar::is_read_as_text;
 use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, SequenceStyle};
 
+use super::maps::map_of;
 use super::unless_undefined;
 
 pub(super) const FILTERS: Table = &[
@@ -20,6 +25,14 @@ pub(super) const FILTERS: Table = &[
             let style =
                 Style { is_flow, is_unicode: true, keeps_ordered: true, ..Style::default() };
             Ok(Value::Markup(style.dump(value.value()?)?.trim().into()))
+        })
+    }),
+    ("dict_to_sls_yaml_params", |arguments| {
+        unless_undefined(arguments, |arguments| {
+            let caller = arguments.caller();
+            let [map, flow] = arguments.bind(["value", "flow_style"])?;
+            let maps = map_of(&map)?.iter().map(|entry| Dict::new([entry], false).map(Value::from));
+            caller.filter("yaml", &[Value::list(maps.collect::<Result<_>>()?), flow.or(false)])
         })
     }),
     ("yaml_dquote", |arguments| {
@@ -56,6 +69,11 @@ pub(in crate::template) fn serialize(arguments: Arguments) -> Result {
         keeps_ordered: false,
     };
     style.dump(value.value()?).map(Value::from)
+}
+
+/// Base64 in lines of 76 characters, each with its newline.
+pub(in crate::template) fn base64_lines(bytes: &[u8]) -> String {
+    bytes.chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect()
 }
 
 /// YAML folds a single line break in quotes, so each run of them gets one more.
@@ -96,8 +114,18 @@ struct Style {
 /// A value with its maps in output order. A list or map is identified by its address, and is
 /// written in full only at its first occurrence.
 enum Node {
-    Scalar { text: String, is_plain: bool, is_string: bool },
-    Collection { address: usize, is_map: bool, members: Vec<Node> },
+    Scalar {
+        text: String,
+        is_plain: bool,
+        is_string: bool,
+    },
+    /// Bytes, as lines of Base64.
+    Binary(String),
+    Collection {
+        address: usize,
+        is_map: bool,
+        members: Vec<Node>,
+    },
     Alias(usize),
 }
 
@@ -141,6 +169,10 @@ impl Style {
                     is_string: true,
                 });
             }
+            _ if let Some(bytes) = value.as_bytes() => {
+                spend(2 * bytes.len())?;
+                return Ok(Node::Binary(base64_lines(bytes)));
+            }
             _ if value.is_undefined() || !value.is_iterable() => {
                 return Ok(Node::Scalar { text: scalar(value)?, is_plain: true, is_string: false });
             }
@@ -167,7 +199,7 @@ impl Style {
     }
 
     /// Alternating keys and values. Keys that cannot be compared keep their order.
-    fn entries(&self, dict: &brine_jinja::Dict) -> Vec<Value> {
+    fn entries(&self, dict: &Dict) -> Vec<Value> {
         let sorts = !(self.keeps_all || self.keeps_ordered && dict.is_ordered);
         let sorted = sorts
             .then(|| Value::sorted(dict.iter().collect(), false, |(key, _)| Ok(key.clone())).ok());
@@ -186,6 +218,10 @@ impl Style {
                     *is_string,
                     ScalarStyle::Plain,
                 ));
+            }
+            Node::Binary(lines) => {
+                let tag = Some("tag:yaml.org,2002:binary");
+                events.push(Event::scalar(None, tag, lines, false, false, ScalarStyle::Literal));
             }
             Node::Alias(address) => events.push(Event::alias(&anchors.names[address])),
             Node::Collection { address, is_map, members } => {

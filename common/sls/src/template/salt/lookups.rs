@@ -11,6 +11,7 @@ use super::Salt;
 use super::merges::{extend_with_new, update};
 use crate::filter_by::{DEFAULT_ENTRY, DEFAULT_GRAIN, key_matches};
 use crate::template::convert::deep_copy;
+use crate::template::filters::maps::map_of;
 use crate::template::traverse::traverse;
 
 /// Runs a lookup function. `None` if the call must go to the scope's `Functions` instead.
@@ -122,10 +123,19 @@ fn pillar_get(pillar: &Value, arguments: Arguments) -> Result {
 }
 
 fn filter_by(grains: &Value, arguments: Arguments) -> Result {
-    let [table, grain, merge, default, base] =
+    let [table, grain, options @ ..] =
         arguments.bind(["lookup_dict", "grain", "merge", "default", "base"])?;
-    let table = table.value()?.as_dict().ok_or_else(|| table.expected("a map"))?;
-    let values = match traverse(grains, &grain.or(DEFAULT_GRAIN), ":")? {
+    choose(&table, traverse(grains, &grain.or(DEFAULT_GRAIN), ":")?, options)
+}
+
+/// The entry of `table` for the value of a grain or of a pillar key.
+pub(super) fn choose(
+    table: &Argument,
+    found: Option<Value>,
+    [merge, default, base]: [Argument; 3],
+) -> Result {
+    let table = map_of(table)?;
+    let values = match found {
         Some(list @ Value::List(_)) => list.members()?,
         one => Vec::from_iter(one),
     };

@@ -1,50 +1,59 @@
-//! The functions of `defaults` and `slsutil` that work on a template's own values.
+//! The functions of `defaults` and `slsutil` that merge a template's own values.
 
-use brine_jinja::{Argument, Arguments, Dict, Result, Table, Value, fail, nested};
-use brine_runtime::yaml::{YamlError, ensure_no_octal};
+use brine_jinja::{Argument, Arguments, Dict, Result, Value, fail, nested};
 
+use super::portable::{PortableFunction, function};
 use crate::template::convert::deep_copy;
-use crate::template::filters::{json, load, yaml};
 
-pub(super) const FUNCTIONS: Table = &[
-    ("defaults.deepcopy", |arguments| deep_copy(arguments.bind(["source"])?[0].value()?)),
-    ("defaults.merge", merge_defaults),
-    ("slsutil.deserialize", |arguments| {
-        let [format, text] = arguments.bind(["serializer", "stream_or_string"])?;
-        // Unlike in an SLS file, Salt reads `0644` as octal here.
-        if format.text()? == "yaml"
-            && let Err(YamlError { line, .. }) = ensure_no_octal(text.text()?)
-        {
-            fail!("line {line} has a number that begins with 0, which is not supported; quote it");
-        }
-        load::parse(format.text()?, text.text()?)
+pub(super) const FUNCTIONS: &[PortableFunction] = &[
+    function("defaults.deepcopy", "source", "Copies a value at every depth.", |arguments| {
+        deep_copy(arguments.bind(["source"])?[0].value()?)
     }),
-    ("slsutil.merge", |arguments| {
-        let [base, over, strategy, _, lists] =
-            arguments.bind(["obj_a", "obj_b", "strategy", "renderer", "merge_lists"])?;
-        merge(base.value()?, over.value()?, &strategy, lists.flag(false)?)
-    }),
-    ("slsutil.merge_all", |arguments| {
-        let [maps, strategy, _, lists] =
-            arguments.bind(["lst", "strategy", "renderer", "merge_lists"])?;
-        let lists = lists.flag(false)?;
-        maps.value()?.items()?.try_fold(empty(), |all, one| merge(&all, &one?, &strategy, lists))
-    }),
-    ("slsutil.serialize", |mut arguments| {
-        let format = arguments
-            .remove_named("serializer")
-            .map_or_else(|| arguments.shift("serializer"), Ok)?;
-        match format.as_str() {
-            Some("json") => json::serialize(arguments),
-            Some("yaml") => yaml::serialize(arguments),
-            _ => fail!("the serializer must be json or yaml"),
-        }
-    }),
-    ("slsutil.update", |arguments| {
-        let [base, over, deep, lists] =
-            arguments.bind(["dest", "upd", "recursive_update", "merge_lists"])?;
-        update(base.value()?, over.value()?, deep.flag(true)?, lists.flag(false)?)
-    }),
+    function(
+        "defaults.merge",
+        "dest src merge_lists in_place convert_none",
+        "Merges `src` into `dest` at every depth.",
+        merge_defaults,
+    ),
+    function(
+        "defaults.update",
+        "dest defaults merge_lists in_place convert_none",
+        "Merges each value of `dest` over its own copy of `defaults`.",
+        apply_defaults,
+    ),
+    function(
+        "slsutil.merge",
+        "obj_a obj_b strategy renderer merge_lists",
+        "Returns two maps merged, by the strategy smart, recurse, overwrite, list or none.",
+        |arguments| {
+            let [base, over, strategy, _, lists] =
+                arguments.bind(["obj_a", "obj_b", "strategy", "renderer", "merge_lists"])?;
+            merge(base.value()?, over.value()?, &strategy, lists.flag(false)?)
+        },
+    ),
+    function(
+        "slsutil.merge_all",
+        "lst strategy renderer merge_lists",
+        "Like slsutil.merge, for a list of maps.",
+        |arguments| {
+            let [maps, strategy, _, lists] =
+                arguments.bind(["lst", "strategy", "renderer", "merge_lists"])?;
+            let lists = lists.flag(false)?;
+            maps.value()?
+                .items()?
+                .try_fold(empty(), |all, one| merge(&all, &one?, &strategy, lists))
+        },
+    ),
+    function(
+        "slsutil.update",
+        "dest upd recursive_update merge_lists",
+        "Merges `upd` into `dest`.",
+        |arguments| {
+            let [base, over, deep, lists] =
+                arguments.bind(["dest", "upd", "recursive_update", "merge_lists"])?;
+            update(base.value()?, over.value()?, deep.flag(true)?, lists.flag(false)?)
+        },
+    ),
 ];
 
 fn empty() -> Value {
@@ -89,6 +98,21 @@ fn merge_defaults(arguments: Arguments) -> Result {
     update(&base, &map(over.take()?), true, lists.flag(false)?)
 }
 
+fn apply_defaults(arguments: Arguments) -> Result {
+    let names = ["dest", "defaults", "merge_lists", "in_place", "convert_none"];
+    let [all, defaults, lists, in_place, convert_none] = arguments.bind(names)?;
+    let convert_none = convert_none.flag(true)?;
+    let map = |value| if matches!(value, Value::None) && convert_none { empty() } else { value };
+    let all = if in_place.flag(true)? { all.take()? } else { deep_copy(&map(all.take()?))? };
+    let Some(entries) = all.as_dict() else { fail!("`dest` must be a map, and is {}", all.kind()) };
+    let defaults = map(defaults.take()?);
+    for (name, own) in entries.iter() {
+        entries
+            .insert(name, update(&deep_copy(&defaults)?, &map(own), true, lists.flag(true)?)?)?;
+    }
+    Ok(all)
+}
+
 fn merge(base: &Value, over: &Value, strategy: &Argument, joins_lists: bool) -> Result {
     match strategy.text_or("smart")? {
         "smart" | "recurse" => {}
@@ -98,8 +122,17 @@ fn merge(base: &Value, over: &Value, strategy: &Argument, joins_lists: bool) -> 
                 base.get(&key)?.map(|_| base.insert(key, value)).transpose()?;
             }
         }
-        "overwrite" => {}
-        _ => fail!("the strategy must be smart, recurse or overwrite"),
+        "list" if let (Some(base), Some(over)) = (base.as_dict(), over.as_dict()) => {
+            let paired = |(key, own): (Value, Value)| match over.get(&key)? {
+                Some(other) => Ok((key, Value::list(vec![own, other]))),
+                None => Ok((key, own)),
+            };
+            let entries = base.iter().map(paired).collect::<Result<Vec<_>>>()?;
+            return Dict::new(entries, false).map(Value::from);
+        }
+        "overwrite" | "list" => {}
+        "none" => return update(&deep_copy(base)?, over, true, false),
+        _ => fail!("the strategy must be smart, recurse, overwrite, list or none"),
     }
     update(&deep_copy(base)?, over, true, joins_lists)
 }

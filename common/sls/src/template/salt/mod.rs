@@ -1,19 +1,27 @@
 //! `salt['module.function']` and `salt.module.function`.
 //!
-//! The functions that return or modify a template's own lists and maps are implemented in `lookups`
-//! and `merges`. All others go to the scope's [`Functions`], with copied arguments.
+//! Lookups of grains and pillar, and the `portable` functions, work on a template's own lists and
+//! maps. All others go to the scope's [`Functions`], with copied arguments.
 
+mod hashutil;
 mod lookups;
+mod matching;
 mod merges;
+mod network;
+mod portable;
+mod random;
+mod slsutil;
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use brine_jinja::{Arguments, Builtin, Error, HostObject, Result, Value, Variables};
+use brine_jinja::{Arguments, Error, HostObject, Result, Value, Variables};
 use brine_wire::Call;
 use brine_wire::value::Value as Data;
 
+pub use self::portable::PortableFunction;
+pub(super) use self::slsutil::RENDERER;
 use super::convert::{self, Order};
 
 /// The functions that a template can call through `salt`.
@@ -28,14 +36,6 @@ pub(super) struct Salt {
     functions: Arc<dyn Functions>,
     /// `grains`, `pillar` and `opts`.
     shared: RefCell<Variables>,
-}
-
-fn builtin(function: &str) -> Option<Builtin> {
-    merges::FUNCTIONS.iter().find(|(name, _)| *name == function).map(|(_, builtin)| *builtin)
-}
-
-pub(super) fn is_builtin(function: &str) -> bool {
-    builtin(function).is_some()
 }
 
 impl Salt {
@@ -56,9 +56,17 @@ impl Salt {
         self.shared.borrow().get(name).cloned()
     }
 
-    fn call(&self, function: &str, arguments: Arguments) -> Result {
-        if let Some(builtin) = builtin(function) {
-            return builtin(arguments);
+    pub(super) fn all_shared(&self) -> Variables {
+        self.shared.borrow().clone()
+    }
+
+    pub(super) fn upgrade(weak: &Weak<Self>) -> Result<Rc<Self>> {
+        weak.upgrade().ok_or_else(|| Error::new("`salt` belongs to a run that has ended"))
+    }
+
+    pub(super) fn call(&self, function: &str, arguments: Arguments) -> Result {
+        if let Some(portable) = PortableFunction::find(function) {
+            return (portable.run)(arguments);
         }
         if let Some(answer) = lookups::try_call(self, function, &arguments)? {
             return Ok(answer);
@@ -94,17 +102,14 @@ struct Name {
     name: String,
 }
 
-impl Name {
-    fn salt(&self) -> Result<Rc<Salt>> {
-        self.salt.upgrade().ok_or_else(|| Error::new("`salt` belongs to a run that has ended"))
-    }
-}
-
 impl HostObject for Name {
     fn get(&self, part: &str) -> Option<Value> {
         let name = if self.name.is_empty() { part.into() } else { format!("{}.{part}", self.name) };
-        let salt = self.salt().ok()?;
-        if !name.contains('.') || is_builtin(&name) || salt.functions.has(&name) {
+        let salt = self.salt.upgrade()?;
+        if !name.contains('.')
+            || salt.functions.has(&name)
+            || PortableFunction::find(&name).is_some()
+        {
             return Some(Value::host(Self { salt: self.salt.clone(), name }));
         }
         let why = salt.functions.call(&Call { function: name.clone(), ..Call::default() }).err()?;
@@ -113,7 +118,7 @@ impl HostObject for Name {
 
     fn call(&self, arguments: Arguments) -> Result {
         if self.name != "get" {
-            return self.salt()?.call(&self.name, arguments);
+            return Salt::upgrade(&self.salt)?.call(&self.name, arguments);
         }
         let [name, default] = arguments.bind(["key", "default"])?;
         let root = Self { salt: self.salt.clone(), name: String::new() };

@@ -2,34 +2,37 @@
 
 use anyhow::{Result, bail};
 
+const DEFAULT: &str = "jinja|yaml";
+
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Pipeline {
+pub(crate) struct Pipeline {
     /// The length of the renderer line, without its newline.
-    pub(super) shebang_bytes: usize,
-    pub(super) jinja: bool,
-    pub(super) decrypts_text: bool,
-    pub(super) format: Format,
-    pub(super) decrypts_data: bool,
+    pub(crate) shebang_bytes: usize,
+    pub(crate) jinja: bool,
+    pub(crate) decrypts_text: bool,
+    pub(crate) format: Format,
+    pub(crate) decrypts_data: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Yaml,
     Json,
 }
 
 impl Pipeline {
     /// The first unsupported renderer that a file names.
-    pub(super) fn unknown_in(source: &str) -> Option<String> {
+    pub(crate) fn unknown_in(source: &str) -> Option<String> {
         let is_unknown = |name: &&str| !["jinja", "yaml", "json", "gpg"].contains(name);
-        names(shebang(source)).find(is_unknown).map(str::to_owned)
+        stages(source, DEFAULT).1.into_iter().find(is_unknown).map(str::to_owned)
     }
 
-    pub(super) fn of(source: &str) -> Result<Self> {
+    pub(crate) fn of(source: &str) -> Result<Self> {
         if let Some(name) = Self::unknown_in(source) {
             bail!("the renderer `{name}` is not supported; Brine has jinja, yaml, json and gpg");
         }
-        let mut names = names(shebang(source)).peekable();
+        let (shebang_bytes, names) = stages(source, DEFAULT);
+        let mut names = names.into_iter().peekable();
         let mut takes = |name| names.next_if_eq(&name).is_some();
         let (jinja, decrypts_text) = (takes("jinja"), takes("gpg"));
         let format =
@@ -40,20 +43,18 @@ impl Pipeline {
                 "the renderers must be yaml or json, with jinja before it and gpg on either side"
             );
         };
-        let shebang_bytes = shebang(source).map_or(0, |names| "#!".len() + names.len());
         Ok(Self { shebang_bytes, jinja, decrypts_text, format, decrypts_data })
     }
 }
 
-fn shebang(source: &str) -> Option<&str> {
-    source.lines().next()?.strip_prefix("#!").filter(|names| !names.starts_with('/'))
-}
-
-fn names(shebang: Option<&str>) -> impl Iterator<Item = &str> {
-    let names = match shebang.map(str::trim) {
-        None | Some("yaml_jinja") => "jinja|yaml",
-        Some("json_jinja") => "jinja|json",
-        Some(names) => names,
+/// The length of the renderer line, and the renderers that it or else `default` names.
+pub(crate) fn stages<'a>(source: &'a str, default: &'a str) -> (usize, Vec<&'a str>) {
+    let shebang = source.lines().next().and_then(|line| line.strip_prefix("#!"));
+    let shebang = shebang.filter(|names| !names.starts_with('/'));
+    let names = match shebang.unwrap_or(default).trim() {
+        "yaml_jinja" => "jinja|yaml",
+        "json_jinja" => "jinja|json",
+        names => names,
     };
-    names.split('|').map(str::trim)
+    (shebang.map_or(0, |names| "#!".len() + names.len()), names.split('|').map(str::trim).collect())
 }
