@@ -3,9 +3,11 @@
 pub mod address;
 pub mod data;
 mod filter_by;
+pub mod malformed;
 pub mod pillar;
 mod pipeline;
 pub mod render;
+pub mod settings;
 pub mod template;
 pub mod top;
 pub mod tree;

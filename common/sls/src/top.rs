@@ -8,8 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::python;
 use brine_wire::value::{Key, Value};
 
-use crate::tree::TreePath;
-
 /// The matcher of a target that has no `match` line.
 pub const DEFAULT_MATCHER: &str = "compound";
 
@@ -18,10 +16,6 @@ pub struct Section<'a> {
     pub environment: &'a str,
     /// Each target with its lines, in order.
     pub targets: Vec<(&'a Key, &'a Value)>,
-}
-
-pub fn path() -> TreePath {
-    TreePath::new("top.sls").expect("a fixed path")
 }
 
 /// The sections of a rendered top file, in order. Each is checked only when it is reached, so that a

@@ -13,13 +13,14 @@ use brine_sls::tree::TreePath;
 use brine_wire::Call;
 use brine_wire::value::{Value, json};
 
-use crate::compile::{Chunk, HighState, Sls};
+use crate::compile::{AbsentListen, Chunk, HighState, Sls};
 use crate::context::RunInputs;
 use crate::error::{CompileErrors, StateError};
 use crate::loader::{AllFunctions, SlsLoader};
 use crate::run::{self, BoundChunk};
 use crate::top;
 use crate::url::Url;
+use crate::verdict::conclude_check;
 
 const NOTE: &str = "States and arguments are seen only in the branches that this host's grains and \
     pillar take. Functions that might change the host were not run, and gave empty text.";
@@ -30,7 +31,8 @@ const READ_ONLY_FUNCTIONS: &str = "cmd.has_exec cmd.which config.* cp.get_file_s
     file.*exists file.*name file.contains* file.get_* file.is_* file.join file.normpath file.read* \
     file.search file.stats grains.filter_by grains.get grains.has_value grains.item* grains.ls group.info \
     match.* mine.get network.* pillar.* pkg.list_pkgs pkg.*version* plan.* service.available \
-    service.enabled service.status slsutil.* status.* sys.* test.version user.info user.list_*";
+    service.enabled service.status slsutil.* state.list_disabled state.sls_exists \
+    status.* sys.* test.version user.info user.list_*";
 
 /// The functions that templates see during a check. Read-only ones run, and the others return empty
 /// text.
@@ -45,6 +47,8 @@ type Locations = BTreeMap<String, BTreeSet<(String, usize)>>;
 #[derive(Default)]
 struct Findings {
     unsupported: Locations,
+    /// Findings that do not keep the tree from running.
+    warnings: Locations,
     /// Errors that kept a file from being fully checked.
     unchecked: BTreeSet<String>,
     files: usize,
@@ -95,18 +99,20 @@ pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
     checker.check_python_modules()?;
     checker.check_highstate();
 
-    let Findings { unsupported, unchecked, files } = findings;
+    let Findings { unsupported, warnings, unchecked, files } = findings;
     let mut differences = Locations::new();
     for Difference { file, line, what } in renderer.templates().differences().all() {
         differences.entry(what.into()).or_default().insert((file, line));
     }
-    let is_clean = unsupported.is_empty() && unchecked.is_empty() && differences.is_empty();
     let not_run = read_only.not_run.locked().clone();
     let value = json!({
         "environment": environment, "files": files, "lacking": to_value(unsupported),
         "differences": to_value(differences), "unchecked": unchecked, "not_run": not_run, "note": NOTE,
+        "warnings": to_value(warnings),
     });
-    Ok(Return { value, retcode: (!is_clean).into() })
+    let mut report = Return::ok(value);
+    conclude_check(&mut report);
+    Ok(report)
 }
 
 fn to_value(locations: Locations) -> Value {
@@ -124,8 +130,8 @@ impl Checker<'_> {
             return Ok(());
         }
         self.checked.insert(path.clone());
-        if path == top::path() {
-            return Ok(top::select(self.loader).map(drop)?);
+        if path == self.loader.tree.top_path()? {
+            return self.check_top(&path);
         }
         let scope = self.loader.scope(self.environment, sls, &path)?;
         let Some(outline) = self.renderer.outline(&path, &scope)? else { return Ok(()) };
@@ -145,6 +151,21 @@ impl Checker<'_> {
                     self.check_chunk(chunk, is_complete, &keys, &outline);
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn check_top(&mut self, path: &TreePath) -> Result<()> {
+        let malformed = top::evaluate(self.loader)?.malformed;
+        if malformed.is_empty() {
+            return Ok(());
+        }
+        let scope = self.loader.scope(self.environment, "", path)?;
+        let Some(outline) = self.renderer.outline(path, &scope)? else { return Ok(()) };
+        for (environment, target) in malformed {
+            let what =
+                format!("target `{target}` is malformed, and fails the hosts it could select");
+            self.add_warning(what, outline.location(&[&environment, &target]));
         }
         Ok(())
     }
@@ -174,9 +195,13 @@ impl Checker<'_> {
             );
             chunk.arguments.remove(&argument);
         }
+        for (argument, why) in run::ignored(&chunk, &*function) {
+            let location = outline.location(&[keys, &[argument]].concat());
+            self.add_warning(format!("argument {argument} of {name} {why}"), location);
+        }
         let mut called = self.loader.runtime.functions_called_by(&chunk);
         match self.bind(&chunk) {
-            Ok(bound) => called.extend(bound.guards.functions().map(str::to_owned)),
+            Ok(bound) => called.extend([bound.guards.functions, bound.slot_functions].concat()),
             Err(error) if is_complete => self.add_unsupported(
                 format!("use of {name}: {error:#}").replacen(&format!(": {name}:"), ":", 1),
                 outline.location(keys),
@@ -292,6 +317,13 @@ impl Checker<'_> {
             Ok(plan) => {
                 for chunk in &plan.chunks {
                     self.record_error(self.bind(chunk).with_context(|| chunk.location()));
+                    for AbsentListen { module, name, is_listener } in &chunk.absent_listens {
+                        let requisite = if *is_listener { "listen_in" } else { "listen" };
+                        self.findings.unchecked.insert(format!(
+                            "{}: `{requisite}` names `{module}: {name}`, which is not in this run",
+                            chunk.location()
+                        ));
+                    }
                 }
             }
             Err(StateError::Compile(errors)) => self.findings.unchecked.extend(errors),
@@ -301,6 +333,10 @@ impl Checker<'_> {
 
     fn add_unsupported(&mut self, what: String, (file, line): (&str, usize)) {
         self.findings.unsupported.entry(what).or_default().insert((file.into(), line));
+    }
+
+    fn add_warning(&mut self, what: String, (file, line): (&str, usize)) {
+        self.findings.warnings.entry(what).or_default().insert((file.into(), line));
     }
 
     /// Records an error's first line, without the source excerpt that may follow.

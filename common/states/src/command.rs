@@ -3,46 +3,35 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use brine_runtime::config::OneOrMany;
 use brine_runtime::function::Return;
-use brine_runtime::python;
 use brine_wire::value::{Map, Value, json};
-use serde::Deserialize;
+use indexmap::IndexSet;
 
-use crate::compile::HighState;
+use crate::compile::{HighState, Plan, SlsSource};
+use crate::disabled::Disabled;
 use crate::error::StateError;
 use crate::loader::SlsLoader;
+use crate::options::{Options, StateSettings};
 use crate::report::ReportOptions;
+use crate::run::RunOptions;
 use crate::runtime::Runtime;
 use crate::{check, run, top};
 
 /// Salt's return code for a run in which a state failed.
 const STATE_FAILURE: i32 = 2;
 
-brine_runtime::settings! {
-    pub struct StateSettings {
-        /// The only file server environment to use. The default is base, or all environments for a
-        /// highstate.
-        saltenv: Option<String> = None,
-        /// The only environment whose top file is used.
-        state_top_saltenv: Option<String> = None,
-        /// Take the pillar from the environment that the files come from.
-        pillarenv_from_saltenv: bool = false,
-        /// Run states in test mode, unless a call says test=False.
-        test: bool = false,
-        /// End a run at the first state that fails.
-        failhard: bool = false,
-        /// Queue a run behind one that is in progress, unless a call says queue=False.
-        state_queue: bool = false,
-    }
-}
-
 pub enum StateCommand {
     Apply(Selection),
     ApplyId(String, Selection),
+    /// Whether all of these ids are declared.
+    HasIds(Vec<String>, Selection),
     ShowHigh(Selection),
     ShowLow(Selection),
+    /// The names of the highstate's SLS files that have states, in run order.
+    ShowStates,
     ShowTop,
+    /// The SLS names that the top file assigns and those that it does not.
+    ShowUsage,
     Check,
 }
 
@@ -52,20 +41,11 @@ pub enum Selection {
     Named(Vec<String>),
     /// High data passed in the call, as an SLS would render it.
     Data(Value),
-}
-
-/// The keyword arguments of `state.*`.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Options {
-    pub test: Option<bool>,
-    /// Merged over the pillar.
-    pub pillar: Map,
-    saltenv: Option<String>,
-    pillarenv: Option<String>,
-    exclude: OneOrMany<Value>,
-    failhard: Option<bool>,
-    queue: Option<Value>,
+    /// The source of an SLS that is not on the file server. `path` names it in errors.
+    Source {
+        path: String,
+        bytes: Vec<u8>,
+    },
 }
 
 impl StateCommand {
@@ -74,34 +54,14 @@ impl StateCommand {
         matches!(self, Self::Apply(_) | Self::ApplyId(..))
     }
 
-    fn names_files(&self) -> bool {
-        matches!(
-            self,
-            Self::Apply(it) | Self::ApplyId(_, it) | Self::ShowHigh(it) | Self::ShowLow(it)
-                if matches!(it, Selection::Named(_))
-        )
-    }
-}
-
-impl Options {
-    /// Whether the run waits for one that is in progress.
-    pub fn queues(&self, settings: &StateSettings) -> bool {
-        self.queue.as_ref().map_or(settings.state_queue, python::is_true)
-    }
-
     /// The file environment that the run is restricted to, if any.
-    pub fn saltenv(&self, command: &StateCommand, settings: &StateSettings) -> Option<String> {
-        self.chosen_saltenv(settings).or_else(|| command.names_files().then(|| "base".into()))
-    }
-
-    /// The pillar environment that the run asks for, if any.
-    pub fn pillarenv(&self, settings: &StateSettings) -> Option<String> {
-        let saltenv = self.chosen_saltenv(settings).filter(|_| settings.pillarenv_from_saltenv);
-        self.pillarenv.clone().or(saltenv)
-    }
-
-    fn chosen_saltenv(&self, settings: &StateSettings) -> Option<String> {
-        self.saltenv.clone().or_else(|| settings.saltenv.clone())
+    pub fn saltenv(&self, options: &Options, settings: &StateSettings) -> Option<String> {
+        let names_files = matches!(
+            self,
+            Self::Apply(it) | Self::ApplyId(_, it) | Self::HasIds(_, it) | Self::ShowHigh(it)
+                | Self::ShowLow(it) if matches!(it, Selection::Named(_))
+        );
+        options.saltenv(settings).or_else(|| names_files.then(|| "base".into()))
     }
 }
 
@@ -113,30 +73,38 @@ pub fn execute(
     settings: &StateSettings,
     runtime: Arc<dyn Runtime>,
 ) -> Result<Return, StateError> {
-    let mut loader = SlsLoader::new(runtime, settings.state_top_saltenv.clone());
-    let collect = |selection: &Selection| -> Result<_, StateError> {
-        let mut high = match selection {
-            Selection::Top => HighState::collect(&loader, &top::select(&loader)?),
-            Selection::Named(names) if names.is_empty() => {
-                Err(anyhow!("the list of SLS names is empty").into())
-            }
-            Selection::Named(names) => {
-                HighState::collect(&loader, &[(loader.environment(), names.clone())])
-            }
-            Selection::Data(data) => HighState::from_data(data, &loader.environment()),
-        }?;
-        high.exclude(&options.exclude.0)?;
-        Ok(high)
-    };
+    let (mut tree, disabled) = (runtime.tree_settings(), Disabled::read(&*runtime.grains()?));
+    tree.state_top = options.top_file.clone().unwrap_or(tree.state_top);
+    let mut loader = SlsLoader::new(runtime, tree);
+    let collect = |selection: &Selection| collect(&loader, selection, options);
     let plan = match command {
         StateCommand::Check => return Ok(check::scan(&mut loader)?),
         StateCommand::ShowTop => return Ok(Return::ok(Value::from_iter(top::select(&loader)?))),
+        StateCommand::ShowUsage => return Ok(Return::ok(usage(&loader)?)),
         StateCommand::ShowHigh(selection) => return Ok(Return::ok(collect(selection)?.show())),
         StateCommand::ShowLow(selection) => {
             return Ok(Return::ok(loader.compile(collect(selection)?)?.show()));
         }
+        StateCommand::ShowStates => {
+            let plan = loader.compile(collect(&Selection::Top)?)?;
+            let steps = plan.steps.iter().filter(|step| !step.is_probe);
+            let names = IndexSet::<&str>::from_iter(steps.map(|it| &*plan.chunks[it.chunk].sls));
+            return Ok(Return::ok(Value::from_iter(names)));
+        }
+        StateCommand::HasIds(ids, selection) => {
+            let chunks = loader.compile(collect(selection)?)?.chunks;
+            return Ok(Return::ok(ids.iter().all(|id| chunks.iter().any(|it| it.id == *id))));
+        }
         StateCommand::ApplyId(id, selection) => {
             loader.compile(collect(selection)?)?.retain_id(id)?
+        }
+        StateCommand::Apply(Selection::Top) if disabled.has_highstate() => {
+            let name = "The highstate is disabled; to allow it, run state.enable highstate";
+            let value = json!({"name": name, "result": false, "comment": "Disabled"});
+            return Ok(Return { value, retcode: 1 });
+        }
+        StateCommand::Apply(Selection::Named(names)) if !disabled.sls_errors(names).is_empty() => {
+            return Err(StateError::Compile(disabled.sls_errors(names)));
         }
         StateCommand::Apply(selection) => match collect(selection) {
             Err(error @ StateError::TopFile(_)) => return Ok(no_states(&error.to_string())),
@@ -146,11 +114,71 @@ pub fn execute(
             high => loader.compile(high?)?,
         },
     };
-    let report = ReportOptions::read(&*loader.runtime)?;
-    let mut results = run::apply(&plan, &loader, options.failhard.unwrap_or(settings.failhard))?;
+    let mut report = ReportOptions::read(&*loader.runtime)?;
+    report.state_data = options.terse.then(|| "terse".into()).or(report.state_data);
+    let run_options = RunOptions {
+        failhard: options.failhard.unwrap_or(settings.failhard),
+        mock: options.mock,
+        max_parallel: settings.state_max_parallel,
+        disabled: disabled.0,
+    };
+    let mut results = run::apply(&plan, &loader, &run_options)?;
+    let retcode = if has_failed(&plan, &results) { STATE_FAILURE } else { 0 };
     report.trim(&plan, &mut results);
-    let has_failed = results.values().any(|result| result["result"] == false);
-    Ok(Return { value: results.into(), retcode: if has_failed { STATE_FAILURE } else { 0 } })
+    Ok(Return { value: results.into(), retcode })
+}
+
+fn collect(
+    loader: &SlsLoader,
+    selection: &Selection,
+    options: &Options,
+) -> Result<HighState, StateError> {
+    let mut high = match selection {
+        Selection::Top => {
+            let mut selected = top::select(loader)?;
+            let allowed = Vec::from_iter(options.whitelist.0.iter().flat_map(|it| it.split(',')));
+            for (_, names) in selected.iter_mut().filter(|_| !allowed.is_empty()) {
+                names.retain(|name| allowed.contains(&name.as_str()));
+            }
+            HighState::collect(loader, &selected)
+        }
+        Selection::Named(names) if names.is_empty() => {
+            Err(anyhow!("the list of SLS names is empty").into())
+        }
+        Selection::Named(names) => {
+            HighState::collect(loader, &[(loader.environment(), names.clone())])
+        }
+        Selection::Data(data) => HighState::from_data(data, &loader.environment()),
+        Selection::Source { path, bytes } => {
+            let (file, data) = loader.render_source(path, bytes)?;
+            HighState::from_document(loader, &loader.environment(), file, &data)
+        }
+    }?;
+    high.exclude(&options.exclude.0)?;
+    Ok(high)
+}
+
+/// A failure does not count if it has handlers with `onfail_stop: False`, and they all succeeded.
+fn has_failed(plan: &Plan, results: &Map) -> bool {
+    results.iter().filter(|(_, result)| result["result"] == false).any(|(tag, _)| {
+        let handlers = plan.onfail_handlers(tag);
+        handlers.is_empty() || handlers.iter().any(|it| results[&*it.tag()]["result"] != true)
+    })
+}
+
+fn usage(loader: &SlsLoader) -> Result<Value, StateError> {
+    let (selected, mut usage) = (top::evaluate(loader)?.names, Map::new());
+    for environment in loader.runtime.environments() {
+        let is_used = |name: &String| selected.get(environment).is_some_and(|it| it.contains(name));
+        let (used, unused): (Vec<_>, Vec<_>) =
+            loader.names(environment)?.into_iter().partition(is_used);
+        let entry = json!({
+            "used": used, "unused": unused, "count_all": used.len() + unused.len(),
+            "count_used": used.len(), "count_unused": unused.len(),
+        });
+        usage.insert(environment, entry);
+    }
+    Ok(usage.into())
 }
 
 /// The failed state that Salt reports for a highstate with nothing to apply.

@@ -1,11 +1,10 @@
 //! The environment that a state function runs in.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use brine_runtime::locked::Locked;
 use brine_sls::render::Renderer;
 use brine_sls::template::Scope;
 use brine_sls::tree::{Content, FileEntry, TreePath};
@@ -15,7 +14,7 @@ use crate::compile::Chunk;
 use crate::url::Url;
 
 /// The once-per-run actions that have already happened.
-pub(crate) type OnceFlags = RefCell<BTreeSet<&'static str>>;
+pub(crate) type OnceFlags = Mutex<BTreeSet<&'static str>>;
 
 /// What a state function can read of its run.
 pub(crate) trait RunInputs {
@@ -24,7 +23,7 @@ pub(crate) trait RunInputs {
     /// Looks up a path in the pillar, including changes made by templates.
     fn pillar_at(&self, path: &str, delimiter: Option<&str>) -> Result<Option<Value>>;
 
-    fn renderer(&self, environment: &str) -> Result<Rc<Renderer>>;
+    fn renderer(&self, environment: &str) -> Result<Arc<Renderer>>;
 
     /// Hints that these files will be read soon.
     fn prefetch(&self, urls: Vec<Url>);
@@ -123,12 +122,12 @@ impl<'a, Host> Context<'a, Host> {
     /// Sets the flag for an action that happens once per run. Returns true if it was not already
     /// set.
     pub fn set_once(&self, key: &'static str) -> bool {
-        self.once_flags.borrow_mut().insert(key)
+        self.once_flags.locked().insert(key)
     }
 
     /// Clears the flag, so that the action happens again.
     pub fn clear_once(&self, key: &'static str) {
-        self.once_flags.borrow_mut().remove(key);
+        self.once_flags.locked().remove(key);
     }
 
     fn url(&self, text: &str) -> Result<Url> {

@@ -3,14 +3,15 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow};
+use brine_runtime::locked::Locked;
 use brine_runtime::secrets;
 use brine_sls::render::{Renderer, sls_paths, sls_scope, template_scope};
+use brine_sls::settings::TreeSettings;
 use brine_sls::template::{Functions, Scope};
-use brine_sls::tree::TreePath;
+use brine_sls::tree::{Layers, Tree, TreePath};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
 
@@ -26,11 +27,12 @@ pub(crate) struct SlsLoader {
     pub(crate) runtime: Arc<dyn Runtime>,
     /// Whether the run is in test mode.
     pub(crate) test: bool,
-    /// The only environment whose top file is used, if the run has no `saltenv`.
-    pub(crate) top_saltenv: Option<String>,
+    pub(crate) tree: TreeSettings,
     functions: Arc<dyn Functions>,
-    /// One renderer for each environment used so far.
-    renderers: RefCell<BTreeMap<String, Rc<Renderer>>>,
+    /// One renderer for each environment used so far, by any thread of the run.
+    renderers: Arc<Mutex<BTreeMap<String, Arc<Renderer>>>>,
+    /// On a parallel state's thread, the pillar with the changes that earlier templates made.
+    inherited_pillar: Option<Map>,
     /// The variables that all files share, cached with the grains that they were built from.
     scope_cache: RefCell<Option<(Grains, Scopes)>>,
 }
@@ -42,10 +44,53 @@ struct Scopes {
 }
 
 impl SlsLoader {
-    pub(crate) fn new(runtime: Arc<dyn Runtime>, top_saltenv: Option<String>) -> Self {
+    pub(crate) fn new(runtime: Arc<dyn Runtime>, tree: TreeSettings) -> Self {
         let (test, functions) = (runtime.is_test(), Arc::new(AllFunctions(runtime.clone())));
-        let (renderers, scope_cache) = Default::default();
-        Self { runtime, test, top_saltenv, functions, renderers, scope_cache }
+        let (renderers, inherited_pillar, scope_cache) = Default::default();
+        Self { runtime, test, tree, functions, renderers, inherited_pillar, scope_cache }
+    }
+
+    /// Returns a constructor of a loader for another thread, which cannot share templates' values.
+    pub(crate) fn for_thread(&self) -> impl FnOnce() -> Self + Send + use<> {
+        let (runtime, tree, renderers) =
+            (self.runtime.clone(), self.tree.clone(), self.renderers.clone());
+        let inherited_pillar =
+            self.scope_cache.borrow().as_ref().and_then(|(_, scopes)| scopes.files.pillar());
+        move || Self { renderers, inherited_pillar, ..Self::new(runtime, tree) }
+    }
+
+    pub(crate) fn reload_pillar(&self) -> Result<()> {
+        self.runtime.reload_pillar()?;
+        self.scope_cache.take();
+        Ok(())
+    }
+
+    /// Renders an SLS that is not on the file server. It can import the files that are.
+    pub(crate) fn render_source(&self, path: &str, bytes: &[u8]) -> Result<(TreePath, Arc<Value>)> {
+        let (environment, root) = (self.environment(), TreePath::new("")?);
+        let path = TreePath::new(path.rsplit('/').next().unwrap_or(path))?;
+        let own: Arc<dyn Tree> =
+            Arc::new(BTreeMap::from([(path.clone(), Arc::<[u8]>::from(bytes))]));
+        let mut layers = vec![(root.clone(), own)];
+        if self.runtime.revision(&environment).is_some() {
+            layers.push((root, self.runtime.files(&environment)?));
+        }
+        let renderer = Renderer::new(Arc::new(Layers(layers)), self.runtime.gpg());
+        let data = self.render_file(&renderer, (&environment, ""), &path)?;
+        Ok((path, data.unwrap_or_default()))
+    }
+
+    fn render_file(
+        &self,
+        renderer: &Renderer,
+        (environment, sls): (&str, &str),
+        path: &TreePath,
+    ) -> Result<Option<Arc<Value>>> {
+        let scope = self.scope(environment, sls, path)?;
+        let rendered = renderer.render_document(path, || scope);
+        let rendered = rendered.map_err(|error| anyhow!("{environment}: {error}"))?;
+        rendered.iter().for_each(|document| secrets::register(document.secrets.iter().cloned()));
+        Ok(rendered.map(|document| document.data))
     }
 
     pub(crate) fn compile(&self, high: HighState) -> Result<Plan, StateError> {
@@ -74,7 +119,9 @@ impl SlsLoader {
         scope_cache.take_if(|(known, _)| !Arc::ptr_eq(known, &grains));
         let (_, scopes) = scope_cache.get_or_insert_with(|| {
             let (functions, opts) = (self.functions.clone(), self.runtime.opts());
-            let files = Scope::of_minion(functions, &grains, self.runtime.pillar(), opts);
+            let pillar = self.runtime.pillar();
+            let pillar = self.inherited_pillar.as_ref().unwrap_or((*pillar).as_ref());
+            let files = Scope::of_minion(functions, &grains, pillar, opts);
             (grains, Scopes { sls: files.with_own_copies(), files })
         });
         Ok(pick(scopes))
@@ -109,13 +156,13 @@ impl RunInputs for SlsLoader {
         self.with_scopes(|scopes| scopes.files.pillar_at(path, delimiter))?
     }
 
-    fn renderer(&self, environment: &str) -> Result<Rc<Renderer>> {
-        if let Some(known) = self.renderers.borrow().get(environment) {
+    fn renderer(&self, environment: &str) -> Result<Arc<Renderer>> {
+        if let Some(known) = self.renderers.locked().get(environment) {
             return Ok(known.clone());
         }
         let tree = self.runtime.files(environment)?;
-        let renderer = Rc::new(Renderer::new(tree, self.runtime.gpg()));
-        self.renderers.borrow_mut().insert(environment.into(), renderer.clone());
+        let renderer = Arc::new(Renderer::new(tree, self.runtime.gpg()));
+        self.renderers.locked().insert(environment.into(), renderer.clone());
         Ok(renderer)
     }
 
@@ -138,11 +185,7 @@ impl SlsSource for SlsLoader {
         self.runtime.check_cancelled()?;
         let renderer = self.renderer(environment)?;
         let Some(path) = renderer.locate(sls)? else { return Ok(None) };
-        let scope = self.scope(environment, sls, &path)?;
-        let rendered = renderer.render_document(&path, || scope);
-        let rendered = rendered.map_err(|error| anyhow!("{environment}: {error}"))?;
-        rendered.iter().for_each(|document| secrets::register(document.secrets.iter().cloned()));
-        Ok(rendered.map(|document| (path, document.data)))
+        Ok(self.render_file(&renderer, (environment, sls), &path)?.map(|data| (path, data)))
     }
 }
 

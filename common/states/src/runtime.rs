@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use brine_runtime::function::Return;
 use brine_sls::render::Gpg;
+use brine_sls::settings::TreeSettings;
 use brine_sls::tree::{Content, Tree};
 use brine_wire::Call;
 use brine_wire::minion::pillar::Revision;
@@ -15,8 +16,13 @@ use crate::compile::Chunk;
 use crate::state::{Outcome, StateFunction};
 use crate::url::Url;
 
-/// The target of one run, with the run's inputs. The pillar and the files must not change while the
-/// run lasts. Every method may block.
+/// A value that only has an effect when it is dropped.
+pub trait ThreadGuard {}
+
+impl<T> ThreadGuard for T {}
+
+/// The target of one run, with the run's inputs. The files must not change while the run lasts, and
+/// the pillar only when it is reloaded. Every method may block.
 pub trait Runtime: Send + Sync {
     /// Whether the run is in test mode.
     fn is_test(&self) -> bool;
@@ -27,10 +33,16 @@ pub trait Runtime: Send + Sync {
     /// Sleeps, and fails as soon as the run is cancelled.
     fn sleep(&self, length: Duration) -> Result<()>;
 
+    /// Lets a thread that the engine has started use the runtime, until the guard is dropped.
+    fn enter_thread(&self) -> Box<dyn ThreadGuard + '_>;
+
     /// The variable `opts` of templates.
     fn opts(&self) -> &Map;
 
-    fn pillar(&self) -> &Map;
+    fn pillar(&self) -> Arc<dyn AsRef<Map>>;
+
+    /// Compiles the pillar again, from the same commits. On failure the pillar is unchanged.
+    fn reload_pillar(&self) -> Result<()>;
 
     /// The git commits that the pillar was compiled from.
     fn pillar_revision(&self) -> &Revision;
@@ -44,6 +56,8 @@ pub trait Runtime: Send + Sync {
 
     /// The file environment that the run is restricted to, if any.
     fn saltenv(&self) -> Option<&str>;
+
+    fn tree_settings(&self) -> TreeSettings;
 
     /// The file environments, in top file order.
     fn environments(&self) -> Vec<&str>;

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_runtime::python;
-pub(crate) use brine_sls::top::path;
+use brine_sls::malformed::could_hold;
+use brine_sls::settings::TopMerging;
 use brine_sls::top::{self, DEFAULT_MATCHER, sls_name};
-use brine_wire::value::{Map, Value};
+use brine_wire::value::Value;
 use indexmap::IndexMap;
 
 use crate::context::RunInputs;
@@ -12,11 +13,27 @@ use crate::error::StateError;
 use crate::loader::SlsLoader;
 use crate::url::Url;
 
-type Selected = IndexMap<String, Vec<String>>;
+/// The lines under each target.
+type Targets = IndexMap<String, Vec<Value>>;
+
+/// The targets of each environment.
+type Sections = IndexMap<String, Targets>;
+
+#[derive(Default)]
+pub(crate) struct Selected {
+    /// The SLS names of each environment, in order.
+    pub(crate) names: IndexMap<String, Vec<String>>,
+    /// The malformed targets that cannot select this minion, each with its environment.
+    pub(crate) malformed: Vec<(String, String)>,
+}
 
 /// Returns the selected SLS names of each environment, in order.
 pub(crate) fn select(loader: &SlsLoader) -> Result<Vec<(String, Vec<String>)>, StateError> {
-    let mut selected = Selected::new();
+    Ok(evaluate(loader)?.names.into_iter().collect())
+}
+
+pub(crate) fn evaluate(loader: &SlsLoader) -> Result<Selected, StateError> {
+    let mut selected = Selected::default();
     for (environment, targets) in sections(loader)? {
         for (target, lines) in &targets {
             let location = || format!("under `{target}` of the environment {environment}");
@@ -25,57 +42,113 @@ pub(crate) fn select(loader: &SlsLoader) -> Result<Vec<(String, Vec<String>)>, S
                 .map_err(StateError::TopFile)?;
         }
     }
-    Ok(selected.into_iter().collect())
+    Ok(selected)
 }
 
-/// Returns the targets of each environment. The top file in base covers all environments. Another
-/// environment's top file covers only that environment, and only if base has no section for it.
-fn sections(loader: &SlsLoader) -> Result<IndexMap<String, Map>, StateError> {
-    let runtime = &loader.runtime;
-    let only_top = runtime.saltenv().or(loader.top_saltenv.as_deref());
-    let mut owners = only_top.map_or_else(|| runtime.environments(), |only| vec![only]);
-    owners.sort_by_key(|name| *name != "base");
-    loader.prefetch(
-        owners.iter().map(|&name| Url { environment: name.into(), path: path() }).collect(),
-    );
-
-    let mut sections = IndexMap::new();
-    for owner in owners {
-        let (renderer, scope) = (loader.renderer(owner)?, loader.scope(owner, "", &path())?);
-        let top = renderer.render(&path(), || scope).map_err(|error| anyhow!("{owner}: {error}"));
-        let Some(top) = top.map_err(StateError::TopFile)? else { continue };
-        let applies_to = |name: &str| match runtime.saltenv() {
-            Some(only) => name == only,
-            None => owner == "base" || owner == name || only_top.is_some(),
+/// Combines the top files as `top_file_merging_strategy` says.
+fn sections(loader: &SlsLoader) -> Result<Sections, StateError> {
+    let (settings, saltenv) = (&loader.tree, loader.runtime.saltenv());
+    let tops = read_all(loader)?;
+    let mut sections = Sections::new();
+    for (&owner, top) in &tops {
+        let top = match settings.top_file_merging_strategy {
+            TopMerging::Same if top.is_empty() => tops.get(&*settings.default_top).unwrap_or(top),
+            _ => top,
         };
-        let read: Vec<_> = top::sections(&top)
-            .and_then(Iterator::collect)
-            .with_context(|| format!("{owner}: top.sls"))
-            .map_err(StateError::TopFile)?;
-        for section in read.into_iter().filter(|section| applies_to(section.environment)) {
-            let targets = section.targets.into_iter().map(|(key, lines)| (key, lines.clone()));
-            sections.entry(section.environment.to_owned()).or_insert_with(|| targets.collect());
+        let applies_to = |name: &str| match (saltenv, settings.top_file_merging_strategy) {
+            (Some(_), _) | (_, TopMerging::Same) => name == owner,
+            (_, TopMerging::Merge) => {
+                name == owner || owner == "base" || settings.state_top_saltenv.is_some()
+            }
+            (_, TopMerging::MergeAll) => true,
+        };
+        for (name, targets) in top.iter().filter(|(name, _)| applies_to(name)) {
+            match sections.get_mut(name) {
+                None => _ = sections.insert(name.clone(), targets.clone()),
+                Some(earlier) if settings.top_file_merging_strategy == TopMerging::MergeAll => {
+                    merge_targets(earlier, targets);
+                }
+                Some(_) => {}
+            }
         }
     }
     Ok(sections)
 }
 
+/// Renders the top files that count, by the environment that they are in. A missing one is empty.
+fn read_all(loader: &SlsLoader) -> Result<IndexMap<&str, Sections>, StateError> {
+    let (settings, path) = (&loader.tree, loader.tree.top_path()?);
+    let mut owners = loader.runtime.environments();
+    if let Some(only) = loader.runtime.saltenv().or(settings.state_top_saltenv.as_deref()) {
+        owners = vec![only];
+    } else if !settings.env_order.is_empty() {
+        let ordered = settings.env_order.iter().map(String::as_str);
+        owners = ordered.filter(|name| owners.contains(name)).collect();
+    }
+    if settings.env_order.is_empty() || settings.top_file_merging_strategy == TopMerging::Merge {
+        owners.sort_by_key(|name| *name != "base");
+    }
+    loader.prefetch(
+        owners.iter().map(|&name| Url { environment: name.into(), path: path.clone() }).collect(),
+    );
+
+    let mut tops = IndexMap::new();
+    for owner in owners {
+        let (renderer, scope) = (loader.renderer(owner)?, loader.scope(owner, "", &path)?);
+        let top = renderer.render(&path, || scope).map_err(|error| anyhow!("{owner}: {error}"));
+        let top = top.map_err(StateError::TopFile)?.unwrap_or_default();
+        let sections = parse(&top).with_context(|| format!("{owner}: {path}"));
+        tops.insert(owner, sections.map_err(StateError::TopFile)?);
+    }
+    Ok(tops)
+}
+
+fn parse(top: &Value) -> Result<Sections> {
+    let mut sections = Sections::new();
+    for section in top::sections(top)? {
+        let section = section?;
+        let targets = section.targets.into_iter().map(|(target, lines)| match lines {
+            Value::Null => (target.to_string(), Vec::new()),
+            Value::Array(lines) => (target.to_string(), lines.clone()),
+            one => (target.to_string(), vec![one.clone()]),
+        });
+        sections.insert(section.environment.to_owned(), targets.collect());
+    }
+    Ok(sections)
+}
+
+/// A target that is in both gets the lines of both, and the later `match`.
+fn merge_targets(earlier: &mut Targets, later: &Targets) {
+    let is_matcher = |line: &Value| line.get("match").is_some();
+    for (target, lines) in later {
+        let merged = earlier.entry(target.clone()).or_default();
+        if lines.iter().any(is_matcher) {
+            merged.retain(|line| !is_matcher(line));
+        }
+        let added = Vec::from_iter(lines.iter().filter(|line| !merged.contains(line)).cloned());
+        merged.extend(added);
+    }
+}
+
 fn add(
     loader: &SlsLoader,
-    (environment, target, lines): (&str, &str, &Value),
+    (environment, target, lines): (&str, &str, &[Value]),
     selected: &mut Selected,
 ) -> Result<()> {
-    let lines = match lines {
-        Value::Null => &[],
-        Value::Array(lines) => lines.as_slice(),
-        one => std::slice::from_ref(one),
-    };
     let matcher = lines.iter().find_map(|line| line.get("match")).map(python::text);
-    if !matches(loader, matcher.as_deref().unwrap_or(DEFAULT_MATCHER), target)? {
-        return Ok(());
+    let matcher = matcher.as_deref().unwrap_or(DEFAULT_MATCHER);
+    let term = |word: &str| matches(loader, matcher, word).ok();
+    match matches(loader, matcher, target) {
+        Ok(true) => {}
+        Ok(false) => return Ok(()),
+        Err(_) if matcher == DEFAULT_MATCHER && !could_hold(target, &term) => {
+            selected.malformed.push((environment.into(), target.into()));
+            return Ok(());
+        }
+        Err(error) => return Err(error),
     }
     let mut choose = |environment: &str, name: &Value| {
-        sls_name(name).map(|name| selected.entry(environment.into()).or_default().push(name))
+        sls_name(name).map(|name| selected.names.entry(environment.into()).or_default().push(name))
     };
     for line in lines {
         let Value::Object(options) = line else {

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use brine_runtime::arguments::Keywords;
 use brine_runtime::function::Return;
-use brine_states::StateCommand;
+use brine_states::{StateCommand, conclude_check};
 use brine_wire::value::{Map, json};
 
 use super::beacons::Beacon;
@@ -16,7 +16,7 @@ use crate::states;
 
 functions! {
     /// Reads every SLS without applying it, and lists what Brine does not support, with file and
-    /// line. Its keywords are test, pillar, saltenv, pillarenv, exclude, failhard and queue.
+    /// line. It takes the keywords of state.apply.
     async "state.check"(ctx, kwargs: Keywords) -> Return {
         let options = states::options(kwargs, &ctx)?;
         states::run_command(StateCommand::Check, options, ctx, add_entry_errors).await
@@ -33,8 +33,8 @@ fn add_entry_errors(report: &mut Return, ctx: &CallContext, pillar: &Map) -> Res
     for (location, problem) in errors.into_iter().flatten() {
         report.value["lacking"][format!("use of {location}: {problem}").as_str()] =
             json!([location]);
-        report.retcode = 1;
     }
+    conclude_check(report);
     Ok(())
 }
 

@@ -31,6 +31,12 @@ pub(crate) struct CompiledPillar {
     pub(crate) revision: Revision,
 }
 
+impl AsRef<Map> for CompiledPillar {
+    fn as_ref(&self) -> &Map {
+        &self.values
+    }
+}
+
 brine_runtime::shown_by_name!(FileClient);
 
 settings! {
@@ -79,7 +85,8 @@ impl PillarSettings {
         subject: Subject,
         nodegroups: &Arc<Nodegroups>,
     ) -> Result<CompiledPillar, PillarError> {
-        let compile = || pillar::compile(&[self.roots.open()?], subject, nodegroups);
+        let compile =
+            || pillar::compile(&[self.roots.open()?], subject, nodegroups, &self.roots.rules);
         let compiled =
             compile().map_err(|error| PillarError::Compile(anyhow!(error.to_string())))?;
         secrets::register(compiled.secrets());

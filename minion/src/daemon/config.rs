@@ -9,6 +9,7 @@ use brine_runtime::config::{Paths, Settings};
 use brine_runtime::output::OutputSettings;
 use brine_runtime::reloadable::Reloadable;
 use brine_runtime::settings;
+use brine_sls::settings::TreeSettings;
 use brine_sls::tree::EnvironmentRoots;
 use brine_states::ReportOptions;
 
@@ -82,6 +83,7 @@ impl Config {
         let states = settings.section()?;
         let disabled = DisabledModules::read(&settings)?;
         let compound = settings.section()?;
+        let tree = TreeSettings::load(&settings)?;
         let output = settings.section()?;
         settings.check_undeclared()?;
 
@@ -99,6 +101,7 @@ impl Config {
             states,
             disabled,
             compound,
+            tree,
             raw: settings,
         });
         Ok(Self {

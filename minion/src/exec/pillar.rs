@@ -105,7 +105,7 @@ pub(crate) async fn fresh(
     environment: Option<String>,
 ) -> Result<Arc<CompiledPillar>> {
     match (&ctx.snapshot, &environment) {
-        (Some(run), None) => Ok(run.pillar.clone()),
+        (Some(run), None) => Ok(run.pillar()),
         _ => Ok(Arc::new(fetch(ctx, environment).await?)),
     }
 }

@@ -7,6 +7,7 @@ use brine_matchers::Nodegroups;
 use brine_outbox::{Outbox, OutboxSettings};
 use brine_runtime::config::{Paths, Settings};
 use brine_runtime::reloadable::Reloadable;
+use brine_sls::settings::TreeSettings;
 use brine_sls::tree::EnvironmentRoots;
 use brine_states::StateSettings;
 use brine_wire::MinionId;
@@ -29,6 +30,7 @@ pub(crate) struct ExecSettings {
     pub(crate) states: StateSettings,
     pub(crate) disabled: DisabledModules,
     pub(crate) compound: CompoundSettings,
+    pub(crate) tree: TreeSettings,
     /// The contents of the config files, for `config.get`, and for a module that reads a section of
     /// its own.
     pub(crate) raw: Settings,

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use brine_matchers::Nodegroups;
 use brine_runtime::locked::Locked;
 use brine_sls::data;
@@ -24,7 +24,13 @@ pub(crate) struct RunSnapshot {
     pub(crate) test: bool,
     /// The minion's settings, with the run's `test`, `saltenv` and `pillarenv`.
     pub(crate) settings: Map,
-    pub(crate) pillar: Arc<CompiledPillar>,
+    /// Replaced only by `reload_pillar`.
+    pillar: Mutex<Arc<CompiledPillar>>,
+    /// The commits of every pillar of the run.
+    pillar_revision: Revision,
+    pillarenv: Option<String>,
+    /// The call's `pillar` argument.
+    overrides: Map,
     /// Cached grains. Cleared when they change, and reloaded on demand.
     grains: Mutex<Option<Arc<Map>>>,
 }
@@ -57,9 +63,7 @@ impl BlockingContext {
             if files.shares_a_remote_with(&pillar.revision) && files.has_new_commits()? {
                 continue;
             }
-            for (key, value) in overrides {
-                data::merge(pillar.values.entry(key).or_insert(Value::Null), value.clone());
-            }
+            merge_overrides(&mut pillar, overrides);
             let has_test_flag = |values: &Map| values["test"] == true;
             let test = test.unwrap_or(
                 ctx.settings.states.test || has_test_flag(&pillar.values) || has_test_flag(&grains),
@@ -67,13 +71,37 @@ impl BlockingContext {
             let mut settings = opts::settings(&ctx);
             settings.extend([("test", json!(test)), ("saltenv", json!(saltenv))]);
             settings.extend(pillarenv.map(|name| ("pillarenv", name.into())));
-            let (pillar, grains) = (Arc::new(pillar), Mutex::new(Some(Arc::new(grains))));
-            ctx.snapshot =
-                Some(Arc::new(RunSnapshot { files, saltenv, test, settings, pillar, grains }));
+            ctx.snapshot = Some(Arc::new(RunSnapshot {
+                files,
+                saltenv,
+                test,
+                settings,
+                pillar_revision: pillar.revision.clone(),
+                pillar: Mutex::new(Arc::new(pillar)),
+                pillarenv: pillarenv.map(str::to_owned),
+                overrides: overrides.clone(),
+                grains: Mutex::new(Some(Arc::new(grains))),
+            }));
             return Ok(Self { call_ctx: ctx, cancellation: self.cancellation.clone() });
         }
         Err(anyhow!("new commits keep arriving while the pillar is compiled, so no state was run")
             .into())
+    }
+
+    /// Replaces the run's pillar with one that its master compiles for the current grains. A master
+    /// compiles only from its latest commits, so this fails if they are no longer the run's.
+    pub(crate) fn reload_pillar(&self) -> Result<()> {
+        let run = self.call_ctx.snapshot.as_ref().context("no state run is in progress")?;
+        let grains = Map::clone(&*self.grains()?);
+        let fetch = pillar::fetch_for(&self.call_ctx, grains, run.pillarenv.clone());
+        let mut pillar = self.wait(async { Ok(fetch.await?) })?;
+        ensure!(
+            pillar.revision == run.pillar_revision,
+            "the pillar has a new commit, and a run uses only one; apply the states again"
+        );
+        merge_overrides(&mut pillar, &run.overrides);
+        *run.pillar.locked() = Arc::new(pillar);
+        Ok(())
     }
 
     /// Returns the grains. Within a run, this is the same `Arc` until they change.
@@ -91,13 +119,19 @@ impl BlockingContext {
     }
 }
 
+fn merge_overrides(pillar: &mut CompiledPillar, overrides: &Map) {
+    for (key, value) in overrides {
+        data::merge(pillar.values.entry(key).or_insert(Value::Null), value.clone());
+    }
+}
+
 impl RunSnapshot {
-    pub(crate) fn pillar(&self) -> &Map {
-        &self.pillar.values
+    pub(crate) fn pillar(&self) -> Arc<CompiledPillar> {
+        self.pillar.locked().clone()
     }
 
     pub(crate) fn pillar_revision(&self) -> &Revision {
-        &self.pillar.revision
+        &self.pillar_revision
     }
 
     pub(crate) fn invalidate_grains(&self) {

@@ -230,19 +230,21 @@ async fn edit_list(
 }
 
 /// Runs `edit` in the daemon if there is one, and then tells the masters.
-async fn change(
+pub(super) async fn change(
     ctx: &CallContext,
     refresh_pillar: Option<bool>,
     edit: impl FnOnce(&StaticGrains) -> Result<Return> + Send + 'static,
 ) -> Result<Return> {
-    if let Some(run) = &ctx.snapshot {
-        run.invalidate_grains();
-    }
-    if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
-        return Ok(ret);
+    // After the edit, since a parallel state may cache the grains at any time before it.
+    let invalidate = || ctx.snapshot.iter().for_each(|run| run.invalidate_grains());
+    if let Some(ret) = ctx.forward_to_daemon_unless_local().await.transpose() {
+        invalidate();
+        return ret;
     }
     let settings = ctx.settings.clone();
-    let outcome = blocking(move || edit(&settings.grains)).await?;
+    let outcome = blocking(move || edit(&settings.grains)).await;
+    invalidate();
+    let outcome = outcome?;
     match refresh::register_grains(ctx).await {
         Ok(()) => {
             pillar::refresh_after_grains_change(ctx, refresh_pillar).await;

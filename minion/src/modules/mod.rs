@@ -44,6 +44,7 @@ mod service;
 mod shadow;
 mod slsutil;
 mod ssh;
+mod state;
 mod status;
 mod status_masters;
 mod sys;

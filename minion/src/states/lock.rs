@@ -58,6 +58,12 @@ pub(crate) fn activity(paths: &Paths) -> Result<Activity> {
     })
 }
 
+/// Describes the run that holds the lock, if any.
+pub(crate) fn current_run(paths: &Paths) -> Result<Option<String>> {
+    let holder = || std::fs::read_to_string(path(paths)).unwrap_or_default();
+    Ok(activity(paths)?.is_running.then(|| format!("A state run is under way{}", holder())))
+}
+
 pub(super) async fn acquire(call_ctx: &CallContext, queue: bool) -> Result<StateLock> {
     let _admission =
         if queue { Some(QUEUE_ADMISSION.acquire(call_ctx.caused_by).await) } else { None };

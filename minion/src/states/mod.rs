@@ -9,6 +9,6 @@ mod runtime;
 mod table;
 
 pub(crate) use functions::{options, run_command};
-pub(crate) use lock::activity;
+pub(crate) use lock::{activity, current_run};
 pub(crate) use marker::RunMarker;
 pub(crate) use table::declared_states;

@@ -9,8 +9,9 @@ use brine_runtime::clock::Timestamp;
 use brine_runtime::function::Return;
 use brine_runtime::terminal::sanitize;
 use brine_sls::render::Gpg;
+use brine_sls::settings::TreeSettings;
 use brine_sls::tree::{Content, Tree};
-use brine_states::{Chunk, Options, Outcome, Runtime, Url};
+use brine_states::{Chunk, Options, Outcome, Runtime, ThreadGuard, Url};
 use brine_system::Exec;
 use brine_system::command::Invocation;
 use brine_system::filesystem::Effects;
@@ -19,6 +20,7 @@ use brine_wire::minion::events::escape_tag_part;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::pillar::Revision;
 use brine_wire::value::{Map, Value, json};
+use tokio::runtime::Handle;
 
 use super::modules;
 use crate::exec::{BlockingContext, RunSnapshot, SnapshotError};
@@ -27,6 +29,7 @@ use crate::exec::{BlockingContext, RunSnapshot, SnapshotError};
 pub(super) struct HostRuntime {
     ctx: BlockingContext,
     snapshot: Arc<RunSnapshot>,
+    tokio: Handle,
 }
 
 impl HostRuntime {
@@ -39,7 +42,7 @@ impl HostRuntime {
     ) -> Result<Self, SnapshotError> {
         let ctx = ctx.with_snapshot(saltenv, pillarenv, &options.pillar, options.test)?;
         let snapshot = ctx.call_ctx.snapshot.clone().context("the run has no files")?;
-        Ok(Self { ctx, snapshot })
+        Ok(Self { ctx, snapshot, tokio: Handle::current() })
     }
 }
 
@@ -56,12 +59,20 @@ impl Runtime for HostRuntime {
         self.ctx.sleep(length)
     }
 
+    fn enter_thread(&self) -> Box<dyn ThreadGuard + '_> {
+        Box::new(self.tokio.enter())
+    }
+
     fn opts(&self) -> &Map {
         &self.snapshot.settings
     }
 
-    fn pillar(&self) -> &Map {
+    fn pillar(&self) -> Arc<dyn AsRef<Map>> {
         self.snapshot.pillar()
+    }
+
+    fn reload_pillar(&self) -> Result<()> {
+        self.ctx.reload_pillar()
     }
 
     fn pillar_revision(&self) -> &Revision {
@@ -78,6 +89,10 @@ impl Runtime for HostRuntime {
 
     fn saltenv(&self) -> Option<&str> {
         self.snapshot.saltenv.as_deref()
+    }
+
+    fn tree_settings(&self) -> TreeSettings {
+        self.snapshot.files.tree_settings(&self.ctx.call_ctx.settings.tree)
     }
 
     fn environments(&self) -> Vec<&str> {

@@ -2,6 +2,7 @@
 
 mod gpg;
 mod includes;
+mod merging;
 mod numbers;
 mod secrets;
 mod settings;

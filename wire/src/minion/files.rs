@@ -33,6 +33,9 @@ pub struct OpenedFiles {
     pub environments: Vec<(String, Revision)>,
     /// The master's `nodegroups` as JSON, for top files.
     pub nodegroups: String,
+    /// The master's settings for top files and aggregation as JSON, unless all are defaults.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree_settings: Option<String>,
 }
 
 /// Selects one environment of a view.

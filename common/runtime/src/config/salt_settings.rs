@@ -77,7 +77,7 @@ const IGNORED: &[(&str, &str)] = &[
          preserve_minion_cache process_count_max pub_server_write_queue_size publish_drain_timeout
          publish_timeout random_startup_delay rejected_retry request_channel_* request_server_*
          resolve_dns_fallback restart_on_error retry_dns* return_retry_* roots_update_interval
-         salt_cp_chunk_size scheduler_before_connect serial state_max_parallel
+         salt_cp_chunk_size scheduler_before_connect serial
          tcp_authentication_retries tcp_reconnect_backoff top_file unique_jid use_master_when_local
          use_os_truststore verify_env worker_pools*",
     ),
@@ -97,7 +97,7 @@ const IGNORED: &[(&str, &str)] = &[
         "append_domain beacons disable_modules file_client grains master master_failback
          master_failback_interval master_finger master_port master_type mine_enabled mine_functions
          mine_interval minion_id_lowercase minion_id_remove_domain multifunc_ordered
-         pillar_mask_output random_master sls_list startup_states state_queue",
+         pillar_mask_output random_master sls_list startup_states state_max_parallel state_queue",
     ),
 ];
 

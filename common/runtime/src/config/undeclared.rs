@@ -27,31 +27,27 @@ const HARMLESS_IF_OFF: &str = "
     append_minionid_config_dirs backup_mode cluster_key_pass cluster_pub_fingerprint disable_beacons
     disable_grains disable_pillars disable_renders disable_runners disable_states disable_wheels
     git_pillar_disable_saltenv_mapping id_function key_pass
-    disabled_requisites env_order environment ext_pillar ext_pillar_first
+    disabled_requisites environment ext_pillar ext_pillar_first
     external_auth failhard fips_mode
     gitfs_disable_saltenv_mapping gitfs_fallback gitfs_remotes
     fileserver_ignoresymlinks gitfs_env_blacklist gitfs_env_whitelist gitfs_saltenv grains_blacklist
     global_state_conditions mine_get pillar_raise_on_missing umask whitelist_state_modules
     gitfs_saltenv_blacklist gitfs_saltenv_whitelist jinja_env jinja_lstrip_blocks jinja_sls_env
     jinja_trim_blocks lock_saltenv master_tops module_executors open_mode
-    pillar_includes_override_sls pillar_merge_lists pillarenv pillarenv_from_saltenv providers
+    pillarenv pillarenv_from_saltenv providers
     publisher_acl publisher_acl_blacklist renderer_blacklist renderer_whitelist saltenv ssl
-    state_aggregate state_events state_top_saltenv sudo_user test verify_master_pubkey_sign whitelist_modules";
+    state_events sudo_user test verify_master_pubkey_sign whitelist_modules";
 
 /// More such settings, each with the values that match Brine's behaviour.
 const HARMLESS_IF: &[(&str, &[&str])] = &[
-    ("default_top", &["base"]),
     ("fileserver_backend", &["[roots]", "roots"]),
     ("fileserver_followsymlinks", &["true"]),
     ("git_pillar_ref_types", REF_TYPES),
     ("git_pillar_refspecs", REFSPECS),
     ("gitfs_ref_types", REF_TYPES),
     ("gitfs_refspecs", REFSPECS),
-    ("pillar_source_merging_strategy", &["smart", "recurse"]),
     ("renderer", &["jinja|yaml", "jinja | yaml", "yaml_jinja"]),
     ("state_auto_order", &["true"]),
-    ("state_top", &["top.sls"]),
-    ("top_file_merging_strategy", &["merge"]),
 ];
 
 const REF_TYPES: &[&str] = &["[]", "[branch, tag, sha]"];

@@ -9,8 +9,17 @@ use crate::python;
 use crate::terminal::{sanitize, sanitize_lines, wrap};
 
 /// The functions whose returns use this format by default.
-pub(super) const FUNCTIONS: &[&str] =
-    &["state.apply", "state.highstate", "state.single", "state.sls", "state.sls_id", "state.test"];
+pub(super) const FUNCTIONS: &[&str] = &[
+    "state.apply",
+    "state.highstate",
+    "state.single",
+    "state.sls",
+    "state.sls_id",
+    "state.template",
+    "state.template_str",
+    "state.test",
+    "state.top",
+];
 
 const RED: &str = "\x1b[0;31m";
 

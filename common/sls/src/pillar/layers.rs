@@ -1,6 +1,7 @@
 //! Merges a pillar from its files' data, which all minions share. Merging copies no values, so a
 //! file that is included many times is in memory once.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use brine_wire::limits::DEPTH;
@@ -9,6 +10,7 @@ use indexmap::IndexMap;
 use indexmap::map::Entry;
 
 use super::PillarError;
+use super::rules::Merging;
 use crate::tree::MAX_BYTES;
 
 /// The most keys merged for one pillar. Bounds the time.
@@ -27,8 +29,7 @@ pub(super) enum Layer {
     Data(Arc<Value>),
     /// Nests the layer under a path of keys, unless it is empty.
     Under(Vec<Key>, Box<Layer>),
-    /// Each layer overrides the earlier ones: maps merge recursively, and everything else is
-    /// replaced.
+    /// Each layer overrides the earlier ones, as [`Merging`] says.
     Stack(Vec<Layer>),
 }
 
@@ -36,18 +37,22 @@ pub(super) enum Layer {
 pub(super) enum Node<'a> {
     Shared(&'a Value),
     Merged(Box<Entries<'a>>),
+    /// The items of several lists.
+    Joined(Vec<&'a Value>),
 }
 
 type Entries<'a> = IndexMap<&'a Key, Node<'a>>;
 
 /// Merges layers, and counts the steps taken.
-#[derive(Default)]
-struct Merger(usize);
+struct Merger {
+    merging: Merging,
+    steps: usize,
+}
 
 /// Merges a stack into a map. The size check is approximate, so the result may slightly exceed the
 /// limit.
-pub(super) fn merge(stack: &[Layer]) -> Result<Node<'_>> {
-    let merged = Merger::default().stack(stack)?;
+pub(super) fn merge(stack: &[Layer], merging: Merging) -> Result<Node<'_>> {
+    let merged = Merger { merging, steps: 0 }.stack(stack)?;
     merged.check_limits().map(|()| merged)
 }
 
@@ -64,7 +69,7 @@ impl Merger {
     }
 
     fn stack<'a>(&mut self, layers: &'a [Layer]) -> Result<Node<'a>> {
-        let (mut base, start) = (Node::of(Entries::new()), self.0);
+        let (mut base, start) = (Node::of(Entries::new()), self.steps);
         let mut next_check = UNCHECKED_STEPS;
         for layer in layers {
             match self.layer(layer)? {
@@ -72,11 +77,11 @@ impl Merger {
                 over if base.is_empty() => base = over,
                 over => self.overlay(&mut base, over),
             }
-            if self.0 > MAX_STEPS {
+            if self.steps > MAX_STEPS {
                 let why = format!("the pillar's includes merge over {MAX_STEPS} keys");
                 return Err(PillarError::General(why));
             }
-            let steps = self.0 - start;
+            let steps = self.steps - start;
             if steps >= next_check {
                 base.check_limits()?;
                 next_check = steps + steps / 4;
@@ -88,19 +93,29 @@ impl Merger {
     fn overlay<'a>(&mut self, base: &mut Node<'a>, over: Node<'a>) {
         let is_same =
             matches!((&*base, &over), (Node::Shared(a), Node::Shared(b)) if std::ptr::eq(*a, *b));
+        if !is_same
+            && self.merging.joins_lists()
+            && let Some((items, more)) = base.items().zip(over.items())
+        {
+            *base = self.join(items, more);
+            return;
+        }
         if is_same || !base.is_map() || !over.is_map() {
             *base = over;
             return;
         }
         if let Node::Shared(Value::Object(own)) = *base {
-            self.0 += own.len();
+            self.steps += own.len();
             *base = Node::of(own.iter().map(|(key, it)| (key, Node::Shared(it))).collect());
         }
         let Node::Merged(entries) = base else { return };
         let overlay_entry = |(key, node)| {
-            self.0 += 1;
+            self.steps += 1;
             match entries.entry(key) {
-                Entry::Occupied(old) => self.overlay(old.into_mut(), node),
+                Entry::Occupied(old) if self.merging.is_recursive() => {
+                    self.overlay(old.into_mut(), node)
+                }
+                Entry::Occupied(mut old) => _ = old.insert(node),
                 Entry::Vacant(place) => _ = place.insert(node),
             }
         };
@@ -110,7 +125,24 @@ impl Merger {
                 let over = over.as_object().into_iter().flatten();
                 over.map(|(key, it)| (key, Node::Shared(it))).for_each(overlay_entry)
             }
+            Node::Joined(_) => {}
         }
+    }
+
+    /// Appends the items of `more` that are not in `items`.
+    fn join<'a>(&mut self, mut items: Vec<&'a Value>, mut more: Vec<&'a Value>) -> Node<'a> {
+        let texts = HashSet::<&str>::from_iter(items.iter().filter_map(|item| item.as_str()));
+        self.steps += items.len() + more.len();
+        more.retain(|item| match item.as_str() {
+            Some(text) => !texts.contains(text),
+            None => {
+                self.steps += items.len();
+                // Past the limit the merge fails, so the search is skipped.
+                self.steps > MAX_STEPS || !items.contains(item)
+            }
+        });
+        items.append(&mut more);
+        Node::Joined(items)
     }
 }
 
@@ -123,10 +155,20 @@ impl<'a> Node<'a> {
         matches!(self, Self::Merged(_) | Self::Shared(Value::Object(_)))
     }
 
+    /// `None` unless it is a list.
+    fn items(&self) -> Option<Vec<&'a Value>> {
+        match *self {
+            Self::Shared(Value::Array(items)) => Some(items.iter().collect()),
+            Self::Joined(ref items) => Some(items.clone()),
+            _ => None,
+        }
+    }
+
     fn is_empty(&self) -> bool {
         match self {
             Self::Shared(value) => value.as_object().is_none_or(Map::is_empty),
             Self::Merged(entries) => entries.is_empty(),
+            Self::Joined(items) => items.is_empty(),
         }
     }
 
@@ -134,17 +176,20 @@ impl<'a> Node<'a> {
         match self {
             Self::Shared(value) => value.get(key).is_some(),
             Self::Merged(entries) => entries.contains_key(&Key::from(key)),
+            Self::Joined(_) => false,
         }
     }
 
     pub(super) fn to_map(&self) -> Map {
         let value = |node: &Self| match node {
             Self::Shared(value) => Value::clone(value),
+            Self::Joined(items) => items.iter().copied().cloned().collect(),
             merged => merged.to_map().into(),
         };
         match self {
             Self::Shared(whole) => whole.as_object().cloned().unwrap_or_default(),
             Self::Merged(entries) => entries.iter().map(|(key, it)| (*key, value(it))).collect(),
+            Self::Joined(_) => Map::new(),
         }
     }
 
@@ -152,6 +197,9 @@ impl<'a> Node<'a> {
     pub(super) fn encode(&self, json: &mut String) {
         let entries = match self {
             Self::Shared(value) => return json.push_str(&text::encode(value)),
+            Self::Joined(items) => {
+                return json.push_str(&text::encode(&items.iter().copied().cloned().collect()));
+            }
             Self::Merged(entries) => entries,
         };
         json.push('{');
@@ -176,6 +224,10 @@ impl SizeBudget {
     fn node(&mut self, node: &Node<'_>, levels: usize) -> Result<()> {
         match node {
             Node::Shared(value) => self.value(value, levels),
+            Node::Joined(items) => {
+                let levels = one_deeper(levels)?;
+                items.iter().try_for_each(|item| self.value(item, levels))
+            }
             Node::Merged(entries) => {
                 let levels = one_deeper(levels)?;
                 entries.iter().try_for_each(|(key, node)| {
@@ -232,7 +284,7 @@ mod tests {
         let inner = [json!({"a": 1}), json!(null), json!({"b": {}, "a": {"y": 2}})].map(data);
         let keyed = Layer::Under(vec!["a".into(), 80.into()], data(json!({"z": 3})).into());
         let stack = [data(json!({"a": {"x": 1}, "b": 1})), Layer::Stack(inner.into()), keyed];
-        let (merged, mut json) = (merge(&stack).unwrap(), String::new());
+        let (merged, mut json) = (merge(&stack, Merging::default()).unwrap(), String::new());
         merged.encode(&mut json);
         assert_eq!(json, r#"{"a":{"x":1,"y":2,"80" :{"z":3}},"b":{}}"#);
         assert_eq!(json, text::encode_map(&merged.to_map()));

@@ -9,6 +9,7 @@ mod functions;
 mod layers;
 mod queries;
 mod roots;
+mod rules;
 mod secrets;
 mod sls;
 #[cfg(test)]
@@ -25,6 +26,7 @@ use brine_wire::minion::pillar::Span;
 use brine_wire::value::{Map, text};
 pub use queries::{Get, Item, Keys, mask};
 pub use roots::Roots;
+pub use rules::Rules;
 pub use secrets::secrets_at;
 
 use brine_matchers::Nodegroups;
@@ -81,20 +83,21 @@ pub fn compile(
     sources: &[Source],
     mut subject: Subject,
     nodegroups: &Arc<Nodegroups>,
+    rules: &Rules,
 ) -> Result<Pillar, PillarError> {
     if let Some(wanted) = &subject.environment
         && sources.iter().all(|source| source.environment(wanted).is_none())
     {
         return Err(PillarError::General(format!("there is no pillar environment `{wanted}`")));
     }
-    top::ensure_top_exists(sources, subject.environment.as_deref())?;
+    top::ensure_top_exists(sources, subject.environment.as_deref(), &rules.top)?;
     subject.grains.insert("id", subject.id.as_str().into());
     let (subject, mut stack) = (Arc::new(subject), Vec::new());
     let mut secrets = BTreeSet::new();
     for source in sources {
         let context = PillarContext {
             subject: subject.clone(),
-            pillar: layers::merge(&stack)?.to_map(),
+            pillar: layers::merge(&stack, rules.merging)?.to_map(),
             nodegroups: nodegroups.clone(),
             sources: sources.to_vec(),
         };
@@ -102,14 +105,15 @@ pub fn compile(
         let scope = LazyCell::new(|| context.scope());
         let with_origin = |error: PillarError| error.with_origin(source);
         let mut own = Vec::new();
-        for (environment, entries) in top::select(source, &context, &scope).map_err(with_origin)? {
-            let mut files = sls::SlsFiles::new(source, &environment, &scope);
+        let selected = top::select(source, &context, &scope, rules).map_err(with_origin)?;
+        for (environment, entries) in selected {
+            let mut files = sls::SlsFiles::new(source, &environment, &scope, rules);
             own.append(&mut files.load_all(&entries).map_err(with_origin)?);
             secrets.append(&mut files.secrets);
         }
         stack.push(Layer::Stack(own));
     }
-    Pillar::new(&layers::merge(&stack)?, &secrets)
+    Pillar::new(&layers::merge(&stack, rules.merging)?, &secrets)
 }
 
 /// A warning to show if the pillar has a `resources` key.

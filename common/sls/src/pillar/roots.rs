@@ -7,7 +7,7 @@ use anyhow::Result;
 use brine_runtime::config::Settings;
 use brine_wire::value::Map;
 
-use super::{PillarError, Source};
+use super::{PillarError, Rules, Source};
 use crate::render::{Gpg, Renderer};
 use crate::tree::EnvironmentRoots;
 
@@ -28,13 +28,16 @@ brine_runtime::settings! {
 pub struct Roots {
     dirs: EnvironmentRoots,
     gpg_keys: PathBuf,
+    /// These apply to the other sources too.
+    pub rules: Rules,
 }
 
 impl Roots {
     pub fn read(settings: &Settings) -> Result<Self> {
         let RootSettings { pillar_roots, gpg_keydir } = settings.section()?;
         let dirs = EnvironmentRoots::new(settings, ("pillar_roots", pillar_roots), DEFAULT_ROOT)?;
-        Ok(Self { dirs, gpg_keys: gpg_keydir.unwrap_or_else(|| settings.dir().join("gpgkeys")) })
+        let gpg_keys = gpg_keydir.unwrap_or_else(|| settings.dir().join("gpgkeys"));
+        Ok(Self { dirs, gpg_keys, rules: Rules::read(settings)? })
     }
 
     /// A new decryptor with an empty cache.

@@ -1,4 +1,5 @@
-//! Loads the SLS files of one pillar environment. Each file overrides the files that it includes.
+//! Loads the SLS files of one pillar environment. By default, each file overrides the files that it
+//! includes.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use serde::Deserialize;
 
 use super::layers::{self, Layer};
 use super::top::{self, TopEntry};
-use super::{PillarError, Source, Variables};
+use super::{PillarError, Rules, Source, Variables};
 use crate::render::{Document, Renderer, included_name, sls_scope};
 use crate::template::RenderError;
 use crate::tree::{MAX_BYTES, TreePath};
@@ -34,6 +35,7 @@ pub(super) struct SlsFiles<'a> {
     environment: &'a str,
     renderer: Option<&'a Renderer>,
     scope: Variables<'a>,
+    rules: &'a Rules,
     /// A cache of the files included without `defaults`.
     rendered: HashMap<TreePath, File>,
     /// The files merged at the top level of the pillar without `defaults`.
@@ -79,7 +81,12 @@ struct Options {
 }
 
 impl<'a> SlsFiles<'a> {
-    pub(super) fn new(source: &'a Source, environment: &'a str, scope: Variables<'a>) -> Self {
+    pub(super) fn new(
+        source: &'a Source,
+        environment: &'a str,
+        scope: Variables<'a>,
+        rules: &'a Rules,
+    ) -> Self {
         let renderer = source.environment(environment);
         let (rendered, merged, include_chain, secrets) = Default::default();
         let (merges, rendered_bytes, transient_bytes) = (0, 0, 0);
@@ -87,6 +94,7 @@ impl<'a> SlsFiles<'a> {
             environment,
             renderer,
             scope,
+            rules,
             rendered,
             merged,
             include_chain,
@@ -101,8 +109,9 @@ impl<'a> SlsFiles<'a> {
     pub(super) fn load_all(&mut self, entries: &[TopEntry]) -> Result<Vec<Layer>> {
         let (mut stack, mut seen) = (self.stack(), HashSet::new());
         for TopEntry { name, may_be_missing, named_in } in entries {
-            let found =
-                self.find(name, *may_be_missing).map_err(|why| top::top_error(named_in, why))?;
+            let found = self
+                .find(name, *may_be_missing)
+                .map_err(|why| top::top_error(named_in, &self.rules.top, why))?;
             for (sls, path) in found {
                 if seen.insert(path.clone()) {
                     self.merged.insert(path.clone());
@@ -189,11 +198,13 @@ impl<'a> SlsFiles<'a> {
         }
         self.include_chain.push(path.clone());
         let mut stack = self.stack();
+        let is_overridden = self.rules.merging.pillar_includes_override_sls;
+        stack.layers.extend(is_overridden.then(|| Layer::Data(file.own.clone())));
         for (name, options) in includes(list).map_err(|why| self.file_error(path, why))? {
             self.include(&mut stack, (path, from), name, &options)?;
         }
         self.include_chain.pop();
-        stack.layers.push(Layer::Data(file.own));
+        stack.layers.extend((!is_overridden).then_some(Layer::Data(file.own)));
         Ok(Layer::Stack(stack.layers))
     }
 
@@ -243,7 +254,7 @@ impl<'a> SlsFiles<'a> {
     fn push(&mut self, stack: &mut Stack, layer: Layer) -> Result<()> {
         stack.layers.push(layer);
         if stack.layers.len() > 1 && self.transient_bytes - stack.last_merged > UNMERGED_BYTES {
-            let merged = Value::from(layers::merge(&stack.layers)?.to_map());
+            let merged = Value::from(layers::merge(&stack.layers, self.rules.merging)?.to_map());
             self.transient_bytes = stack.start + estimated_bytes(&merged);
             stack.last_merged = self.transient_bytes;
             stack.layers = vec![Layer::Data(merged.into())];

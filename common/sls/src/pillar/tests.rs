@@ -1,3 +1,4 @@
+use brine_runtime::config::{Role, Settings};
 use brine_wire::value::{Value, json};
 
 use super::*;
@@ -18,7 +19,8 @@ fn pillar(sources: &[Source], id: &str, environment: Option<&str>) -> Result<Val
         brine_wire::value::from_value(json!({"id": "forged", "ipv4": ["10.1.2.3"]})).unwrap();
     let subject =
         Subject { id: id.parse().unwrap(), grains, environment: environment.map(Into::into) };
-    compile(sources, subject, &Arc::default()).map(|pillar| pillar.into_values().into())
+    let rules = Rules::read(&Settings::empty(Role::Master)).unwrap();
+    compile(sources, subject, &Arc::default(), &rules).map(|pillar| pillar.into_values().into())
 }
 
 /// Compiles the pillar of a tree whose top file assigns `a` to every minion.
@@ -101,7 +103,7 @@ fn whatever_cannot_be_honoured_is_an_error_and_never_a_smaller_pillar() {
             &[("a.sls", "#!yaml|gpg\nv: '-----BEGIN PGP MESSAGE----- -----END PGP MESSAGE-----'")],
             "gpg_keydir",
         ),
-        (&[("top.sls", "base: {'a and': [a]}")], "top.sls: the target is malformed"),
+        (&[("top.sls", "base: {'m and': [a]}")], "top.sls: the target is malformed"),
         (&[("top.sls", "base: {'*': [{match: range}]}")], "the matcher `range`"),
         (&[("top.sls", "prod: {'*': [a]}")], "in the environment `prod`"),
         (&[("top.sls", "base: {'*': a}")], "a list of SLS names"),

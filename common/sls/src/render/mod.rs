@@ -77,13 +77,17 @@ impl Renderer {
     /// The file of an SLS name: `a/b.sls` for `a.b`, or else `a/b/init.sls`.
     pub fn locate(&self, sls: &str) -> anyhow::Result<Option<TreePath>> {
         for path in sls_paths(sls)? {
-            let files = || self.files.read().unwrap_or_else(PoisonError::into_inner);
-            let is_known = matches!(files().get(&path), Some(File::Data(_) | File::Template(..)));
-            if is_known || self.tree().read(&path)?.is_some() {
+            if self.has_file(&path)? {
                 return Ok(Some(path));
             }
         }
         Ok(None)
+    }
+
+    pub(crate) fn has_file(&self, path: &TreePath) -> anyhow::Result<bool> {
+        let files = || self.files.read().unwrap_or_else(PoisonError::into_inner);
+        let is_known = matches!(files().get(path), Some(File::Data(_) | File::Template(..)));
+        Ok(is_known || self.tree().read(path)?.is_some())
     }
 
     /// The first unsupported renderer that a file names.

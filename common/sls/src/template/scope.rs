@@ -132,6 +132,14 @@ impl Scope {
         find().map_err(|error: brine_jinja::Error| anyhow::anyhow!("{error}"))
     }
 
+    /// The whole pillar with those changes, or `None` if they cannot be represented as data.
+    pub fn pillar(&self) -> Option<Map> {
+        match convert::to_data(self.variables.get("pillar")?) {
+            Ok(Data::Object(pillar)) => Some(pillar),
+            _ => None,
+        }
+    }
+
     #[cfg(test)]
     pub(super) fn get(&self, name: &str) -> Option<&Value> {
         self.variables.get(name)

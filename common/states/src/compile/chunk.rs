@@ -6,7 +6,7 @@ use brine_sls::tree::TreePath;
 use brine_wire::value::{Map, Value};
 
 use super::declaration::{Declaration, IdDeclaration};
-use super::requisites::normalise;
+use super::requisites::{AbsentListen, normalise};
 use super::sls::only_entry;
 
 #[derive(Debug, Clone)]
@@ -22,6 +22,7 @@ pub struct Chunk {
     /// All arguments, including `name`, the requisites and those common to all states.
     pub arguments: Map,
     pub warnings: Vec<String>,
+    pub(crate) absent_listens: Vec<AbsentListen>,
     pub(super) included_from: Vec<String>,
     /// The 1-based position in the declaration's `names`, or 0 if it has none.
     pub(super) name_index: usize,
@@ -57,6 +58,7 @@ impl Chunk {
                 file: entry.origin.file.clone(),
                 arguments,
                 warnings: declaration.warnings.clone(),
+                absent_listens: declaration.absent_listens.clone(),
                 included_from: entry.included_from.clone(),
                 name_index,
             })
@@ -79,6 +81,11 @@ impl Chunk {
     /// The function with its module, such as `file.managed`.
     pub fn full_function(&self) -> String {
         format!("{}.{}", self.module, self.function)
+    }
+
+    /// Whether an argument is given and true.
+    pub(crate) fn has_flag(&self, argument: &str) -> bool {
+        python::is_true(&self.arguments[argument])
     }
 
     /// The key of this chunk's result in the run's return.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_sls::tree::TreePath;
 use brine_wire::value::{Map, Value};
 
-use super::requisites;
+use super::requisites::{self, AbsentListen};
 
 /// The SLS file that a declaration comes from.
 #[derive(Debug)]
@@ -35,6 +35,7 @@ pub(crate) struct Declaration {
     pub(crate) arguments: Map,
     /// Problems that do not stop the run.
     pub(super) warnings: Vec<String>,
+    pub(super) absent_listens: Vec<AbsentListen>,
 }
 
 impl fmt::Display for Origin {
@@ -75,9 +76,15 @@ impl Declaration {
     fn parse(key: &str, lines: &Value) -> Result<Self> {
         let (module, function) =
             key.split_once('.').map_or((key, None), |(a, b)| (a, Some(b.into())));
-        let (arguments, warnings) = Default::default();
-        let mut declaration =
-            Self { key: key.into(), module: module.into(), function, arguments, warnings };
+        let (arguments, warnings, absent_listens) = Default::default();
+        let mut declaration = Self {
+            key: key.into(),
+            module: module.into(),
+            function,
+            arguments,
+            warnings,
+            absent_listens,
+        };
         let lines = match lines {
             Value::Array(lines) => lines,
             Value::Null => bail!("nothing follows `{key}:`; leave out the colon, or add `[]`"),

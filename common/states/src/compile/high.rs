@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use brine_matchers::Pattern;
 use brine_sls::tree::TreePath;
 use brine_wire::limits::DEPTH;
-use brine_wire::value::{Key, Map, Value};
+use brine_wire::value::{Key, Map, Value, json};
 use indexmap::IndexMap;
 
 use super::SlsSource;
@@ -42,12 +42,7 @@ impl HighState {
         sources: &impl SlsSource,
         wanted: &[(String, Vec<String>)],
     ) -> Result<Self, StateError> {
-        let mut collector = Collector {
-            sources,
-            high: Self::default(),
-            errors: CompileErrors::default(),
-            include_stack: Vec::new(),
-        };
+        let mut collector = Collector::new(sources);
         for (environment, names) in wanted {
             sources.prefetch_sls(environment, names);
             for name in names {
@@ -58,12 +53,46 @@ impl HighState {
         collector.errors.into_result(collector.high)
     }
 
-    /// Builds the high data from data that was passed in a call.
+    /// Builds the high data of one rendered file and its includes.
+    pub(crate) fn from_document(
+        sources: &impl SlsSource,
+        environment: &str,
+        file: TreePath,
+        data: &Value,
+    ) -> Result<Self, StateError> {
+        let mut collector = Collector::new(sources);
+        collector.add((environment, "", file), data);
+        collector.errors.into_result(collector.high)
+    }
+
+    /// Builds the high data from data that was passed in a call, which may be what
+    /// [`show`](Self::show) returns.
     pub(crate) fn from_data(data: &Value, environment: &str) -> Result<Self, StateError> {
-        let mut errors = CompileErrors::default();
-        let Sls { entries, .. } =
-            Sls::parse(data, (environment, "", TreePath::new("the call")?), &mut errors);
-        errors.into_result(Self { entries, ..Self::default() })
+        let (mut high, mut errors) = (Self::default(), CompileErrors::default());
+        let (file, mut parts) = (TreePath::new("the call")?, Vec::new());
+        for (key, value) in data.as_object().context("the high data must be a map of ids")? {
+            match key.as_str() {
+                "__exclude__" => parts.push((json!({"exclude": value}), value)),
+                "__extend__" => {
+                    let extends = value.as_array().context("`__extend__` takes a list")?;
+                    parts.extend(extends.iter().map(|ids| (json!({"extend": ids}), ids)));
+                }
+                _ => parts.push((Value::from_iter([(key, value.clone())]), value)),
+            }
+        }
+        for (part, body) in parts {
+            let environment = body["__env__"].as_str().unwrap_or(environment);
+            let sls = body["__sls__"].as_str().unwrap_or_default();
+            let Sls { entries, extends, includes, excludes } =
+                Sls::parse(&part, (environment, sls, file.clone()), &mut errors);
+            if !includes.is_empty() {
+                errors.0.push("high data cannot have `include`; use state.template_str".into());
+            }
+            high.entries.extend(entries);
+            high.extends.extend(extends);
+            high.excludes.extend(excludes);
+        }
+        errors.into_result(high)
     }
 
     /// Adds a call's `exclude` argument: comma-separated SLS names, or items as in an SLS's
@@ -105,7 +134,12 @@ impl HighState {
     }
 }
 
-impl<S: SlsSource> Collector<'_, S> {
+impl<'a, S: SlsSource> Collector<'a, S> {
+    fn new(sources: &'a S) -> Self {
+        let (high, errors, include_stack) = Default::default();
+        Self { sources, high, errors, include_stack }
+    }
+
     fn load_matching(&mut self, environment: &str, name: &str) -> Result<()> {
         let mut names = vec![name.to_owned()];
         if name.contains(['*', '?', '[']) {
@@ -126,8 +160,14 @@ impl<S: SlsSource> Collector<'_, S> {
         let rendered = self.sources.render(environment, sls)?;
         let (file, data) = rendered
             .with_context(|| format!("there is no SLS `{sls}` in the environment {environment}"))?;
+        self.add((environment, sls, file), &data);
+        Ok(())
+    }
+
+    /// Adds a rendered file, and loads its includes.
+    fn add(&mut self, (environment, sls, file): (&str, &str, TreePath), data: &Value) {
         let Sls { entries, extends, includes, excludes } =
-            Sls::parse(&data, (environment, sls, file.clone()), &mut self.errors);
+            Sls::parse(data, (environment, sls, file.clone()), &mut self.errors);
         self.high.extends.extend(extends);
         self.high.excludes.extend(excludes);
 
@@ -159,7 +199,6 @@ impl<S: SlsSource> Collector<'_, S> {
                 self.high.auto_ordered += 1;
             }
         }
-        Ok(())
     }
 
     fn insert(&mut self, id: String, mut entry: IdDeclaration) {

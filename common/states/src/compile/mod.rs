@@ -24,7 +24,7 @@ use brine_wire::value::Value;
 pub use chunk::Chunk;
 pub(crate) use high::HighState;
 pub(crate) use plan::{Plan, Step};
-pub(crate) use requisites::{RequisiteKind, is_requisite};
+pub(crate) use requisites::{AbsentListen, RequisiteKind, is_requisite};
 pub(crate) use sls::Sls;
 
 pub(crate) trait SlsSource {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brine_wire::value::Value;
 
-use super::requisites::{ChunkIndex, KINDS, Reference, RequisiteKind};
+use super::requisites::{AbsentListen, ChunkIndex, KINDS, Reference, RequisiteKind};
 use super::{Chunk, HighState, order};
 use crate::error::{CompileErrors, StateError};
 
@@ -13,12 +13,15 @@ use crate::error::{CompileErrors, StateError};
 /// function without one treats `watch` as `require`.
 const WATCH_MODULES: &[&str] = &["cmd", "event", "module", "pkg", "service", "test"];
 
+/// The requisites of one chunk, and the chunks that they name.
+type Requisites = Vec<(RequisiteKind, usize)>;
+
 pub(crate) struct Plan {
     pub(crate) chunks: Vec<Chunk>,
     /// In execution order: each step comes after its dependencies.
     pub(crate) steps: Vec<Step>,
-    /// For each chunk, its requisites and the chunks that they name.
-    pub(super) requisites: Vec<Vec<(RequisiteKind, usize)>>,
+    /// One for each chunk.
+    pub(super) requisites: Vec<Requisites>,
     /// For each chunk, the chunks that have a `prereq` on it.
     pub(super) prereq_dependants: Vec<Vec<usize>>,
 }
@@ -53,7 +56,19 @@ impl Plan {
         let resolved = chunks
             .iter()
             .map(|chunk| errors.record(resolve(chunk, &index, has_reaction)).unwrap_or_default());
-        let requisites = Vec::from_iter(resolved);
+        let (requisites, absent): (Vec<_>, Vec<_>) = resolved.unzip();
+        for (chunk, references) in chunks.iter_mut().zip(absent) {
+            for reference in references {
+                // Salt ignores a bare id.
+                if reference.module == "id" {
+                    let warning = format!("`listen` names {reference}, which is not in this run");
+                    chunk.warnings.push(warning);
+                    continue;
+                }
+                let Reference { module, name } = reference;
+                chunk.absent_listens.push(AbsentListen { module, name, is_listener: false });
+            }
+        }
         // Chunks from the same declaration repeat the same errors.
         errors.0.dedup();
         let mut prereq_dependants = vec![Vec::new(); chunks.len()];
@@ -116,6 +131,17 @@ impl Plan {
         all.into_iter().map(|(_, listener, changed)| (listener, changed)).collect()
     }
 
+    /// The states that have `onfail_stop: False` and `onfail` on the state with this tag.
+    pub(crate) fn onfail_handlers(&self, tag: &str) -> Vec<&Chunk> {
+        let is_on_it = |&(kind, other): &(RequisiteKind, usize)| {
+            kind == RequisiteKind::Onfail && self.chunks[other].tag() == tag
+        };
+        let handlers = self.chunks.iter().zip(&self.requisites).filter(|(chunk, requisites)| {
+            chunk.arguments["onfail_stop"] == false && requisites.iter().any(is_on_it)
+        });
+        handlers.map(|(chunk, _)| chunk).collect()
+    }
+
     /// Keeps only the steps of one id and their dependencies.
     pub(crate) fn retain_id(mut self, id: &str) -> Result<Self> {
         let has_id = |step: &&Step| self.chunks[step.chunk].id == id && !step.is_probe;
@@ -139,12 +165,13 @@ impl Plan {
     }
 }
 
+/// Returns the requisites, and the items of `listen` that name no state.
 fn resolve(
     chunk: &Chunk,
     index: &ChunkIndex<'_>,
     has_reaction: &dyn Fn(&Chunk) -> bool,
-) -> Result<Vec<(RequisiteKind, usize)>> {
-    let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
+) -> Result<(Requisites, Vec<Reference>)> {
+    let (mut all, mut absent, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     let can_watch = WATCH_MODULES.contains(&chunk.module.as_str()) || has_reaction(chunk);
     for &(requisite, kind) in KINDS {
         let kind = match kind {
@@ -154,16 +181,21 @@ fn resolve(
             _ => kind,
         };
         for reference in Reference::all(chunk.arguments.get(requisite)) {
-            let found = index.find(&reference).ok_or_else(|| {
-                anyhow!(
+            let found = match index.find(&reference) {
+                Some(found) => found,
+                None if kind == RequisiteKind::Listen => {
+                    absent.push(reference);
+                    continue;
+                }
+                None => bail!(
                     "{}: `{requisite}` names {reference}, which is not in this run",
                     chunk.location()
-                )
-            })?;
+                ),
+            };
             all.extend(
                 found.into_iter().map(|other| (kind, other)).filter(|need| seen.insert(*need)),
             );
         }
     }
-    Ok(all)
+    Ok((all, absent))
 }

@@ -10,7 +10,7 @@ use brine_wire::value::{Value, json};
 
 use super::HighState;
 use super::declaration::{Declaration, IdDeclaration};
-use super::requisites::{LISTEN_IN_KEY, Reference, is_requisite};
+use super::requisites::{AbsentListen, LISTEN_IN_KEY, Reference, is_requisite};
 use super::sls::{Exclusion, only_entry};
 use crate::error::{CompileErrors, StateError};
 
@@ -120,6 +120,11 @@ impl HighState {
                 _ if !found.is_empty() => targets.extend(found),
                 // Salt ignores these, so working trees contain them.
                 "id" | "sls" => self.declaration(position).warnings.push(message),
+                _ if requisite == "listen_in" => {
+                    let Reference { module, name } = reference;
+                    let absent = AbsentListen { module, name, is_listener: true };
+                    self.declaration(position).absent_listens.push(absent);
+                }
                 _ => bail!(message),
             }
         }

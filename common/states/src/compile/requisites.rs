@@ -79,6 +79,15 @@ pub(super) struct Reference {
     pub(super) name: String,
 }
 
+/// A state that `listen` or `listen_in` names, and that is not in the run.
+#[derive(Debug, Clone)]
+pub(crate) struct AbsentListen {
+    pub(crate) module: String,
+    pub(crate) name: String,
+    /// True for `listen_in`, where it is the absent state that would react.
+    pub(crate) is_listener: bool,
+}
+
 impl Reference {
     /// Parses the items of a normalised requisite.
     pub(super) fn all(listed: Option<&Value>) -> Vec<Self> {

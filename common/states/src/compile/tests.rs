@@ -48,7 +48,6 @@ fn every_compile_error_names_its_file_and_id() {
         ("a: {test.nop: [require: b]}", "in `require`: a requisite takes a list"),
         ("a: {test.nop: [require: [test.nop: b]]}", "write `test` for `test.nop`"),
         ("a: {test.nop: [watch_in: [cmd: b]]}", "`watch_in` names `cmd: b`, which is not in"),
-        ("a: {test.nop: [listen: [cmd: b]]}", "`listen` names `cmd: b`, which is not in"),
         ("a: {test.nop: [name: [x, y]]}", "for several, use `names`"),
         (
             "include: [gone, 'z*']",

@@ -1,13 +1,15 @@
-//! Runs one state: its guards, its function, `check_cmd` and retries.
+//! Runs one state: its guards, its slots, its function, `check_cmd` and retries.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context as _, Result, anyhow};
 use brine_runtime::python;
-use brine_wire::value::Map;
+use brine_wire::value::{Map, Value};
 
 use super::common_args::BoundChunk;
+use super::slots;
+use crate::compile::Chunk;
 use crate::context::Context;
 use crate::runtime::Runtime;
-use crate::state::Outcome;
+use crate::state::{Outcome, StateFunction};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum CallMode {
@@ -15,63 +17,95 @@ pub(super) enum CallMode {
     /// Applies the state, then reacts only if it neither changed anything nor failed.
     ApplyThenReact,
     React,
+    /// Evaluates the guards, and does not call the function.
+    Mock,
 }
 
-pub(super) fn call(runtime: &dyn Runtime, context: Context<'_>, mode: CallMode) -> Outcome {
-    let outcome = BoundChunk::new(context.chunk, runtime).and_then(|bound| {
-        let test = context.test || bound.common.test;
-        let context = Context { test, extra: &bound.extra, ..context };
-        let mut outcome = call_with_retry(runtime, &bound, &context, mode);
-        if let Ok(outcome) = &mut outcome {
-            outcome.warnings.extend(bound.ignored.iter().map(|argument| {
-                format!("The argument `{argument}` has no effect, and was ignored.")
-            }));
-        }
-        if bound.common.reload_grains {
-            runtime.invalidate_grains();
-        }
-        outcome
-    });
-    outcome.unwrap_or_else(failure)
-}
-
-/// Makes as many attempts as `retry` allows.
-fn call_with_retry(
-    runtime: &dyn Runtime,
-    bound: &BoundChunk,
-    context: &Context<'_>,
+/// A state that is ready to be called, on this thread or on another.
+pub(super) struct StateCall {
+    bound: Result<BoundChunk>,
     mode: CallMode,
-) -> Result<Outcome> {
-    let (retry, mut earlier) =
-        (bound.common.retry.as_ref().filter(|_| !context.test), String::new());
-    let mut number = 1;
-    loop {
-        let mut outcome = attempt(runtime, bound, context, mode).unwrap_or_else(failure);
-        let Some(retry) =
-            retry.filter(|it| number < it.attempts && outcome.result != Some(it.until))
-        else {
-            outcome.comment.insert_str(0, &earlier);
-            return Ok(outcome);
-        };
-        earlier += &format!(
-            "Attempt {number} gave {}: {}\n",
-            python::repr(&outcome.result.into()),
-            outcome.comment
-        );
-        runtime.sleep(retry.delay())?;
-        number += 1;
+    /// The guards' result for the first attempt, if they were evaluated early.
+    first_guards: Option<Result<Option<Outcome>>>,
+}
+
+pub(super) struct Called {
+    pub(super) outcome: Outcome,
+    /// The chunk with the values of its slots, if it has any.
+    pub(super) resolved: Option<Box<Chunk>>,
+}
+
+impl From<Outcome> for Called {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, resolved: None }
     }
 }
 
+impl StateCall {
+    pub(super) fn new(chunk: &Chunk, mode: CallMode, runtime: &dyn Runtime) -> Self {
+        Self { bound: BoundChunk::new(chunk, runtime), mode, first_guards: None }
+    }
+
+    /// Evaluates the guards now, so that they do not see the effects of later states. Returns false
+    /// if the function will not be called.
+    pub(super) fn evaluate_guards(&mut self, runtime: &dyn Runtime, test: bool) -> bool {
+        let Ok(bound) = &self.bound else { return false };
+        let guards = bound.guards.evaluate(runtime, test || bound.common.test);
+        !matches!(self.first_guards.insert(guards), Ok(Some(_)))
+    }
+
+    /// Makes as many attempts as `retry` allows.
+    pub(super) fn run(mut self, runtime: &dyn Runtime, context: Context<'_>) -> Called {
+        let bound = match self.bound {
+            Ok(bound) => bound,
+            Err(error) => return failure(error).into(),
+        };
+        let test = context.test || bound.common.test;
+        let context = Context { test, extra: &bound.extra, ..context };
+        let (retry, mut earlier) = (bound.common.retry.as_ref().filter(|_| !test), String::new());
+        let mut number = 1;
+        loop {
+            let guards =
+                self.first_guards.take().unwrap_or_else(|| bound.guards.evaluate(runtime, test));
+            let called =
+                guards.and_then(|skipped| attempt(runtime, &bound, &context, self.mode, skipped));
+            let mut called = called.unwrap_or_else(|error| failure(error).into());
+            let outcome = &mut called.outcome;
+            let Some(retry) =
+                retry.filter(|it| number < it.attempts && outcome.result != Some(it.until))
+            else {
+                outcome.comment.insert_str(0, &earlier);
+                outcome.warnings.extend(bound.warnings.iter().cloned());
+                return called;
+            };
+            earlier += &format!(
+                "Attempt {number} gave {}: {}\n",
+                python::repr(&outcome.result.into()),
+                outcome.comment
+            );
+            if let Err(error) = runtime.sleep(retry.delay()) {
+                return failure(error).into();
+            }
+            number += 1;
+        }
+    }
+}
+
+/// `skipped` is the outcome if a guard skips the state.
 fn attempt(
     runtime: &dyn Runtime,
     bound: &BoundChunk,
     context: &Context<'_>,
     mode: CallMode,
-) -> Result<Outcome> {
-    let mut outcome = match bound.guards.evaluate(runtime, context.test)? {
-        Some(skipped) => skipped,
-        None => runtime.track_effects(context.chunk, &|| invoke(bound, context, mode)),
+    skipped: Option<Outcome>,
+) -> Result<Called> {
+    let mut called: Called = match skipped {
+        Some(skipped) => skipped.into(),
+        None if mode == CallMode::Mock => Outcome::unchanged("Not called, mocked").into(),
+        None if bound.slot_functions.is_empty() => {
+            invoke(runtime, (&*bound.function, &bound.arguments), context, mode).into()
+        }
+        None => invoke_with_slots(runtime, bound, context, mode)?,
     };
     // If the function has no `check_cmd` parameter, these commands decide the result.
     for command in &bound.common.check_cmd.0 {
@@ -80,31 +114,55 @@ fn attempt(
             Ok(false) => (false, "check_cmd determined the state failed".into()),
             Err(error) => (false, format!("`check_cmd` could not be run: {error:#}")),
         };
-        (outcome.result, outcome.comment) = (Some(has_passed), comment);
+        (called.outcome.result, called.outcome.comment) = (Some(has_passed), comment);
         if !has_passed {
             break;
         }
     }
-    Ok(outcome)
+    Ok(called)
+}
+
+fn invoke_with_slots(
+    runtime: &dyn Runtime,
+    bound: &BoundChunk,
+    context: &Context<'_>,
+    mode: CallMode,
+) -> Result<Called> {
+    let (mut chunk, mut arguments) = (context.chunk.clone(), bound.arguments.clone());
+    let mut extra = bound.extra.clone();
+    let mut resolve = |name: &str, value: &mut Value| -> Result<()> {
+        *value = slots::resolve(value, runtime).with_context(|| format!("in `{name}`"))?;
+        chunk.arguments.insert(name, value.clone());
+        Ok(())
+    };
+    arguments.iter_mut().try_for_each(|(name, value)| resolve(name, value))?;
+    extra.iter_mut().try_for_each(|(name, value)| resolve(name, value))?;
+    chunk.name = python::text(&chunk.arguments["name"]);
+    let context = Context { chunk: &chunk, extra: &extra, ..*context };
+    let outcome = invoke(runtime, (&*bound.function, &arguments), &context, mode);
+    Ok(Called { outcome, resolved: Some(chunk.into()) })
 }
 
 fn invoke(
-    BoundChunk { function, arguments, .. }: &BoundChunk,
+    runtime: &dyn Runtime,
+    (function, arguments): (&dyn StateFunction, &Map),
     context: &Context<'_>,
     mode: CallMode,
 ) -> Outcome {
     let react = || function.react(arguments, context).map(|it| it.unwrap_or_else(failure));
-    if mode == CallMode::React {
-        return react().unwrap_or_else(|| {
-            failure(anyhow!("{} has nothing to do for `listen`", context.chunk.full_function()))
-        });
-    }
-    let applied = function.apply(arguments, context).unwrap_or_else(failure);
-    let should_react =
-        mode == CallMode::ApplyThenReact && !applied.has_changes() && !applied.has_failed();
-    should_react.then(react).flatten().unwrap_or(applied)
+    runtime.track_effects(context.chunk, &|| {
+        if mode == CallMode::React {
+            return react().unwrap_or_else(|| {
+                failure(anyhow!("{} has nothing to do for `listen`", context.chunk.full_function()))
+            });
+        }
+        let applied = function.apply(arguments, context).unwrap_or_else(failure);
+        let should_react =
+            mode == CallMode::ApplyThenReact && !applied.has_changes() && !applied.has_failed();
+        should_react.then(react).flatten().unwrap_or(applied)
+    })
 }
 
-fn failure(error: anyhow::Error) -> Outcome {
+pub(super) fn failure(error: anyhow::Error) -> Outcome {
     Outcome::failed(format!("{error:#}"))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::arguments::{self, bind_named};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::python;
@@ -10,10 +10,18 @@ use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 use super::guards::{self, Guards};
+use super::slots;
 use crate::compile::{Chunk, is_requisite};
 use crate::runtime::Runtime;
 use crate::state::ExtraArguments::{IgnoredExcept, IgnoredOnly, PassedExcept, Rejected};
 use crate::state::StateFunction;
+
+/// The modules whose states create no file and run no command in Salt, so that neither `umask` nor
+/// `runas` affects them.
+const WITHOUT_EFFECTS: &[&str] = &["environ", "event", "http", "plan", "test"];
+
+/// More modules whose states run no command in Salt.
+const WITHOUT_COMMANDS: &[&str] = &["alias", "file", "grains", "host", "ini", "schedule"];
 
 /// A chunk whose arguments have been validated.
 pub(crate) struct BoundChunk {
@@ -22,8 +30,10 @@ pub(crate) struct BoundChunk {
     pub(super) arguments: Map,
     /// See [`PassedExcept`].
     pub(super) extra: Vec<(String, Value)>,
-    /// The names of the arguments that have no effect.
-    pub(crate) ignored: Vec<String>,
+    /// The execution functions that the slots of both call.
+    pub(crate) slot_functions: Vec<String>,
+    /// One for each argument that is [`ignored`].
+    pub(super) warnings: Vec<String>,
     pub(super) common: CommonArgs,
     pub(crate) guards: Guards,
 }
@@ -40,15 +50,22 @@ pub(super) struct CommonArgs {
     pub(super) retry: Option<Retry>,
     /// Forces test mode for this state. `False` cannot turn off a run's test mode.
     pub(super) test: bool,
-    pub(super) reload_grains: bool,
     order: Value,
     parallel: bool,
-    aggregate: bool,
-    reload_pillar: bool,
     /// Ignored: there are no modules to reload.
     #[serde(rename = "reload_modules")]
     _reload_modules: bool,
-    /// These three also apply to a state that does not run, so the run reads them from the chunk.
+    #[serde(rename = "force_reload_modules")]
+    _force_reload_modules: bool,
+    /// The rest are only validated here. The run reads them from the chunk.
+    #[serde(rename = "aggregate")]
+    _aggregate: Value,
+    #[serde(rename = "onfail_stop")]
+    _onfail_stop: bool,
+    #[serde(rename = "reload_grains")]
+    _reload_grains: bool,
+    #[serde(rename = "reload_pillar")]
+    _reload_pillar: bool,
     #[serde(rename = "failhard")]
     _failhard: bool,
     #[serde(rename = "fire_event")]
@@ -72,24 +89,37 @@ impl BoundChunk {
         let name = chunk.full_function();
         let function = runtime.find_state(&name)?;
         let (mut arguments, mut common) = (Map::new(), Map::new());
-        let (mut extra, mut ignored) = (Vec::new(), Vec::new());
+        let (mut extra, mut slot_functions, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for (argument, value) in &chunk.arguments {
-            ensure!(
-                !has_slot(value),
-                "{name}: the argument `{argument}` has a slot, and slots are not supported"
-            );
-            match consumer(argument, chunk, &*function) {
+            let consumer = consumer(argument, chunk, &*function);
+            if matches!(consumer, Consumer::Function | Consumer::Extra) {
+                let found = slots::functions(value);
+                slot_functions.extend(found.with_context(|| format!("{name}: in `{argument}`"))?);
+            }
+            match consumer {
                 Consumer::Function => _ = arguments.insert(argument.clone(), value.clone()),
-                Consumer::Common => _ = common.insert(argument.clone(), value.clone()),
+                Consumer::Common => {
+                    let is_guard = ["onlyif", "unless", "creates"].contains(&argument.as_str());
+                    ensure!(
+                        is_guard || !slots::has_slot(value),
+                        "{name}: the argument `{argument}` cannot have a slot"
+                    );
+                    common.insert(argument.clone(), value.clone());
+                }
                 Consumer::Extra => extra.push((argument.as_str().to_owned(), value.clone())),
-                Consumer::Ignored => ignored.push(argument.as_str().to_owned()),
+                Consumer::Ignored(why) => {
+                    warnings.push(format!("The argument `{argument}` {why}."))
+                }
                 Consumer::Unsupported => {
                     ensure!(value.is_null(), "{name}: the argument `{argument}` is not supported");
                 }
                 Consumer::Requisites | Consumer::Guards => {}
             }
         }
-        function.check(&arguments)?;
+        // Arguments with slots are checked when the function is called.
+        if slot_functions.is_empty() {
+            function.check(&arguments)?;
+        }
         let mut common: CommonArgs = bind_named(&name, &common)?;
         common.check().map_err(|error| error.context(name))?;
         let [onlyif, unless] =
@@ -97,7 +127,14 @@ impl BoundChunk {
         let (creates, OneOrMany(excluded)) =
             (std::mem::take(&mut common.creates.0), &common.cmd_opts_exclude);
         let guards = Guards::new(chunk, (onlyif, unless, creates), excluded, runtime)?;
-        Ok(Self { function, arguments, extra, ignored, common, guards })
+        Ok(Self { function, arguments, extra, slot_functions, warnings, common, guards })
+    }
+
+    /// Whether the state, once its requisites allow it, simply applies its arguments as written.
+    pub(super) fn is_unconditional(&self) -> bool {
+        let CommonArgs { check_cmd, test, parallel, .. } = &self.common;
+        let is_plain = check_cmd.0.is_empty() && !test && !parallel && self.extra.is_empty();
+        is_plain && self.guards.is_empty() && self.slot_functions.is_empty()
     }
 }
 
@@ -111,14 +148,28 @@ pub(crate) fn unsupported<'a>(chunk: &'a Chunk, function: &dyn StateFunction) ->
     chunk.arguments.keys().map(|key| key.as_str()).filter(is_unknown).collect()
 }
 
-#[derive(PartialEq)]
+/// The arguments of a chunk that its function does not get, each with the end of a sentence that
+/// says so.
+pub(crate) fn ignored<'a>(
+    chunk: &'a Chunk,
+    function: &dyn StateFunction,
+) -> Vec<(&'a str, &'static str)> {
+    let ignored = |name: &'a str| match consumer(name, chunk, function) {
+        Consumer::Ignored(why) => Some((name, why)),
+        _ => None,
+    };
+    chunk.arguments.keys().map(|key| key.as_str()).filter_map(ignored).collect()
+}
+
+const NO_EFFECT: Consumer = Consumer::Ignored("has no effect, and was ignored");
+
 enum Consumer {
     Function,
     Common,
     Requisites,
     Guards,
     Extra,
-    Ignored,
+    Ignored(&'static str),
     Unsupported,
 }
 
@@ -132,20 +183,20 @@ fn consumer(argument: &str, chunk: &Chunk, function: &dyn StateFunction) -> Cons
         _ if is_requisite(argument) && !argument.ends_with("_in") && argument != "use" => {
             Consumer::Requisites
         }
-        _ if has_guard
-            && guards::OPTIONS.contains(&argument)
-            && !applies_to_file(argument, chunk)
-            && !function.takes_any_argument() =>
-        {
-            Consumer::Guards
-        }
         _ if is_requisite(argument) || function.takes_any_argument() => Consumer::Function,
+        "runas" | "umask" => process_option(argument, chunk, has_guard),
+        _ if has_guard && guards::OPTIONS.contains(&argument) => Consumer::Guards,
+        // Salt overwrites the first two, and uses the last only on Windows.
+        "fun" | "state" | "runas_password" => NO_EFFECT,
+        // In Salt, these choose another execution module and another file environment.
+        "provider" => Consumer::Unsupported,
+        "env" if chunk.arguments[argument].is_string() => Consumer::Unsupported,
         _ => match function.extra_arguments() {
-            IgnoredOnly(names) if names.contains(&argument) => Consumer::Ignored,
+            IgnoredOnly(names) if names.contains(&argument) => NO_EFFECT,
             IgnoredExcept(names) | PassedExcept(names) if names.contains(&argument) => {
                 Consumer::Unsupported
             }
-            IgnoredExcept(_) => Consumer::Ignored,
+            IgnoredExcept(_) => NO_EFFECT,
             PassedExcept(_) => Consumer::Extra,
             // Binding fails, and suggests a similar name.
             Rejected | IgnoredOnly(_) => Consumer::Function,
@@ -153,19 +204,23 @@ fn consumer(argument: &str, chunk: &Chunk, function: &dyn StateFunction) -> Cons
     }
 }
 
-/// In Salt, `umask` also sets a new file's mode, and `runas` the user of its `check_cmd`. Passing
-/// them only to the guards would silently give a different result.
-fn applies_to_file(argument: &str, chunk: &Chunk) -> bool {
-    chunk.module == "file"
-        && (argument == "umask" || argument == "runas" && chunk.arguments.contains_key("check_cmd"))
-}
-
-fn has_slot(value: &Value) -> bool {
-    match value {
-        Value::String(text) => text.starts_with("__slot__:"),
-        Value::Array(members) => members.iter().any(has_slot),
-        Value::Object(entries) => entries.values().any(has_slot),
-        _ => false,
+/// `runas` or `umask` on a function without that parameter. In Salt, they apply to every command
+/// that the state runs, and `umask` also to the files that it creates.
+fn process_option(argument: &str, chunk: &Chunk, has_guard: bool) -> Consumer {
+    let module = chunk.module.as_str();
+    let has_command = chunk.arguments.contains_key("check_cmd") || chunk.function == "patch";
+    let is_inert = match argument {
+        "runas" if chunk.arguments[argument] == "root" => true,
+        "runas" if WITHOUT_COMMANDS.contains(&module) => !has_command,
+        _ => WITHOUT_EFFECTS.contains(&module),
+    };
+    match (is_inert, has_guard) {
+        (true, true) => Consumer::Guards,
+        (true, false) => NO_EFFECT,
+        (false, true) if module != "file" => {
+            Consumer::Ignored("applies only to `onlyif` and `unless`")
+        }
+        (false, _) => Consumer::Unsupported,
     }
 }
 
@@ -176,12 +231,6 @@ impl CommonArgs {
             || self.order == "first"
             || self.order == "last";
         ensure!(is_order, "`order` must be a number, first or last");
-        ensure!(!self.parallel, "`parallel` is not supported; without it the state runs in order");
-        ensure!(!self.aggregate, "`aggregate` is not supported; name the packages in one `pkgs`");
-        ensure!(
-            !self.reload_pillar,
-            "`reload_pillar` is not supported, since a run has one pillar"
-        );
         if let Some(Retry { interval, .. }) = self.retry
             && Duration::try_from_secs_f64(interval).is_err()
         {

@@ -1,10 +1,11 @@
 //! The guards `onlyif`, `unless` and `creates`, which are evaluated just before their state runs.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::python;
 use brine_wire::Call;
 use brine_wire::value::{Key, Map, Value};
 
+use super::slots;
 use crate::compile::Chunk;
 use crate::runtime::Runtime;
 use crate::state::Outcome;
@@ -18,6 +19,8 @@ pub(crate) struct Guards {
     unless: Vec<Condition>,
     creates: Vec<String>,
     options: Map,
+    /// The execution functions that the guards and their slots call.
+    pub(crate) functions: Vec<String>,
 }
 
 enum Condition {
@@ -48,39 +51,45 @@ impl Guards {
         let options = chunk.arguments.iter().filter(|(name, _)| is_option(name));
         let options = options.filter(|(_, value)| !value.is_null());
         let options: Map = options.map(|(name, value)| (name.clone(), value.clone())).collect();
-        if onlyif.iter().chain(&unless).any(Value::is_string) {
+        let has_command = onlyif.iter().chain(&unless).any(Value::is_string);
+        let options = if has_command { options } else { Map::new() };
+        if has_command && !options.values().any(slots::has_slot) {
             runtime.check_command_options(&options)?;
         }
-        Ok(Self {
-            onlyif: read("onlyif", onlyif)?,
-            unless: read("unless", unless)?,
-            creates,
-            options,
-        })
+        let (onlyif, unless): (Vec<_>, Vec<_>) = (read("onlyif", onlyif)?, read("unless", unless)?);
+        let mut functions = slots::functions(&creates.as_slice().into())?;
+        let mut arguments = Vec::from_iter(options.values());
+        for condition in onlyif.iter().chain(&unless) {
+            if let Condition::Function { name, args, kwargs, .. } = condition {
+                functions.push(name.clone());
+                arguments.extend(args.iter().chain(kwargs.values()));
+            }
+        }
+        for argument in arguments {
+            functions.extend(slots::functions(argument)?);
+        }
+        Ok(Self { onlyif, unless, creates, options, functions })
     }
 
-    /// The execution functions that the guards call.
-    pub(crate) fn functions(&self) -> impl Iterator<Item = &str> {
-        self.onlyif.iter().chain(&self.unless).filter_map(|condition| match condition {
-            Condition::Function { name, .. } => Some(name.as_str()),
-            _ => None,
-        })
+    pub(super) fn is_empty(&self) -> bool {
+        self.onlyif.is_empty() && self.unless.is_empty() && self.creates.is_empty()
     }
 
     /// Returns the state's outcome if a guard skips it. A condition that cannot be evaluated is an
     /// error.
     pub(super) fn evaluate(&self, runtime: &dyn Runtime, test: bool) -> Result<Option<Outcome>> {
+        let options = resolve_all(&self.options, runtime)?;
         let guards = [
             ("onlyif", &self.onlyif, false, "onlyif condition is false"),
             ("unless", &self.unless, true, "unless condition is true"),
         ];
         for (name, conditions, skips_if, why) in guards {
-            match self.all_hold(conditions, runtime) {
+            match all_hold(conditions, runtime, &options) {
                 Ok(holds) if holds == skips_if && !conditions.is_empty() => {
                     return Ok(Some(Outcome::unchanged(why)));
                 }
                 Ok(_) => {}
-                Err(error) if test && !runtime.can_satisfy_command_options(&self.options) => {
+                Err(error) if test && !runtime.can_satisfy_command_options(&options) => {
                     let comment = format!(
                         "`{name}` cannot be run yet, and fails the state unless an earlier one \
                          changes that: {error:#}"
@@ -90,26 +99,38 @@ impl Guards {
                 Err(error) => return Err(error.context(format!("`{name}` could not be run"))),
             }
         }
+        let resolve = |path: &String| slots::resolve(&path.as_str().into(), runtime);
+        let creates = self.creates.iter().map(|path| resolve(path).map(|it| python::text(&it)));
+        let creates = creates.collect::<Result<Vec<_>>>().context("in `creates`")?;
         let is_created =
-            !self.creates.is_empty() && self.creates.iter().all(|path| runtime.path_exists(path));
-        Ok(is_created.then(|| Outcome::unchanged(format!("{} exists", self.creates.join(", ")))))
+            !creates.is_empty() && creates.iter().all(|path| runtime.path_exists(path));
+        Ok(is_created.then(|| Outcome::unchanged(format!("{} exists", creates.join(", ")))))
     }
+}
 
-    fn all_hold(&self, conditions: &[Condition], runtime: &dyn Runtime) -> Result<bool> {
-        for condition in conditions {
-            if !condition.holds(runtime, &self.options)? {
-                return Ok(false);
-            }
+fn all_hold(conditions: &[Condition], runtime: &dyn Runtime, options: &Map) -> Result<bool> {
+    for condition in conditions {
+        if !condition.holds(runtime, options)? {
+            return Ok(false);
         }
-        Ok(true)
     }
+    Ok(true)
+}
+
+/// Returns the arguments with their slots resolved.
+fn resolve_all(arguments: &Map, runtime: &dyn Runtime) -> Result<Map> {
+    arguments.iter().map(|(name, value)| Ok((name, slots::resolve(value, runtime)?))).collect()
 }
 
 impl Condition {
     fn parse(written: Value) -> Result<Self> {
         Ok(match written {
             Value::Bool(holds) => Self::Fixed(holds),
-            Value::String(command) => Self::Command(command),
+            Value::String(command) => {
+                // The slot's value would be run by a shell.
+                ensure!(!slots::is_slot(&command), "a slot cannot be a command; use `fun`");
+                Self::Command(command)
+            }
             Value::Object(mut kwargs) => {
                 let name = python::text(&kwargs.remove("fun").context("a map needs `fun`")?);
                 let args = match kwargs.remove("args") {
@@ -128,10 +149,12 @@ impl Condition {
             Self::Fixed(holds) => Ok(*holds),
             Self::Command(command) => runtime.command_succeeds(command, options),
             Self::Function { name, args, kwargs, get_return } => {
+                let args = args.iter().map(|it| slots::resolve(it, runtime).map(Into::into));
+                let (args, kwargs) = (args.collect::<Result<_>>()?, resolve_all(kwargs, runtime)?);
                 let answer = runtime.call_as_condition(&Call {
                     function: name.clone(),
-                    args: args.iter().cloned().map(Into::into).collect(),
-                    kwargs: kwargs.clone().into_iter().map(|(k, v)| (k.into(), v.into())).collect(),
+                    args,
+                    kwargs: kwargs.into_iter().map(|(k, v)| (k.into(), v.into())).collect(),
                 })?;
                 let value = match get_return {
                     Some(path) => path.split(':').try_fold(&answer.value, brine_matchers::walk),

@@ -2,113 +2,228 @@
 //!
 //! `decision` uses a step's requisites to decide whether it runs. If so, `common_args` splits off
 //! the arguments that all states accept, `guards` evaluates its conditions, and `call` calls its
-//! function.
+//! function, on one of the `workers` if it has `parallel`. Every decision is made, and every result
+//! is recorded, on the run's own thread.
 
+mod aggregate;
 mod call;
 mod common_args;
 mod decision;
 mod guards;
+mod results;
+mod slots;
+mod workers;
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Instant;
+use std::sync::OnceLock;
 
 use anyhow::Result;
+use brine_matchers::Pattern;
 use brine_runtime::python;
-use brine_sls::pillar;
-use brine_wire::value::{Map, Value, json};
+use brine_wire::value::{Map, Value};
 
-use self::call::CallMode;
+use self::call::{CallMode, Called, StateCall};
+use self::decision::{Decision, StepResult};
+use self::results::{Results, Timer};
+use self::workers::Workers;
 use super::compile::{Chunk, Plan, RequisiteKind, Step};
 use super::loader::SlsLoader;
 use crate::context::{Context, OnceFlags};
+use crate::runtime::Runtime;
 use crate::state::Outcome;
 use crate::url::Url;
-use decision::{Decision, StepResult};
 
-pub(crate) use common_args::{BoundChunk, unsupported};
+pub(crate) use common_args::{BoundChunk, ignored, unsupported};
 
-/// The maximum number of bytes of a state's name in an event tag. A name can be a whole script.
-const MAX_NAME_IN_TAG: usize = 200;
+pub(crate) struct RunOptions {
+    pub(crate) failhard: bool,
+    /// Report each state as successful instead of calling its function.
+    pub(crate) mock: bool,
+    /// See `state_max_parallel`.
+    pub(crate) max_parallel: usize,
+    /// Globs of the state functions that must not run.
+    pub(crate) disabled: Vec<String>,
+}
 
-struct Run<'a> {
-    plan: &'a Plan,
-    loader: &'a SlsLoader,
+/// The data that the threads of a run borrow.
+struct Shared {
     once_flags: OnceFlags,
+    /// For each chunk that has run with slots, the chunk with their values.
+    resolved: Vec<OnceLock<Box<Chunk>>>,
+}
+
+struct Run<'scope, 'env> {
+    plan: &'env Plan,
+    loader: &'env SlsLoader,
+    options: &'env RunOptions,
+    shared: &'env Shared,
+    workers: Workers<'scope, 'env, (Step, Called, Timer)>,
+    /// The parallel steps that wait for their requisites or for a worker, in the plan's order.
+    deferred: Vec<Step>,
     step_results: HashMap<Step, StepResult>,
-    /// The results to return, in execution order.
-    results: Map,
-    revision: Option<Value>,
+    shares: aggregate::Shares,
+    results: Results<'env>,
+    /// Set when no more steps may start.
+    is_stopped: bool,
+}
+
+/// The parts of a state's [`Context`] that can be sent to another thread.
+struct Task<'a> {
+    chunk: &'a Chunk,
+    test: bool,
+    required: Vec<&'a Chunk>,
+    changed: Vec<&'a Chunk>,
 }
 
 /// Runs the plan, and returns each state's result by its tag. Fails only if it is cancelled.
-pub(crate) fn apply(plan: &Plan, loader: &SlsLoader, failhard: bool) -> Result<Map> {
+pub(crate) fn apply(plan: &Plan, loader: &SlsLoader, options: &RunOptions) -> Result<Map> {
     let sources =
         Vec::from_iter(plan.steps.iter().flat_map(|step| sources(&plan.chunks[step.chunk])));
     let environments = plan.chunks.iter().map(|chunk| chunk.environment.as_str());
     let environments =
         BTreeSet::from_iter(environments.chain(sources.iter().map(|url| &*url.environment)));
-    let revision = loader.revision(environments);
+    let results = Results::new(&*loader.runtime, loader.revision(environments));
     // Prefetch, so that the run still has its small files if it loses its master.
     loader.runtime.prefetch(sources);
 
-    let (once_flags, step_results, results) = Default::default();
-    let mut run = Run { plan, loader, once_flags, step_results, results, revision };
-    for &step in &plan.steps {
-        loader.runtime.check_cancelled()?;
-        let has_failed = run.run_step(step);
-        let state_failhard = plan.chunks[step.chunk].arguments.get("failhard");
-        if has_failed && !loader.test && state_failhard.map_or(failhard, python::is_true) {
-            break;
-        }
-    }
-    run.run_listeners()?;
-    Ok(run.results)
+    let resolved = vec![OnceLock::new(); plan.chunks.len()];
+    let shared = &Shared { once_flags: OnceFlags::default(), resolved };
+    std::thread::scope(|scope| {
+        let workers = Workers::new(scope, options.max_parallel);
+        let (deferred, step_results, shares, is_stopped) = Default::default();
+        let mut run = Run {
+            plan,
+            loader,
+            options,
+            shared,
+            workers,
+            deferred,
+            step_results,
+            shares,
+            results,
+            is_stopped,
+        };
+        run.run_steps()?;
+        run.run_listeners()?;
+        Ok(run.results.into_map())
+    })
 }
 
-impl Run<'_> {
-    /// Returns whether a failure was reported.
-    fn run_step(&mut self, step: Step) -> bool {
-        if self.step_results.contains_key(&step) {
-            return false;
-        }
-        let (chunk, dependencies, started) =
-            (&self.plan.chunks[step.chunk], self.plan.dependencies(step), StartTime::now());
-        let chunks = |wanted: &dyn Fn(RequisiteKind, &Step) -> bool| {
-            let found = dependencies.iter().filter(|(kind, step)| wanted(*kind, step));
-            Vec::from_iter(found.map(|(_, step)| &self.plan.chunks[step.chunk]))
-        };
-        let required =
-            chunks(&|kind, _| matches!(kind, RequisiteKind::Require | RequisiteKind::Watch));
-        let changed = chunks(&|kind, step| {
-            matches!(kind, RequisiteKind::Watch | RequisiteKind::WatchAny)
-                && self.step_results[step].outcome.has_changes()
-        });
-        let mut context = Context { required: &required, changed: &changed, ..self.context(chunk) };
-        context.test |= step.is_probe;
-
-        let requisite_results =
-            dependencies.iter().map(|(kind, step)| (*kind, &self.step_results[step]));
-        let step_result = match decision::evaluate(&Vec::from_iter(requisite_results)) {
-            Decision::Apply => StepResult::executed(self.call(context, CallMode::Apply)),
-            Decision::React if step.is_probe => {
-                StepResult::executed(self.call(context, CallMode::Apply))
+impl<'env> Run<'_, 'env> {
+    /// A parallel step that cannot start yet is passed over. Any other step holds up the run.
+    fn run_steps(&mut self) -> Result<()> {
+        for &step in &self.plan.steps {
+            let is_parallel = self.is_parallel(step);
+            self.deferred.extend(is_parallel.then_some(step));
+            self.advance(false)?;
+            while !(is_parallel || self.is_stopped || self.workers.is_idle() || self.is_ready(step))
+            {
+                self.advance(true)?;
             }
-            Decision::React => StepResult::executed(self.call(context, CallMode::ApplyThenReact)),
-            Decision::Skip(why) => StepResult::skipped(Outcome::unchanged(why)),
+            if self.is_stopped {
+                break;
+            }
+            if !is_parallel {
+                self.start(step);
+            }
+        }
+        while !self.workers.is_idle() {
+            self.advance(true)?;
+        }
+        Ok(())
+    }
+
+    /// Records the parallel steps that have ended, and starts the deferred ones that can start.
+    /// Afterwards, a step is still deferred only if a worker is busy or the run has stopped.
+    fn advance(&mut self, mut waits: bool) -> Result<()> {
+        while let Some((step, called, timer)) = self.workers.next(std::mem::take(&mut waits)) {
+            self.finish(step, called, &timer);
+        }
+        for step in std::mem::take(&mut self.deferred) {
+            self.runtime().check_cancelled()?;
+            match !self.is_stopped && self.workers.has_room() && self.is_ready(step) {
+                true => self.start(step),
+                false => self.deferred.push(step),
+            }
+        }
+        self.runtime().check_cancelled()
+    }
+
+    /// Runs or skips a step whose dependencies have ended, or hands it to a worker.
+    fn start(&mut self, step: Step) {
+        if self.step_results.contains_key(&step) {
+            return;
+        }
+        let (chunk, timer) = (&self.plan.chunks[step.chunk], Timer::start());
+        if let Some(outcome) = self.disabled_by(chunk) {
+            return self.record(step, StepResult::skipped(outcome), &timer);
+        }
+        let mode = match self.decide(step) {
+            Decision::Skip(why) => {
+                return self.record(step, StepResult::skipped(Outcome::unchanged(why)), &timer);
+            }
             Decision::Fail => {
-                let failed = chunks(&|_, step| self.step_results[step].outcome.has_failed());
+                let failed = self.dependencies(step, &|_, outcome| outcome.has_failed());
                 let names =
                     BTreeSet::from_iter(failed.iter().map(|it| format!("{}.{}", it.sls, it.id)));
                 let names = Vec::from_iter(names).join(", ");
-                StepResult::skipped(Outcome::failed(format!(
-                    "One or more requisite failed: {names}"
-                )))
+                let outcome = Outcome::failed(format!("One or more requisite failed: {names}"));
+                return self.record(step, StepResult::skipped(outcome), &timer);
             }
+            _ if self.options.mock => CallMode::Mock,
+            Decision::React if !step.is_probe => CallMode::ApplyThenReact,
+            Decision::Apply | Decision::React => CallMode::Apply,
         };
-        if step.is_probe && step_result.has_run {
-            self.step_results.insert(step, step_result);
-            return false;
+        let task = self.task(step);
+        if mode == CallMode::Apply && !task.test {
+            self.aggregate(step);
         }
+        let mut call = StateCall::new(chunk, mode, self.runtime());
+        if !self.is_parallel(step) || !call.evaluate_guards(self.runtime(), task.test) {
+            return self.finish(step, task.run(call, self.loader, self.shared), &timer);
+        }
+        let (loader, shared, own_timer) = (self.loader.for_thread(), self.shared, timer.clone());
+        self.results.reserve(chunk);
+        let spawned = self.workers.spawn(move || {
+            let loader = loader();
+            let _entered = loader.runtime.enter_thread();
+            (step, task.run(call, &loader, shared), own_timer.stop_parallel())
+        });
+        if let Err(error) = spawned {
+            self.finish(step, call::failure(error).into(), &timer);
+        }
+    }
+
+    /// Records a step that was called.
+    fn finish(&mut self, step: Step, Called { mut outcome, resolved }: Called, timer: &Timer) {
+        if step.is_probe {
+            self.step_results.insert(step, StepResult::executed(outcome));
+            return;
+        }
+        if let Some(chunk) = resolved {
+            self.shared.resolved[step.chunk].get_or_init(|| chunk);
+        }
+        self.add_share(step.chunk, &mut outcome);
+        self.reload(&self.plan.chunks[step.chunk], &mut outcome);
+        self.record(step, StepResult::executed(outcome), timer);
+    }
+
+    /// Applies a state's `reload_grains` and `reload_pillar`. Without the new pillar, the state
+    /// fails and the run stops, since later states would use outdated values.
+    fn reload(&mut self, chunk: &Chunk, outcome: &mut Outcome) {
+        if chunk.has_flag("reload_grains") {
+            self.runtime().invalidate_grains();
+        }
+        if chunk.has_flag("reload_pillar")
+            && let Err(error) = self.loader.reload_pillar()
+        {
+            outcome.result = Some(false);
+            outcome.comment += &format!("\n`reload_pillar` failed, so the run stops: {error:#}");
+            self.is_stopped = true;
+        }
+    }
+
+    fn record(&mut self, step: Step, step_result: StepResult, timer: &Timer) {
         // As in Salt, a state whose requisites fail after its probe reports the probe's result. Its
         // dependants still see a failure, unless the probe found nothing to do.
         let mut reported = step_result.clone();
@@ -118,8 +233,10 @@ impl Run<'_> {
         {
             reported.outcome.result = probe.outcome.result;
         }
-        self.report(chunk, &reported, &started);
-        let has_failed = reported.outcome.has_failed();
+        let (chunk, name) = (&self.plan.chunks[step.chunk], &self.chunk(step.chunk).name);
+        self.results.add((chunk, name), &reported, timer);
+        self.is_stopped |=
+            reported.outcome.has_failed() && !self.loader.test && self.fails_hard(chunk);
         let step_result = match reported.outcome.result {
             Some(_) => reported,
             // In a real run, a state with `test: True` has neither changed anything nor failed.
@@ -131,101 +248,119 @@ impl Run<'_> {
         // If requisites skip the probe, that result also stands for the real step.
         self.step_results.insert(Step { is_probe: false, ..step }, step_result.clone());
         self.step_results.insert(step, step_result);
-        has_failed
     }
 
     /// At the end of the run, triggers each listening state once if any state that it listens to
-    /// has changed.
+    /// has changed. Then reports the absent states that were listened to or would be triggered.
     fn run_listeners(&mut self) -> Result<()> {
         let plan = self.plan;
-        let has_changed = |chunk| {
-            let step_result = self.step_results.get(&Step { chunk, is_probe: false });
-            step_result.is_some_and(|step_result| step_result.outcome.has_changes())
-        };
-        for (listener, changed_chunks) in plan.listeners(has_changed) {
-            let changed =
-                Vec::from_iter(changed_chunks.into_iter().map(|chunk| &plan.chunks[chunk]));
-            self.loader.runtime.check_cancelled()?;
-            let (chunk, started) = (&plan.chunks[listener], StartTime::now());
-            let outcome =
-                self.call(Context { changed: &changed, ..self.context(chunk) }, CallMode::React);
-            self.report(&chunk.as_listener(), &StepResult::executed(outcome), &started);
+        for (listener, changed) in plan.listeners(|chunk| self.has_changed(chunk) == Some(true)) {
+            self.runtime().check_cancelled()?;
+            let (chunk, timer) = (&plan.chunks[listener], Timer::start());
+            if self.disabled_by(chunk).is_some() {
+                continue;
+            }
+            let changed = Vec::from_iter(changed.into_iter().map(|chunk| self.chunk(chunk)));
+            let task = Task { chunk, test: self.loader.test, required: Vec::new(), changed };
+            let call = StateCall::new(chunk, CallMode::React, self.runtime());
+            let Called { mut outcome, resolved } = task.run(call, self.loader, self.shared);
+            self.reload(chunk, &mut outcome);
+            let name = &resolved.as_deref().unwrap_or(chunk).name;
+            self.results.add((&chunk.as_listener(), name), &StepResult::executed(outcome), &timer);
+        }
+        for (index, chunk) in plan.chunks.iter().enumerate() {
+            for absent in &chunk.absent_listens {
+                if self.has_changed(index).is_some_and(|changed| changed || !absent.is_listener) {
+                    self.results.add_absent(absent);
+                }
+            }
         }
         Ok(())
     }
 
-    fn call(&self, context: Context<'_>, mode: CallMode) -> Outcome {
-        call::call(&*self.loader.runtime, context, mode)
+    /// Returns `None` if the run did not reach the chunk.
+    fn has_changed(&self, chunk: usize) -> Option<bool> {
+        Some(self.step_results.get(&Step { chunk, is_probe: false })?.outcome.has_changes())
     }
 
-    fn context<'a>(&'a self, chunk: &'a Chunk) -> Context<'a> {
-        let (loader, once_flags) = (self.loader, &self.once_flags);
-        Context {
+    fn runtime(&self) -> &'env dyn Runtime {
+        &*self.loader.runtime
+    }
+
+    /// The chunk, with the values of its slots if it has run.
+    fn chunk(&self, index: usize) -> &'env Chunk {
+        self.shared.resolved[index].get().map_or(&self.plan.chunks[index], |chunk| chunk)
+    }
+
+    fn is_parallel(&self, step: Step) -> bool {
+        !step.is_probe && self.plan.chunks[step.chunk].has_flag("parallel")
+    }
+
+    fn fails_hard(&self, chunk: &Chunk) -> bool {
+        chunk.arguments.get("failhard").map_or(self.options.failhard, python::is_true)
+    }
+
+    /// The outcome of a state whose function `state.disable` has turned off.
+    fn disabled_by(&self, chunk: &Chunk) -> Option<Outcome> {
+        let glob =
+            self.options.disabled.iter().find(|glob| {
+                matches!(Pattern::glob(glob).matches(&chunk.full_function()), Ok(true))
+            })?;
+        let function = chunk.full_function();
+        Some(Outcome::failed(format!(
+            "{function} is disabled; to allow it, run state.enable {glob}"
+        )))
+    }
+
+    fn is_ready(&self, step: Step) -> bool {
+        self.plan.dependencies(step).iter().all(|(_, it)| self.step_results.contains_key(it))
+    }
+
+    /// The step must be [ready](Self::is_ready).
+    fn decide(&self, step: Step) -> Decision {
+        let dependencies = self.plan.dependencies(step).into_iter();
+        decision::evaluate(&Vec::from_iter(
+            dependencies.map(|(kind, step)| (kind, &self.step_results[&step])),
+        ))
+    }
+
+    /// The chunks of a ready step's dependencies that are `wanted`.
+    fn dependencies(
+        &self,
+        step: Step,
+        wanted: &dyn Fn(RequisiteKind, &Outcome) -> bool,
+    ) -> Vec<&'env Chunk> {
+        let all = self.plan.dependencies(step).into_iter();
+        let found = all.filter(|(kind, step)| wanted(*kind, &self.step_results[step].outcome));
+        found.map(|(_, step)| self.chunk(step.chunk)).collect()
+    }
+
+    fn task(&self, step: Step) -> Task<'env> {
+        use RequisiteKind::{Require, Watch, WatchAny};
+        Task {
+            chunk: &self.plan.chunks[step.chunk],
+            test: self.loader.test || step.is_probe,
+            required: self.dependencies(step, &|kind, _| matches!(kind, Require | Watch)),
+            changed: self.dependencies(step, &|kind, outcome| {
+                matches!(kind, Watch | WatchAny) && outcome.has_changes()
+            }),
+        }
+    }
+}
+
+impl Task<'_> {
+    fn run(&self, call: StateCall, loader: &SlsLoader, shared: &Shared) -> Called {
+        let context = Context {
             host: &(),
-            test: loader.test,
+            test: self.test,
             inputs: loader,
-            once_flags,
-            chunk,
+            once_flags: &shared.once_flags,
+            chunk: self.chunk,
             extra: &[],
-            required: &[],
-            changed: &[],
-        }
-    }
-
-    fn report(
-        &mut self,
-        chunk: &Chunk,
-        StepResult { outcome, has_run }: &StepResult,
-        started: &StartTime,
-    ) {
-        let mut result = json!({
-            "name": chunk.name, "changes": outcome.changes, "result": outcome.result, "comment": outcome.comment,
-            "__sls__": chunk.sls, "__run_num__": self.results.len(),
-            "start_time": started.clock, "duration": started.instant.elapsed().as_micros() as f64 / 1000.0,
-            "__id__": chunk.id,
-        });
-        if !has_run {
-            result["__state_ran__"] = false.into();
-        }
-        if let Some(revision) = &self.revision {
-            result["__revision__"] = revision.clone();
-        }
-        if chunk.arguments.get("no_log").is_some_and(python::is_true) {
-            ["changes", "comment"].into_iter().for_each(|part| pillar::mask(&mut result[part]));
-        }
-        let mut warnings = [&*chunk.warnings, &outcome.warnings].concat();
-        if let Err(error) = self.fire_event(chunk, &result) {
-            warnings.push(format!("`fire_event` sent nothing: {error:#}."));
-        }
-        if !warnings.is_empty() {
-            result["warnings"] = warnings.into();
-        }
-        self.results.insert(chunk.tag(), result);
-    }
-
-    fn fire_event(&self, chunk: &Chunk, result: &Value) -> Result<()> {
-        let name = match chunk.arguments.get("fire_event") {
-            _ if self.loader.test => return Ok(()),
-            Some(Value::Bool(true)) => chunk.name.clone(),
-            Some(name) if python::is_true(name) => python::text(name),
-            _ => return Ok(()),
+            required: &self.required,
+            changed: &self.changed,
         };
-        self.loader.runtime.fire_event(&name[..name.floor_char_boundary(MAX_NAME_IN_TAG)], result)
-    }
-}
-
-struct StartTime {
-    instant: Instant,
-    /// The local time of day.
-    clock: String,
-}
-
-impl StartTime {
-    fn now() -> Self {
-        Self {
-            instant: Instant::now(),
-            clock: jiff::ZonedDateTime::now().strftime("%H:%M:%S%.6f").to_string(),
-        }
+        call.run(&*loader.runtime, context)
     }
 }
 

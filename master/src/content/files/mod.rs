@@ -12,6 +12,7 @@ use brine_runtime::config::{OneOrMany, Settings};
 use brine_runtime::daemon::blocking;
 use brine_runtime::locked::Locked;
 use brine_runtime::settings;
+use brine_sls::settings::TreeSettings;
 use brine_sls::tree::{Content, EnvironmentRoots, Layers, Tree, TreePath};
 use brine_transport::Responder;
 use brine_wire::minion::files::{
@@ -54,6 +55,7 @@ pub(crate) enum Backend {
 pub(crate) struct FileSettings {
     backends: Vec<Backend>,
     roots: EnvironmentRoots,
+    tree: TreeSettings,
 }
 
 impl FileSettings {
@@ -64,7 +66,8 @@ impl FileSettings {
                 "gitfs_remotes are not served, since fileserver_backend does not name gitfs"
             );
         }
-        Ok(Self { backends, roots: EnvironmentRoots::of_files(settings)? })
+        let roots = EnvironmentRoots::of_files(settings)?;
+        Ok(Self { backends, roots, tree: TreeSettings::load(settings)? })
     }
 }
 
@@ -193,10 +196,12 @@ impl Files {
             let revision = git.as_ref().map(|git| git.revision(&name));
             (name, revision.unwrap_or_default())
         };
+        let tree = Some(&self.0.settings.tree).filter(|tree| **tree != TreeSettings::default());
         Ok(OpenedFiles {
             environments: names.into_iter().map(revision).collect(),
             view: git.map(|git| self.0.views.pin(git)),
             nodegroups: serde_json::to_string(nodegroups)?,
+            tree_settings: tree.map(serde_json::to_string).transpose()?,
         })
     }
 

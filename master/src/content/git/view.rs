@@ -91,6 +91,7 @@ impl GitView {
     pub(crate) fn pillar(
         &self,
         wanted: Option<&str>,
+        top: &TreePath,
         gpg: &Gpg,
     ) -> Result<(Vec<Source>, Revision)> {
         let mut all = Vec::new();
@@ -119,16 +120,15 @@ impl GitView {
                 gpg,
             )?;
             let MountCommit(_, mount, commit) = primary;
-            let has_top_file =
-                !matches!(mount.tree(commit)?.1.read(&TreePath::new("top.sls")?), Ok(None));
+            let has_top_file = !matches!(mount.tree(commit)?.1.read(top), Ok(None));
             let origin = format!("commit {:.10} of {}", commit.id.to_string(), mount.remote);
-            ensure!(has_top_file || self.includes, "{origin} has no top.sls");
+            ensure!(has_top_file || self.includes, "{origin} has no {top}");
             *has_top |= has_top_file;
             let environments = vec![(environment.to_string(), renderer)];
             sources.push(Source { environments, origin: Some(origin) });
         }
         if let Some((environment, _)) = has_top_by_env.iter().find(|(_, has_top)| !**has_top) {
-            bail!("no git remote of the pillar environment {environment} has a top.sls");
+            bail!("no git remote of the pillar environment {environment} has a {top}");
         }
         let revision = all
             .iter()

@@ -42,6 +42,8 @@ settings! {
         pillar_safe_render_error: bool = true,
         /// Keep each minion's last pillar on disk, encrypted, so that targets can match it.
         minion_data_cache: bool = true,
+        /// Merge pillar_roots over the git remotes, instead of the remotes over pillar_roots.
+        ext_pillar_first: bool = false,
     }
 }
 
@@ -210,12 +212,18 @@ impl PillarsInner {
     ) -> Result<(Pillar, Revision), PillarError> {
         let (snapshot, gpg) =
             (self.snapshots.opened_after(requested_at), self.snapshots.roots.gpg());
-        let from_git = git.and_then(|git| git.pillar(subject.environment.as_deref(), &gpg));
+        let rules = &self.snapshots.roots.rules;
+        let from_git =
+            git.and_then(|git| git.pillar(subject.environment.as_deref(), &rules.top, &gpg));
         let from_git = from_git.map_err(|why| PillarError::General(format!("{why:#}")));
         let id = subject.id.clone();
         let pillar = from_git.and_then(|(git_sources, revision)| {
-            let sources = [snapshot.sources.clone()?, git_sources].concat();
-            Ok((pillar::compile(&sources, subject, &self.nodegroups.get())?, revision))
+            let mut sources = [snapshot.sources.clone()?, git_sources];
+            if self.options.ext_pillar_first {
+                sources.reverse();
+            }
+            let nodegroups = self.nodegroups.get();
+            Ok((pillar::compile(&sources.concat(), subject, &nodegroups, rules)?, revision))
         });
         let warnings = match &pillar {
             Ok((pillar, _)) => [

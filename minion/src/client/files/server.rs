@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, ensure};
 use brine_matchers::Nodegroups;
 use brine_runtime::locked::Locked;
+use brine_sls::settings::TreeSettings;
 use brine_sls::tree::{Content, EnvironmentRoots, Tree};
 use brine_states::Url;
 use brine_system::Cancellation;
@@ -35,6 +36,7 @@ struct RemoteSource {
     client: FileServerClient,
     view: Option<ViewId>,
     nodegroups: Option<Nodegroups>,
+    tree_settings: TreeSettings,
 }
 
 #[derive(Clone)]
@@ -66,13 +68,15 @@ impl FileServer {
             let opened = with_timeout(REQUEST_TIMEOUT, session.sender.call(OpenFiles {})).await?;
             Ok((session, opened))
         };
-        let (session, OpenedFiles { view, environments, nodegroups }) =
+        let (session, OpenedFiles { view, environments, nodegroups, tree_settings }) =
             cancellation.wait(masters.request_any(open))?;
         let client =
             FileServerClient { session: Arc::new(session), cancellation: cancellation.clone() };
         let nodegroups =
             (nodegroups != "{}").then(|| serde_json::from_str(&nodegroups)).transpose()?;
-        let source = Source::Remote(RemoteSource { client, view, nodegroups });
+        let tree_settings = serde_json::from_str(tree_settings.as_deref().unwrap_or("{}"))
+            .context("the master's settings for top files cannot be read")?;
+        let source = Source::Remote(RemoteSource { client, view, nodegroups, tree_settings });
         Ok(Self { data: data.into(), source, environments, trees: Mutex::default() })
     }
 
@@ -133,6 +137,11 @@ impl FileServer {
 
     pub(crate) fn nodegroups(&self) -> Option<&Nodegroups> {
         self.master()?.nodegroups.as_ref()
+    }
+
+    /// How to read these files, given the minion's own settings.
+    pub(crate) fn tree_settings(&self, own: &TreeSettings) -> TreeSettings {
+        self.master().map_or_else(|| own.clone(), |master| master.tree_settings.over_minions(own))
     }
 
     /// Whether the files and the pillar use a common git remote. A remote's name is its URL,

@@ -22,7 +22,7 @@ script:
   cmd.script:
     - source: salt://app/run.sh
     - template: jinja
-    - parallel: True
+    - order: soon
 {% if false %}
 unseen: lvm.lv_present
 {% endif %}
@@ -46,8 +46,7 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
     ]);
     let outcome = site.call(&["--out=json", "state.check"]).fails(1, "only in the branches");
     let report = &outcome.json()["local"];
-    let parallel =
-        "use of cmd.script: `parallel` is not supported; without it the state runs in order";
+    let order = "use of cmd.script: `order` must be a number, first or last";
     let expected = json!({
         "argument python_shell of cmd.run": ["more.sls:4"],
         "argument pillarenv of cmd.run": ["app/init.sls:11"],
@@ -59,7 +58,7 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
         "renderer py": ["code.sls:1"],
         "state pip.installed": ["app/init.sls:4"],
         "test funny": ["app/map.jinja:2"],
-        parallel: ["app/init.sls:16"],
+        order: ["app/init.sls:16"],
     });
     assert_eq!(report["lacking"], expected);
     assert_eq!(
@@ -99,7 +98,8 @@ fn a_check_finds_python_and_errors_across_files() {
         ("_grains/own.py", "", "Python in _grains"),
         ("b.sls", "include: [nope]", "nope"),
         ("b.sls", "b: {test.nop: [require: [pkg: missing]]}", "not in this run"),
-        ("b.sls", "extend: {a: {test: [parallel: true]}}", "`parallel` is not supported"),
+        ("b.sls", "extend: {a: {test: [order: soon]}}", "`order` must be"),
+        ("b.sls", "b: {test.nop: [listen_in: [pkg: missing]]}", "not in this run"),
     ] {
         site.set_files(&[top, ("a.sls", "include: [b]\na: test.nop"), ("b.sls", ""), (file, text)]);
         site.call(&["state.check"]).fails(1, finding);

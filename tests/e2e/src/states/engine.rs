@@ -26,7 +26,7 @@ fn nothing_is_changed_without_a_pillar_or_a_tree_that_compiles_in_test_mode_too(
     };
     refused(&["state.apply"], 1, "base: bad.sls, line 1");
     refused(&["state.apply", "ok", "saltenv=gone"], 1, "no environment");
-    refused(&["state.apply", "ok", "concurrent=True"], 1, "`concurrent` is not supported");
+    refused(&["state.apply", "ok", "cache=True"], 1, "`cache` is not supported");
     site.set_files(&[("top.sls", "base: {'db*': [ok]}"), ("ok.sls", TOUCH)]);
     refused(&["state.highstate"], 2, "No top file gives this minion any state");
     site.fleet.write("pillar/data.sls", "a: {{ undefined }}");
@@ -78,13 +78,11 @@ fn an_unsupported_feature_fails_only_its_own_state_and_is_named() {
         ),
         ("cmd.wait: [python_shell: True]", "`python_shell`"),
         ("cmd.script: [source: 'salt://s', template: mako]", "`template`"),
-        ("test.succeed_with_changes: [runas: root]", "`runas`"),
-        ("test.nop: [parallel: True]", "`parallel`"),
-        ("test.nop: [reload_pillar: True]", "`reload_pillar`"),
+        ("test.nop: [parallel: often]", "`parallel`"),
         ("test.nop: [order: soon]", "`order`"),
         ("test.nop: [retry: {tries: 3}]", "`retry`"),
         ("test.nop: [unless: [fun: no.such]]", "'no.such' is not available"),
-        ("cmd.run: [name: '__slot__:salt:test.echo(x)']", "slots are not supported"),
+        ("test.nop: [check_cmd: '__slot__:salt:test.echo(x)']", "cannot have a slot"),
         ("pip.installed: [check_cmd: 'true']", "State 'pip.installed' is not available"),
         ("module.run: [name: state.apply]", "within a state run"),
     ];

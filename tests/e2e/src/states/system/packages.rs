@@ -1,5 +1,6 @@
 //! `pkg.*` and `pkgrepo.*`, with the real apt and a signed repository.
 
+mod aggregation;
 mod debconf;
 mod grains;
 mod holds;
