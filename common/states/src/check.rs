@@ -240,8 +240,11 @@ impl Checker<'_> {
 
     fn render(&self, chunk: &Chunk, path: &TreePath) -> Result<()> {
         let mut scope = self.loader.file_scope(self.environment, &chunk.sls, path)?;
-        for name in ["name", "source", "user", "group", "mode"] {
+        for name in ["name", "source", "user", "group", "mode", "attrs"] {
             scope.set(name, &chunk.arguments[name]);
+        }
+        if let Ok(bound) = BoundChunk::new(chunk, &*self.loader.runtime) {
+            bound.extra.iter().for_each(|(name, value)| scope.set(name, value));
         }
         let given =
             ["defaults", "context"].into_iter().filter_map(|it| chunk.arguments[it].as_object());
@@ -358,7 +361,10 @@ impl Functions for ReadOnlyFunctions {
         let is_read_only = READ_ONLY_FUNCTIONS
             .split_whitespace()
             .any(|glob| matches!(Pattern::glob(glob).matches(name), Ok(true)));
-        if is_read_only && self.all.has(name) {
+        let deletes = name == "file.find"
+            && (call.kwargs.iter().any(|it| it.0 == "delete")
+                || call.args.iter().any(|it| it.value == "delete"));
+        if is_read_only && !deletes && self.all.has(name) {
             return self.all.call(call);
         }
         if !name.starts_with("log.") {

@@ -1,7 +1,7 @@
 //! The environment that a state function runs in.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use brine_runtime::locked::Locked;
@@ -16,6 +16,9 @@ use crate::url::Url;
 /// The once-per-run actions that have already happened.
 pub(crate) type OnceFlags = Mutex<BTreeSet<&'static str>>;
 
+/// For each file, the list of items under each accumulator's name.
+pub(crate) type Accumulators = BTreeMap<String, Map>;
+
 /// What a state function can read of its run.
 pub(crate) trait RunInputs {
     fn grains(&self) -> Result<Arc<Map>>;
@@ -24,6 +27,9 @@ pub(crate) trait RunInputs {
     fn pillar_at(&self, path: &str, delimiter: Option<&str>) -> Result<Option<Value>>;
 
     fn renderer(&self, environment: &str) -> Result<Arc<Renderer>>;
+
+    /// See [`Context::accumulators`].
+    fn accumulators(&self) -> &Mutex<Accumulators>;
 
     /// Hints that these files will be read soon.
     fn prefetch(&self, urls: Vec<Url>);
@@ -66,6 +72,11 @@ impl<'a, Host> Context<'a, Host> {
 
     pub fn grains(&self) -> Result<Map> {
         self.inputs.grains().map(Arc::unwrap_or_clone)
+    }
+
+    /// What `file.accumulated` has collected so far in this run.
+    pub fn accumulators(&self) -> MutexGuard<'a, BTreeMap<String, Map>> {
+        self.inputs.accumulators().locked()
     }
 
     /// Opens a `salt://` file, from the state's environment unless the URL names another.

@@ -16,7 +16,7 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
 
 use crate::compile::{HighState, Plan, SlsSource};
-use crate::context::RunInputs;
+use crate::context::{Accumulators, RunInputs};
 use crate::error::StateError;
 use crate::runtime::Runtime;
 use crate::url::Url;
@@ -35,6 +35,8 @@ pub(crate) struct SlsLoader {
     inherited_pillar: Option<Map>,
     /// The variables that all files share, cached with the grains that they were built from.
     scope_cache: RefCell<Option<(Grains, Scopes)>>,
+    /// Shared by the threads of the run.
+    accumulators: Arc<Mutex<Accumulators>>,
 }
 
 struct Scopes {
@@ -46,8 +48,17 @@ struct Scopes {
 impl SlsLoader {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, tree: TreeSettings) -> Self {
         let (test, functions) = (runtime.is_test(), Arc::new(AllFunctions(runtime.clone())));
-        let (renderers, inherited_pillar, scope_cache) = Default::default();
-        Self { runtime, test, tree, functions, renderers, inherited_pillar, scope_cache }
+        let (renderers, inherited_pillar, scope_cache, accumulators) = Default::default();
+        Self {
+            runtime,
+            test,
+            tree,
+            functions,
+            renderers,
+            inherited_pillar,
+            scope_cache,
+            accumulators,
+        }
     }
 
     /// Returns a constructor of a loader for another thread, which cannot share templates' values.
@@ -56,7 +67,8 @@ impl SlsLoader {
             (self.runtime.clone(), self.tree.clone(), self.renderers.clone());
         let inherited_pillar =
             self.scope_cache.borrow().as_ref().and_then(|(_, scopes)| scopes.files.pillar());
-        move || Self { renderers, inherited_pillar, ..Self::new(runtime, tree) }
+        let accumulators = self.accumulators.clone();
+        move || Self { renderers, inherited_pillar, accumulators, ..Self::new(runtime, tree) }
     }
 
     pub(crate) fn reload_pillar(&self) -> Result<()> {
@@ -146,6 +158,10 @@ impl SlsLoader {
 impl RunInputs for SlsLoader {
     fn grains(&self) -> Result<Arc<Map>> {
         self.runtime.grains()
+    }
+
+    fn accumulators(&self) -> &Mutex<Accumulators> {
+        &self.accumulators
     }
 
     fn prefetch(&self, urls: Vec<Url>) {

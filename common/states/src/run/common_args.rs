@@ -29,7 +29,7 @@ pub(crate) struct BoundChunk {
     /// The arguments of the state function.
     pub(super) arguments: Map,
     /// See [`PassedExcept`].
-    pub(super) extra: Vec<(String, Value)>,
+    pub(crate) extra: Vec<(String, Value)>,
     /// The execution functions that the slots of both call.
     pub(crate) slot_functions: Vec<String>,
     /// One for each argument that is [`ignored`].
@@ -197,6 +197,12 @@ fn consumer(argument: &str, chunk: &Chunk, function: &dyn StateFunction) -> Cons
                 Consumer::Unsupported
             }
             IgnoredExcept(_) => NO_EFFECT,
+            // A file state's extra arguments are only for its template.
+            PassedExcept(_)
+                if chunk.module == "file" && !python::is_true(&chunk.arguments["template"]) =>
+            {
+                NO_EFFECT
+            }
             PassedExcept(_) => Consumer::Extra,
             // Binding fails, and suggests a similar name.
             Rejected | IgnoredOnly(_) => Consumer::Function,

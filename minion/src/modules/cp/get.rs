@@ -202,8 +202,12 @@ fn open_templates(
     };
     let run = ctx.call_ctx.snapshot.clone().context("there is no pillar")?;
     let grains = ctx.grains()?;
-    let scope =
-        Scope::of_minion(Arc::new(HostFunctions(ctx)), &grains, run.pillar(), &run.settings);
+    let scope = Scope::of_minion(
+        Arc::new(HostFunctions(ctx)),
+        &grains,
+        &run.pillar().values,
+        &run.settings,
+    );
     Ok((
         Templates::new(run.files.tree(environment)?),
         template_scope(&scope, environment, "", path),

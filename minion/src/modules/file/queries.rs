@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use brine_runtime::arguments::Rest;
 use brine_runtime::url::redact;
+use brine_runtime::yaml::binary;
 use brine_sls::data;
 use brine_sls::tree::Content;
 use brine_system::filesystem::{
@@ -47,7 +48,7 @@ functions! {
     /// Returns the text of a file, which with `binary` need not be UTF-8.
     "file.read"(_, path: ExpandedPath, #[serde(default, rename = "binary")] is_binary: bool) {
         if is_binary {
-            return Ok(String::from_utf8(bytes(&path)?)?);
+            return Ok(binary::to_text(bytes(&path)?));
         }
         let text = String::from_utf8(bytes(&path)?).ok();
         text.with_context(|| format!("{} is not UTF-8", path.display()))
@@ -59,7 +60,7 @@ functions! {
         let mut bytes = vec![0; size];
         let length = open(&path)?.read_at(&mut bytes, offset)?;
         bytes.truncate(length);
-        Ok(String::from_utf8(bytes)?)
+        Ok(binary::to_text(bytes))
     }
 
     /// Lists the names in a directory, after `.` and `..`.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::lines::TextSources;
 use super::source::{Source, Template, Variables};
-use super::{already_correct, report};
+use super::{accumulated, already_correct, report};
 use crate::exec::BlockingContext;
 use crate::states::table::Context;
 
@@ -84,8 +84,10 @@ impl State<BlockingContext> for BlockReplace {
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
-        let content =
-            self.content.clone() + &self.text_sources()?.texts(&self.name, context)?.concat();
+        let given = Some(self.content.clone()).filter(|content| !content.is_empty());
+        let lines =
+            Vec::from_iter(given.into_iter().chain(accumulated::lines(&self.name, context)));
+        let content = lines.join("\n") + &self.text_sources()?.texts(&self.name, context)?.concat();
         let (file, block) = (TextFile::open(context.host, &self.name)?, self.block(&content)?);
         let diff = file.save(&block.apply_to(file.text())?, &self.backup, context.test)?;
         Ok(edit_outcome(

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::python;
+use brine_runtime::yaml::binary;
 use brine_sls::data;
 use brine_sls::tree::Content;
 use brine_states::{ExtraArguments, Outcome, State};
@@ -17,7 +18,7 @@ use serde::Deserialize;
 use super::checksum::Checksum;
 use super::source::{self, Fetch, Scheme, Source, Template, Variables};
 use super::writer::{BackupMode, CheckCmd, FileWriter, Target};
-use super::{access, user_or_owner};
+use super::{access, accumulated, user_or_owner};
 use crate::exec::BlockingContext;
 use crate::states::table::Context;
 
@@ -281,6 +282,9 @@ impl Managed {
             })?,
             _ => return Ok(None),
         };
+        if let Some(bytes) = value.as_str().and_then(binary::bytes_of) {
+            return Ok(Some(Inline::Binary(bytes)));
+        }
         let parts = match value {
             Value::Null => return Ok(None),
             Value::Array(parts) if parts.is_empty() => bail!("the contents are an empty list"),
@@ -322,6 +326,7 @@ pub(super) fn with_file_variables(
     attributes: Option<Attributes>,
     context: &Context<'_>,
 ) -> Variables {
+    variables.extend(accumulated::of_file(name, context).map(|all| ("accumulator", all.into())));
     let builtin = [
         ("name", json!(name.to_string_lossy())),
         ("user", json!(access.user.as_ref().map(|user| &user.name))),

@@ -1,5 +1,6 @@
 //! The `file` states.
 
+mod accumulated;
 mod cached;
 pub(super) mod checksum;
 mod clean;
@@ -40,6 +41,7 @@ pub(crate) use self_source::ensure_no_self_source;
 
 states!(
     presence::Absent,
+    accumulated::Accumulated,
     lines::Append,
     edits::BlockReplace,
     cached::Cached,

@@ -41,7 +41,7 @@ pub(super) struct Patch {
 impl State<BlockingContext> for Patch {
     const NAME: &str = "file.patch";
     const HELP: &str = "Applies a patch to a file or a directory, if all of it applies.";
-    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&["runas"]);
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&[]);
 
     fn check(&self) -> Result<()> {
         for option in self.options()? {

@@ -1,6 +1,7 @@
 //! Writes MessagePack. Unlike in Brine's own messages, a key that is a number stays one.
 
 use anyhow::{Result, bail};
+use brine_runtime::yaml::binary;
 use brine_wire::value::Value;
 use rmp::encode;
 
@@ -19,7 +20,10 @@ fn append(to: &mut Vec<u8>, value: &Value) -> Result<()> {
             (_, Some(signed)) => _ = encode::write_sint(to, signed)?,
             _ => bail!("MessagePack has no numbers of more than 64 bits"),
         },
-        Value::String(text) => encode::write_str(to, text)?,
+        Value::String(text) => match binary::bytes_of(text) {
+            Some(bytes) => encode::write_bin(to, &bytes)?,
+            None => encode::write_str(to, text)?,
+        },
         Value::Array(members) => {
             encode::write_array_len(to, members.len().try_into()?)?;
             members.iter().try_for_each(|member| append(to, member))?;
