@@ -4,7 +4,7 @@ use brine_jinja::{Arguments, Error, Result, Table, Value, note_difference, parse
 use jiff::civil::{DateTime, Time};
 use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp, Zoned};
+use jiff::{Span, Timestamp, ZonedDateTime};
 
 pub(super) const FILTERS: Table = &[("strftime", format), ("date_format", format)];
 
@@ -23,9 +23,9 @@ const DATES: [&str; 9] = [
 fn format(arguments: Arguments) -> Result {
     let [date, format] = arguments.bind(["date", "format"])?;
     let time = match date.or(()) {
-        Value::None => Some(Zoned::now()),
+        Value::None => Some(ZonedDateTime::now()),
         date if let Some(time) = date.as_str().and_then(|text| parse(text.trim())) => {
-            time.to_zoned(TimeZone::UTC).ok()
+            time.to_zoned_datetime(TimeZone::UTC).ok()
         }
         date => from_seconds(&date)?,
     };
@@ -39,7 +39,7 @@ fn format(arguments: Arguments) -> Result {
 }
 
 /// Seconds since 1970, in the local time zone.
-fn from_seconds(date: &Value) -> Result<Option<Zoned>> {
+fn from_seconds(date: &Value) -> Result<Option<ZonedDateTime>> {
     if let Some(text) = date.as_str()
         && text.get(..6).is_some_and(|start| strtime::parse("%H%M%S", start).is_ok())
     {
@@ -47,7 +47,7 @@ fn from_seconds(date: &Value) -> Result<Option<Zoned>> {
     }
     let seconds = parse_float(date)?.filter(|seconds| seconds.is_finite());
     let time = seconds.and_then(|it| Timestamp::from_microsecond((it * 1e6).round() as i64).ok());
-    Ok(time.map(|time| time.to_zoned(TimeZone::system())))
+    Ok(time.map(|time| time.to_zoned_datetime(TimeZone::system())))
 }
 
 /// As in Salt, an offset is ignored, and `now` is in UTC.
