@@ -63,7 +63,10 @@ impl Rule {
         let mut builder = Builder { arguments, words: Vec::new() };
         builder.add_matches()?;
         builder.add_comment()?;
-        builder.add("set", "--match-set")?;
+        // Without a value, `set` is an option of the `recent` match.
+        if builder.arguments.get("set").is_some_and(python::is_true) {
+            builder.add("set", "--match-set")?;
+        }
         let names = Vec::from_iter(builder.arguments.keys().map(|name| name.as_str().to_owned()));
         let jumps = ["j", "jump", "target"];
         for name in names.iter().filter(|it| !jumps.contains(&it.as_str()) && !is_of_target(it)) {

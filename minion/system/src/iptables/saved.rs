@@ -13,7 +13,7 @@ use crate::command::{SystemCommand, split_words};
 use crate::line_file::LineFile;
 
 /// The names that a rule's description has for these options. Any other has its own name.
-const LONG_NAMES: [(&str, &str); 12] = [
+const LONG_NAMES: [(&str, &str); 13] = [
     ("p", "protocol"),
     ("s", "source"),
     ("d", "destination"),
@@ -26,6 +26,7 @@ const LONG_NAMES: [(&str, &str); 12] = [
     ("sport", "source_port"),
     ("dport", "destination_port"),
     ("sports", "source-ports"),
+    ("dports", "destination-ports"),
 ];
 
 pub struct Ruleset(Vec<String>);

@@ -197,7 +197,20 @@ fn mounts_and_the_fstab_follow_their_states() {
     let share =
         "mount.mounted name: /mnt, device: //nas/a, fstype: cifs, opts: [user=a, password=secret]";
     assert_eq!(root.apply(share, false)["result"], true);
-    assert_eq!(root.host.sh("cat /tmp/helper"), "secret //nas/a /mnt -o rw,user=a");
+    root.host
+        .sh("grep '^secret //nas/a /mnt -o rw,user=a' /tmp/helper; ! grep password /tmp/helper");
+
+    install_script(&root.host, "/sbin/mount.nfs", r#"mount -t tmpfs "$@""#);
+    let export = "mount.mounted name: /srv/nfs, device: 'nas:/b', fstype: nfs, mkmnt: true";
+    root.assert_converges(export, json!({"mount": true, "persist": "new"}), "/srv/nfs rw");
+    let changes = json!({"umount": "Forced unmount and mount because options (ro) changed"});
+    root.assert_converges(&format!("{export}, opts: ro"), changes, "/srv/nfs ro");
+
+    let watcher = "mount.mounted name: /srv/bound, device: scratch, fstype: tmpfs, persist: false, watch: [a]";
+    let tree = declare("a", "test.succeed_with_changes name: a") + &declare("it", watcher);
+    root.host.write("/tmp/salt/case.sls", &tree);
+    let all = root.call(&["state.apply", "case"]);
+    assert!(root.observed().contains("/srv/bound rw,relatime"), "{all:#}");
 }
 
 #[test]
@@ -221,6 +234,13 @@ fn swap_and_modules_are_activated_once_and_kept_for_the_next_boot() {
     assert_eq!(
         host.sh("cat /etc/fstab"),
         "/srv/link swap swap pri=5 0 0\n/srv/new\t\tnone\tswap\tdefaults\t0 0"
+    );
+
+    host.sh("truncate -s 1M /srv/image; mkswap -qL spare /srv/image");
+    host.assert_converges(
+        "mount.fstab_present name: /srv/image, fs_file: none, fs_vfstype: swap, mount_by: label",
+        json!({"persist": "new"}),
+        "grep ^LABEL=spare /etc/fstab",
     );
 
     host.write("/tmp/modules", "Module Size Used by\n");
@@ -279,7 +299,7 @@ fn firewall_rules_are_added_once_and_saved() {
     );
     root.assert_converges(
         "iptables.append rules: [{name: nat, table: nat, chain: POSTROUTING, o: eth0, jump: MASQUERADE},
-            {name: six, family: ipv6, chain: INPUT, if: lo, jump: ACCEPT}]",
+            {name: six, family: ipv6, chain: INPUT, if: lo, match: recent, set: '', jump: ACCEPT}]",
         json!({"locale": ["nat", "six"]}),
         "-A POSTROUTING -o eth0 -j MASQUERADE",
     );
@@ -290,10 +310,13 @@ fn firewall_rules_are_added_once_and_saved() {
     );
     assert_eq!(root.call(&["iptables.get_saved_policy", "filter", "FORWARD"]), "DROP");
     let input = root.call(&["iptables.get_saved_rules"])["filter"]["INPUT"].take();
-    let expected = json!({"source": ["! 10.0.0.0/8"], "match": ["state", "multiport", "comment"], "jump": ["web"]});
+    let expected = json!({"source": ["! 10.0.0.0/8"], "match": ["state", "multiport", "comment"], "destination-ports": ["80,443"]});
     assert!(matches_subset(&input["rules_comment"][r#"a "b" -j DROP"#], &expected), "{input:#}");
     assert_eq!(root.call(&["iptables.save"]), "The rules are already saved");
-    assert_eq!(root.call(&["iptables.check", "nat", "POSTROUTING", "-o eth0 -j MASQUERADE"]), true);
+    assert_eq!(
+        root.call(&["iptables.check", "nat", "POSTROUTING", "rule=-o eth0 -j MASQUERADE"]),
+        true
+    );
     assert_eq!(
         root.call(&[
             "iptables.build_rule",
@@ -328,5 +351,5 @@ fn firewall_rules_are_added_once_and_saved() {
         changes(),
         "-P POSTROUTING ACCEPT\n-P INPUT",
     );
-    assert!(root.observed().ends_with("-A INPUT -i lo -j ACCEPT"));
+    assert!(root.observed().contains("-A INPUT -i lo -m recent --set"));
 }

@@ -125,6 +125,12 @@ fn known_hosts_get_given_and_scanned_keys() {
     host.assert_converges("ssh_known_hosts.absent name: git", json!({"new": null}), "true");
     assert_eq!(host.sh(&format!("cat {file}")), format!("{others}\nother ssh-ed25519 {a} note"));
 
+    host.answer(&["ssh.hash_known_hosts"]);
+    host.sh(&format!("ssh-keygen -F other -f {file} | grep '^|1|.* note$'; ! grep other {file}"));
+    host.sh("cp /tmp/a /tmp/ssh_host_ed25519_key; cp /tmp/a.pub /tmp/ssh_host_ed25519_key.pub");
+    let public = host.answer(&["ssh.host_keys", "/tmp", "private=False"]);
+    assert_eq!(public, json!({"ed25519.pub": format!("ssh-ed25519 {a} a")}));
+
     // As an ordinary user, sshd needs none of the capabilities that are missing here.
     host.write(
         "/tmp/sshd_config",
