@@ -312,8 +312,8 @@ fn sys_lists_and_describes_the_functions() {
     let minion = LocalMinion::new(&fleet, json!({}));
     minion.assert_answers(&[
         (
-            &["sys.list_functions", "sys"],
-            json!(["sys.doc", "sys.list_functions", "sys.list_state_functions", "sys.state_doc"]),
+            &["sys.list_functions", "log"],
+            json!(["log.critical", "log.debug", "log.error", "log.exception", "log.info", "log.warning"]),
         ),
         (&["sys.list_functions", "*.ping", "cmd.run", "te"], json!(["cmd.run", "test.ping"])),
     ]);

@@ -5,10 +5,10 @@ use serde_json::json;
 
 const APP: &str = "\
 {% from 'app/map.jinja' import version %}
-{% set made = salt['cmd.run']('touch @ROOT@/ran') ~ salt['pip.version']() %}
+{% set made = salt['cmd.run']('touch @ROOT@/ran') ~ salt['zpool.status']() %}
 {% for name in ['a', 'b'] %}
 {{ name }}:
-  pip.installed
+  zpool.present
 {% endfor %}
 run:
   cmd.run:
@@ -52,11 +52,11 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
         "argument pillarenv of cmd.run": ["app/init.sls:11"],
         "argument log_callback of cmd.run": ["app/init.sls:10"],
         "filter uuid": ["app/map.jinja:2"],
-        "function pip.version": ["app/init.sls:2"],
+        "function zpool.status": ["app/init.sls:2"],
         "function vault.read": ["app/run.sh:3"],
         "function zfs.exists": ["app/init.sls:8"],
         "renderer py": ["code.sls:1"],
-        "state pip.installed": ["app/init.sls:4"],
+        "state zpool.present": ["app/init.sls:4"],
         "test funny": ["app/map.jinja:2"],
         order: ["app/init.sls:16"],
     });
@@ -65,7 +65,7 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
         report["unchecked"],
         json!(["other_hosts.sls, line 1: `pillar.absent` is undefined"])
     );
-    let not_run = json!(["cmd.run", "pip.version", "vault.read"]);
+    let not_run = json!(["cmd.run", "vault.read", "zpool.status"]);
     assert_eq!((&report["not_run"], site.read("ran")), (&not_run, None));
 
     site.set_files(&[("fine.sls", "a: {cmd.run: [name: touch @ROOT@/ran]}")]);

@@ -83,7 +83,7 @@ fn an_unsupported_feature_fails_only_its_own_state_and_is_named() {
         ("test.nop: [retry: {tries: 3}]", "`retry`"),
         ("test.nop: [unless: [fun: no.such]]", "'no.such' is not available"),
         ("test.nop: [check_cmd: '__slot__:salt:test.echo(x)']", "cannot have a slot"),
-        ("pip.installed: [check_cmd: 'true']", "State 'pip.installed' is not available"),
+        ("zpool.present: [check_cmd: 'true']", "State 'zpool.present' is not available"),
         ("module.run: [name: state.apply]", "within a state run"),
     ];
     let sls = String::from_iter(
@@ -225,7 +225,7 @@ fn templates_see_the_runs_pillar_and_files_and_none_of_it_is_logged() {
 {% set seen = [
   ran, salt['pillar.items']().extra, salt['config.get']('extra'), salt['cp.get_file_str']('salt://a/b/note.txt'),
   salt['slsutil.findup']('a/b', ['map.yaml']), salt['slsutil.dir_exists']('a/b'), salt['slsutil.boolstr'](0),
-  salt['cp.list_states'](), opts.test, 'pip.list' in salt, salt['slsutil.banner'](width=12, title='A', text='b')
+  salt['cp.list_states'](), opts.test, 'zpool.list' in salt, salt['slsutil.banner'](width=12, title='A', text='b')
 ] %}
 seen: {test.show_notification: [text: {{ seen | json | json }}]}
 run: {cmd.run: [name: 'true {{ pillar.word }}', unless: 'false {{ pillar.word }}']}"#;

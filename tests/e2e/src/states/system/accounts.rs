@@ -72,7 +72,7 @@ fn users_and_groups_are_added_changed_and_removed() {
         (&ann("groups: [nothing]"), "not present: nothing"),
         (&ann(r#"fullname: "A\nevil::0:0::/:/bin/sh""#), "`fullname`"),
         (&ann(r#"password: "x\nroot:x""#), "`password`"),
-        (&ann("loginclass: staff"), "`loginclass`"),
+        (&ann("local: true"), "`local`"),
         ("user.absent name: --help", "not the name of a user"),
         ("group.present name: crew, members: ['root,bin']", "not the name of a user"),
     ]);
