@@ -4,19 +4,6 @@ use brine_runtime::python;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
-/// An argument of Salt's that is accepted only with a value that turns it off, such as `False`.
-#[derive(Default, Deserialize)]
-#[serde(try_from = "Value")]
-pub(crate) struct Unsupported;
-
-impl TryFrom<Value> for Unsupported {
-    type Error = &'static str;
-
-    fn try_from(value: Value) -> Result<Self, Self::Error> {
-        if python::is_true(&value) { Err("it is not supported") } else { Ok(Self) }
-    }
-}
-
 /// A boolean that may also be a number or quoted, as templates often leave it.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "Value")]

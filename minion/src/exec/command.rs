@@ -1,7 +1,5 @@
 //! Runs commands and scripts, with defaults that depend on who requested the call.
 
-use std::fs::File;
-
 use anyhow::{Context, Result, ensure};
 use brine_runtime::arguments::{Keywords, Rest, bind, names};
 use brine_runtime::function::Return;
@@ -9,7 +7,6 @@ use brine_runtime::url;
 use brine_sls::data;
 use brine_sls::tree::Content;
 use brine_system::command::{CommandOutput, Invocation, Stderr, ValueFn, return_format};
-use brine_system::download;
 use brine_system::filesystem::read_all;
 use brine_system::script::Script;
 use brine_wire::value::{Map, Value};
@@ -85,20 +82,11 @@ impl BlockingContext {
         Ok(Return { retcode: result.function_retcode, value: value(result) })
     }
 
-    /// Opens a script that is not on the file server: a download, or a file of this host.
-    pub(crate) fn open_script(&self, source: &str) -> Result<Content> {
-        if download::is_http_url(source) {
-            return download::fetch(self, source, true)
-                .with_context(|| format!("cannot fetch {}", url::redact(source)));
-        }
-        let path = source.strip_prefix("file://").unwrap_or(source);
-        ensure!(path.starts_with('/'), NOT_A_SCRIPT);
-        File::open(path).map(Content::File).with_context(|| format!("cannot read {path}"))
+    pub(crate) fn open_script(&self, source: &str, saltenv: Option<String>) -> Result<Content> {
+        let content = self.open_url(source, saltenv)?;
+        content.with_context(|| format!("there is no file {}", url::redact(source)))
     }
 }
-
-pub(crate) const NOT_A_SCRIPT: &str =
-    "a script must be a salt://, http:// or https:// URL, or an absolute path";
 
 /// Returns the text of a script that is a template.
 pub(crate) fn script_text(content: &Content) -> Result<String> {
@@ -141,13 +129,7 @@ impl RunScript {
         variables.extend(context.unwrap_or_default());
         kwargs.push(("runas".into(), Value::from(runas.clone()).into()));
         let invocation = bind_options(SCRIPT, kwargs)?;
-        let mut content = match source.starts_with("salt://") {
-            true => {
-                let url = ctx.url(&source, saltenv.clone())?;
-                ctx.with_files(|files| files.content(&url))?
-            }
-            false => ctx.open_script(&source)?,
-        };
+        let mut content = ctx.open_script(&source, saltenv.clone())?;
         if template.is_some() {
             let text = ctx.render("the script", &script_text(&content)?, saltenv, &variables)?;
             content = Content::Bytes(text.into_bytes().into());

@@ -1,19 +1,30 @@
-//! Renders a Jinja template for a function that has a `template` argument.
+//! Renders Jinja templates for functions, such as those that have a `template` argument.
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use brine_sls::template::{Functions, Scope, Templates};
 use brine_states::Url;
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 
-use super::{BlockingContext, opts, pillar};
-use crate::client::CallOrigin;
+use super::BlockingContext;
 
 impl BlockingContext {
-    /// Renders `text` with `salt`, `grains`, `pillar`, `opts`, `saltenv` and `variables`. `label`
-    /// names it in errors.
+    /// The templates of an environment, and the variables `salt`, `grains`, `pillar` and `opts` as
+    /// a state run has them.
+    pub(crate) fn open_templates(&self, environment: &str) -> Result<(Templates, Scope)> {
+        let ctx = match &self.call_ctx.snapshot {
+            Some(_) => self.clone(),
+            None => self.with_snapshot(Some(environment.into()), None, &Map::new(), None)?,
+        };
+        let run = ctx.call_ctx.snapshot.clone().context("the run has no files")?;
+        let (templates, grains) = (Templates::new(run.files.tree(environment)?), ctx.grains()?);
+        let scope = Scope::of_minion(Arc::new(ctx), &grains, &run.pillar().values, &run.settings);
+        Ok((templates, scope))
+    }
+
+    /// Renders `text`, with `variables` besides the usual ones. `label` names it in errors.
     pub(crate) fn render(
         &self,
         label: &str,
@@ -22,16 +33,10 @@ impl BlockingContext {
         variables: &Map,
     ) -> Result<String> {
         let Url { environment, .. } = self.url("salt://", saltenv)?;
-        let pillar = self.wait(pillar::current(&self.call_ctx, None))?;
-        let mut inner = self.clone();
-        inner.call_ctx.origin = CallOrigin::Internal;
-        let (grains, opts) = (self.grains()?, opts::settings(&self.call_ctx));
-        let mut scope = Scope::of_minion(Arc::new(inner), &grains, &pillar.values, &opts);
-        scope.set("saltenv", &environment.as_str().into());
+        let (templates, mut scope) = self.open_templates(&environment)?;
+        scope.set("saltenv", &environment.into());
         variables.iter().for_each(|(name, value)| scope.set(name, value));
-        self.with_files(|files| {
-            Ok(Templates::new(files.tree(&environment)?).render_text(label, text, &scope)?)
-        })
+        Ok(templates.render_text(label, text, &scope)?)
     }
 }
 

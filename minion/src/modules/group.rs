@@ -3,8 +3,8 @@
 use anyhow::Result;
 use brine_runtime::config::OneOrMany;
 use brine_system::accounts::{AccountName, groups, names};
+use brine_system::argument_types::Unsupported;
 
-use crate::exec::arguments::Unsupported;
 use crate::exec::functions;
 
 functions! {

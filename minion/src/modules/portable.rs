@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use brine_runtime::function::{Return, documentation};
-use brine_sls::template::{Functions, PortableFunction, Scope, Templates};
+use brine_sls::template::{PortableFunction, Scope, Templates};
 use brine_sls::tree::Layers;
 use brine_wire::Call;
-use brine_wire::value::{Map, Value};
+use brine_wire::value::Value;
 
 use crate::exec::{BlockingContext, CallContext, HostRegistry};
 
@@ -31,23 +31,6 @@ fn run(function: &PortableFunction, call: &Call, ctx: &BlockingContext) -> Resul
     }
     let saltenv = call.kwargs.iter().find(|(name, _)| name == "saltenv");
     let saltenv = saltenv.and_then(|(_, it)| it.value.as_str()).map(String::from);
-    let environment = ctx.url("salt://", saltenv.clone())?.environment;
-    let ctx = match ctx.call_ctx.snapshot {
-        Some(_) => ctx.clone(),
-        None => ctx.with_snapshot(saltenv, None, &Map::new(), None)?,
-    };
-    let run = ctx.call_ctx.snapshot.clone().context("the run has no files")?;
-    let (templates, grains) = (Templates::new(run.files.tree(&environment)?), ctx.grains()?);
-    let scope = Scope::of_minion(Arc::new(ctx), &grains, &run.pillar.values, &run.settings);
+    let (templates, scope) = ctx.open_templates(&ctx.url("salt://", saltenv)?.environment)?;
     function.call(call, &templates, &scope)
-}
-
-impl Functions for BlockingContext {
-    fn has(&self, name: &str) -> bool {
-        self.call_ctx.functions.contains(name)
-    }
-
-    fn call(&self, call: &Call) -> Result<Value> {
-        BlockingContext::call(self, call).map(|answer| answer.value)
-    }
 }

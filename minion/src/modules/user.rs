@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use brine_runtime::config::OneOrMany;
 use brine_system::accounts::users::{self, CreateOptions, GECOS, UserAttributes};
 use brine_system::accounts::{AccountName, Field, groups, names};
+use brine_system::argument_types::Unsupported;
 use nix::unistd::User;
 
-use crate::exec::arguments::Unsupported;
 use crate::exec::{BlockingContext, functions};
 
 functions! {

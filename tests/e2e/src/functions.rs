@@ -313,7 +313,14 @@ fn sys_lists_and_describes_the_functions() {
     minion.assert_answers(&[
         (
             &["sys.list_functions", "log"],
-            json!(["log.critical", "log.debug", "log.error", "log.exception", "log.info", "log.warning"]),
+            json!([
+                "log.critical",
+                "log.debug",
+                "log.error",
+                "log.exception",
+                "log.info",
+                "log.warning"
+            ]),
         ),
         (&["sys.list_functions", "*.ping", "cmd.run", "te"], json!(["cmd.run", "test.ping"])),
     ]);

@@ -1,19 +1,17 @@
 //! `cp.*` functions that copy files to a given place on this host.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use brine_runtime::arguments::Keywords;
 use brine_runtime::url::redact;
 use brine_sls::render::template_scope;
-use brine_sls::template::{Functions, Scope, Templates};
+use brine_sls::template::{Scope, Templates};
 use brine_sls::tree::Content;
 use brine_states::Url;
 use brine_system::download;
 use brine_system::filesystem::{Access, PathAt, PathLock, SymlinkMode};
-use brine_wire::Call;
-use brine_wire::value::{Map, Value};
+use brine_wire::value::Value;
 use serde::Deserialize;
 
 use super::cache::cache_download;
@@ -196,32 +194,6 @@ fn open_templates(
     ctx: &BlockingContext,
     Url { environment, path }: &Url,
 ) -> Result<(Templates, Scope)> {
-    let ctx = match &ctx.call_ctx.snapshot {
-        Some(_) => ctx.clone(),
-        None => ctx.with_snapshot(Some(environment.clone()), None, &Map::new(), None)?,
-    };
-    let run = ctx.call_ctx.snapshot.clone().context("there is no pillar")?;
-    let grains = ctx.grains()?;
-    let scope = Scope::of_minion(
-        Arc::new(HostFunctions(ctx)),
-        &grains,
-        &run.pillar().values,
-        &run.settings,
-    );
-    Ok((
-        Templates::new(run.files.tree(environment)?),
-        template_scope(&scope, environment, "", path),
-    ))
-}
-
-struct HostFunctions(BlockingContext);
-
-impl Functions for HostFunctions {
-    fn has(&self, name: &str) -> bool {
-        self.0.call_ctx.functions.contains(name)
-    }
-
-    fn call(&self, call: &Call) -> Result<Value> {
-        Ok(self.0.call(call)?.value)
-    }
+    let (templates, scope) = ctx.open_templates(environment)?;
+    Ok((templates, template_scope(&scope, environment, "", path)))
 }

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, Result, ensure};
 use brine_states::{Outcome, State};
 use brine_system::accounts::{AccountName, groups};
+use brine_system::argument_types::Unsupported;
 use brine_wire::value::{Map, json};
 use serde::Deserialize;
 
 use crate::exec::BlockingContext;
-use crate::exec::arguments::Unsupported;
 use crate::states::table::{Context, states};
 
 states!(Present, Absent);

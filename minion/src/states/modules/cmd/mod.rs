@@ -13,7 +13,7 @@ use brine_wire::value::{Map, Value, json};
 use serde::{Deserialize, Serialize};
 
 use crate::exec::BlockingContext;
-use crate::exec::command::{NOT_A_SCRIPT, script_text};
+use crate::exec::command::script_text;
 use crate::states::table::{Context, states, waiting};
 use stateful::{Stateful, parse_stateful_output};
 
@@ -22,7 +22,7 @@ states!(Run, RunScript, Wait, WaitScript, Watch);
 /// Declares a state's arguments. Those not listed in the invocation are passed to `cmd.run_all`
 /// unchanged.
 macro_rules! command {
-    ($type:ident { $($field:ident: $kind:ty),* } $(, $option:ident)?) => {
+    ($type:ident, $function:literal, { $($field:ident: $kind:ty),* } $(, $option:ident)?) => {
         #[derive(Default, Deserialize, Serialize)]
         #[serde(default)]
         struct $type {
@@ -61,14 +61,14 @@ macro_rules! command {
                 let Value::Object(mut options) = brine_wire::value::to_value(self)? else { bail!("no options") };
                 options.retain(|_, value| !value.is_null());
                 Invocation::check_options(&options)?;
-                Ok(Execution { options, stateful: Stateful::read(&self.stateful)?, ignore_timeout: self.ignore_timeout })
+                Ok(Execution { function: $function, options, stateful: Stateful::read(&self.stateful)?, ignore_timeout: self.ignore_timeout })
             }
         }
     };
 }
 
-command!(Run { name: String, root: Option<String>, binds: OneOrMany<String> }, template);
-command!(RunScript {
+command!(Run, "cmd.run_all", { name: String, root: Option<String>, binds: OneOrMany<String> }, template);
+command!(RunScript, "cmd.script", {
     name: String, source: Option<String>, args: Value, template: Option<String>,
     context: Map, defaults: Map
 });
@@ -143,7 +143,10 @@ impl State<BlockingContext> for RunScript {
             "`template` can only be jinja"
         );
         let (source, _) = self.source_and_arguments(&self.name, false)?;
-        ensure!(is_script_source(source), NOT_A_SCRIPT);
+        ensure!(
+            is_script_source(source),
+            "a script must be a salt://, http:// or https:// URL, or an absolute path"
+        );
         self.execution().map(drop)
     }
 }
@@ -178,10 +181,10 @@ impl RunScript {
             (true, true) => context.render(source, &variables)?.map(text),
             (true, false) => context.file(source)?,
             (false, true) => {
-                let template = script_text(&context.host.open_script(source)?)?;
+                let template = script_text(&context.host.open_script(source, None)?)?;
                 Some(text(context.render_text(&url::redact(source), &template, &variables)?))
             }
-            (false, false) => Some(context.host.open_script(source)?),
+            (false, false) => Some(context.host.open_script(source, None)?),
         };
         content.with_context(|| format!("there is no file {source}"))
     }
@@ -196,6 +199,8 @@ waiting!(
 );
 
 struct Execution {
+    /// The execution function that Salt would call, which the settings can disable.
+    function: &'static str,
     options: Map,
     stateful: Option<Stateful>,
     ignore_timeout: bool,
@@ -219,6 +224,7 @@ impl Execution {
         context: &Context<'_>,
         run: impl FnOnce(Invocation) -> Result<CommandOutput>,
     ) -> Result<Outcome> {
+        context.host.call_ctx.settings.disabled.check(self.function)?;
         let mut options = self.options.clone();
         // The output is hidden only after `stateful` has read it.
         let is_hidden = options.remove("hide_output").is_some_and(|it| python::is_true(&it));

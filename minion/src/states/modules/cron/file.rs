@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use brine_sls::tree::Content;
 use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::accounts::AccountName;
+use brine_system::argument_types::Unsupported;
 use brine_system::crontab::Crontab;
 use brine_system::filesystem::describe_diff;
 use brine_wire::value::{Map, json};
@@ -14,7 +15,6 @@ use serde::Deserialize;
 use super::super::file::text_source::TextSource;
 use super::{has_crontab, user_or_root};
 use crate::exec::BlockingContext;
-use crate::exec::arguments::Unsupported;
 use crate::states::table::Context;
 
 #[derive(Deserialize)]

@@ -5,11 +5,11 @@ mod present;
 use anyhow::Result;
 use brine_states::{Outcome, State};
 use brine_system::accounts::{AccountName, groups, users};
+use brine_system::argument_types::Unsupported;
 use brine_wire::value::Map;
 use serde::Deserialize;
 
 use crate::exec::BlockingContext;
-use crate::exec::arguments::Unsupported;
 use crate::states::table::{Context, states};
 
 states!(present::Present, Absent);

@@ -11,12 +11,12 @@ use brine_runtime::python;
 use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::accounts::users::{self, CreateOptions, GECOS, UserAttributes};
 use brine_system::accounts::{AccountName, Field, check_field, groups, passwords};
+use brine_system::argument_types::Unsupported;
 use brine_wire::value::{Map, Value, json};
 use nix::unistd::{Gid, User};
 use serde::Deserialize;
 
 use crate::exec::BlockingContext;
-use crate::exec::arguments::Unsupported;
 use crate::states::table::Context;
 
 const REDACTED: &str = "XXX-REDACTED-XXX";
