@@ -1,4 +1,4 @@
-//! The Debian packages, under a real dpkg and systemd in a sandbox.
+//! The Debian packages and the RPMs, under a real dpkg, rpm and systemd in a sandbox.
 
 use std::fs;
 use std::process::Command;
@@ -7,8 +7,14 @@ use super::*;
 
 /// Builds the packages of `version` into a directory in the sandbox.
 pub(super) fn build(root: &Sandbox, version: &str, dir: &str) {
+    build_as("deb", root, version, dir);
+}
+
+fn build_as(format: &str, root: &Sandbox, version: &str, dir: &str) {
     let mut build = Command::new(repo_path("packaging/build"));
-    build.env("DPKG_DEB_COMPRESSOR_TYPE", "none").args(["--version", version]);
+    root.write("/tmp/builder/.rpmmacros", "%_binary_payload w0.gzdio\n");
+    build.env("HOME", root.path("/tmp/builder")).env("DPKG_DEB_COMPRESSOR_TYPE", "none");
+    build.args(["--format", format, "--version", version]);
     Outcome::of(build.arg("--programs").arg(program("")).arg("--out").arg(root.path(dir))).ok();
 }
 
@@ -24,6 +30,10 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     let Some(root) = Sandbox::booted() else { return };
     build(&root, "1", "/tmp/1");
     build(&root, "2", "/tmp/2");
+    require!(Command::new("lintian").arg("--version").output().is_ok(), "lintian");
+    // Only the tests build them uncompressed.
+    root.sh("lintian --allow-root --fail-on error /tmp/1/*.deb \
+        --suppress-tags uses-no-compression-for-control-tarball,uses-no-compression-for-data-tarball");
     root.sh("dpkg -i /tmp/1/brine-minion_*.deb; dpkg -i /tmp/2/brine-minion_*.deb");
     assert_eq!(
         root.sh("systemctl show -P ActiveState -P UnitFileState brine-minion"),
@@ -110,5 +120,40 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     root.sh("dpkg --purge brine-master brine-minion; ! command -v brine");
     root.sh("! systemctl is-active brine-master brine-minion");
     root.sh("dpkg -i /tmp/2/*.deb; brine-run state.event app/x follow=False | grep web1");
+    wait_for_output(&root, "brine web1 test.ping", "True");
+}
+
+#[test]
+fn the_rpms_install_serve_upgrade_themselves_and_leave_keys_and_data() {
+    require!(Command::new("rpmbuild").arg("--version").output().is_ok(), "rpmbuild");
+    let Some(root) = Sandbox::booted() else { return };
+    build_as("rpm", &root, "1", "/tmp/1");
+    build_as("rpm", &root, "2", "/tmp/2");
+    // The libraries here are Debian's, so rpm's database does not know them.
+    let install = "rpm -U --nodeps";
+    root.sh("rpm -qp --requires /tmp/1/brine-minion-1-1.*.rpm | grep ^libc.so.6");
+    root.sh(&format!("{install} /tmp/1/brine-minion-*.rpm"));
+    let state = "systemctl show -P ActiveState -P UnitFileState brine-minion";
+    assert_eq!(root.sh(state), "inactive\ndisabled");
+
+    root.sh(&format!("rpm -e brine-minion; {install} /tmp/1/*.rpm"));
+    root.sh("rpm -V --nodeps brine-master brine-minion");
+    assert_eq!(root.sh(state), "active\nenabled");
+    assert_eq!(root.sh("stat -c %U /proc/$(systemctl show -P MainPID brine-master)"), "brine");
+    wait_for_output(&root, "brine-key -l unaccepted", "web1");
+    root.sh("brine-key -y -a web1; echo 'timeout: 30' >> /etc/brine/master");
+    wait_for_output(&root, "brine web1 test.ping", "True");
+
+    let daemon = "systemctl show -P MainPID brine-minion";
+    let before = root.sh(daemon);
+    let upgrade = format!("{install} /tmp/2/brine-minion-*.rpm >/dev/null 2>&1 && echo done");
+    assert_eq!(root.sh(&format!("brine -t 90 web1 cmd.run '{upgrade}' --out=txt")), "web1: done");
+    assert_ne!(root.sh(daemon), before);
+    root.sh(&format!("{install} /tmp/2/brine-master-*.rpm; grep -q ^timeout /etc/brine/master"));
+    assert_eq!(root.sh("stat -c '%U:%G %a' /etc/brine/master"), "root:brine 640");
+    wait_for_output(&root, "brine web1 test.ping", "True");
+
+    root.sh("rpm -e brine-master brine-minion; ! systemctl is-active brine-master brine-minion");
+    root.sh(&format!("{install} /tmp/2/*.rpm"));
     wait_for_output(&root, "brine web1 test.ping", "True");
 }
