@@ -35,7 +35,7 @@ fn run_cases(root: &Path, call: impl Fn(&Value, Value) -> Outcome) {
     let cases = CASES.lines().chain(FIELD_CASES.lines());
     let cases = cases.map(|line| serde_json::from_str::<Value>(line).unwrap());
     let cases = Vec::from_iter(cases.filter(|case| case["argv"].is_null()));
-    assert_eq!(cases.len(), 37 + 2);
+    assert_eq!(cases.len(), 37 + 8);
     for case in cases {
         let files = case["files"].as_object().unwrap().iter();
         write_tree(root, files.map(|(path, text)| (path.as_str(), text.as_str().unwrap())));

@@ -91,9 +91,11 @@ impl Site {
         fs::read_to_string(self.root.join(name)).ok()
     }
 
+    /// Runs `brine-call` in the directory that has `states`, `pillar` and `work`.
     pub fn call(&self, arguments: &[&str]) -> Outcome {
         let flag = if self.master.is_some() { "--timeout=30" } else { "--local" };
-        self.minion.call(&[&[flag], arguments].concat())
+        let mut command = self.minion.command("brine-call");
+        Outcome::of(command.current_dir(self.fleet.dir()).arg(flag).args(arguments))
     }
 
     /// Calls a `state.*` function.

@@ -41,6 +41,7 @@ fn read_tree(root: &Path, dir: &Path, tree: &mut Map<String, Value>) {
 /// Runs the case, and returns the result in the form of its `expect` field.
 fn observe(site: &mut Site, case: &Value) -> Value {
     site.minion.configure(json!({"grains": case["grains"]}));
+    site.minion.configure(case.get("config").cloned().unwrap_or(json!({})));
     site.set_pillar(&case["pillar"]);
     site.set_files(&texts(&case["files"]));
     write_tree(&site.root, texts(&case["before"]));
@@ -72,13 +73,17 @@ fn run_cases(mut site: Site) {
     let cases = CASES.lines().chain(FIELD_CASES.lines());
     let cases = cases.map(|line| serde_json::from_str::<Value>(line).unwrap());
     let cases = Vec::from_iter(cases.filter(|case| case["argv"].is_array()));
-    assert_eq!(cases.len(), 87 + 40);
+    assert_eq!(cases.len(), 87 + 95);
     for case in cases {
         let name = case["name"].as_str().unwrap();
         if name.ends_with("-as-root") && !Uid::effective().is_root() {
             continue;
         }
-        let seen = observe(&mut site, &case);
+        // A case's settings are a masterless minion's, and must not reach the later cases.
+        let seen = match case.get("config") {
+            Some(_) => observe(&mut Site::masterless(), &case),
+            None => observe(&mut site, &case),
+        };
         if seen != case["expect"] {
             wrong.push(format!("{name}:\n  expected {}\n  got      {seen}", case["expect"]));
         }
