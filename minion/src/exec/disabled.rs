@@ -76,7 +76,7 @@ impl DisabledModules {
         });
     }
 
-    pub(super) fn check(&self, function: &str) -> Result<()> {
+    pub(crate) fn check(&self, function: &str) -> Result<()> {
         ensure!(
             !self.contains(module_of(function)),
             "'{function}' is not available. Its module is in the minion's disable_modules."
