@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{self, IFlags, OFlags};
 use serde::Deserialize;
 
-use super::{Kind, PathAt, PathContext, effects};
+use super::{Kind, PathAt, PathContext};
 
 /// Each attribute's letter and flag, in the order of `lsattr`.
 const LETTERS: [(char, u32); 15] = [
@@ -94,7 +94,6 @@ impl PathAt {
             self.ensure_no_foreign_hard_link(&fs::fstat(&handle)?.into())?;
             fs::ioctl_setflags(&handle, IFlags::from_bits_retain(flags.bits() & !old.0 | new.0))
                 .path_context("set the attributes of", self)?;
-            effects::record(self.path(), "given new attributes");
             ensure!(self.attributes()? == new, "{self} cannot have the attributes `{wanted}`");
         }
         Ok(())

@@ -59,6 +59,7 @@ const CHANGES: &[(&str, &str, &str)] = &[
     ("serialize: [dataset: {s: {B: 2}}, serializer: configparser, merge_if_exists: True]", r"printf '[s]\na: x\n  y\nb=1\n' >f", r"is '[s]\na = x\n\ty\nb = 2\n\n\n'"),
     ("serialize: [dataset: {t: {u: {a: [1, x]}}, r: [{n: 1.0, d: {e: true}}], 'k k': v}, serializer: toml]", "", r#"is '"k k" = "v"\n[[r]]\nn = 1.0\n\n[r.d]\ne = true\n\n[t.u]\na = [ 1, "x",]\n\n'"#),
     ("serialize: [dataset: {1: [a, -1]}, serializer: msgpack]", "", r"is '\201\1\222\241a\377'"),
+    ("serialize: [dataset: [a], serializer_opts: [default_flow_style: True, explicit_start: True]]", "", r"echo '--- [a]' | cmp - f"),
     ("rename: [source: '@/g']", "printf a >g", "is a; test ! -e g"),
     ("rename: [source: '@/g', force: True]", "mkdir -p f/old g/new", "test -d f/new -a ! -e f/old -a ! -e g"),
     ("rename: [source: '@/g', force: True]", "printf a >g; ln g f", "is a; test ! -e g"),

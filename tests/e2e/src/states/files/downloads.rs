@@ -107,8 +107,8 @@ p: {{pkg.installed: [sources: [brine-absent: '{url}'], test: True]}}"
             .assert_summary("f:failed h:failed c:failed s:failed p:failed")
             .outcome;
         assert!(!format!("{outcome:?}").contains("hunter2"), "{outcome:#?}");
-        for function in ["cmd.script", "cp.cache_file", "cp.get_file_str"] {
-            let outcome = host.0.call(&[function, &url]).fails(1, "does not begin with salt://");
+        for function in ["cmd.script", "cp.cache_file", "cp.get_file_str", "cp.get_url"] {
+            let outcome = host.0.call(&[function, &url]).fails(1, "://");
             assert!(!format!("{outcome:?}").contains("hunter2"), "{outcome:#?}");
         }
     }

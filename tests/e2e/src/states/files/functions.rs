@@ -33,7 +33,7 @@ fn the_functions_find_inspect_and_copy_files() {
         ("file.comment @/d/a.conf ^c", json!(false)),
         ("file.seek_read @/d/a.conf 3 4", json!("b=2")),
         ("file.truncate @/d/a.conf 0", json!(null)),
-        ("file.check_hash @/d/a.conf md5=d41d8cd98f00b204e9800998ecf8427e", json!(true)),
+        ("file.check_hash @/d/a.conf md5:d41d8cd98f00b204e9800998ecf8427e", json!(true)),
         ("file.link @/d/s/B.conf @/d/hard", json!(true)),
         ("file.is_hardlink @/d/hard", json!(true)),
         ("file.diskusage @/d", json!(2051)),

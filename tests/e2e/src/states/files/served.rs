@@ -96,7 +96,7 @@ fn a_cached_download_is_reused_while_its_etag_or_digest_holds() {
     let cached = format!("cached: [name: '{url}', source_hash: {MD5}]");
     assert_eq!(host.changes(&cached), json!({}));
     assert_eq!(host.changes(&format!("not_cached: [name: '{url}']")), json!({"deleted": true}));
-    host.assert_all_fail(&[(&cached.replace(MD5, &"0".repeat(32)), "has the digest")]);
+    host.assert_all_fail(&[(&cached.replace(MD5, &"f".repeat(32)), "has the digest")]);
     assert_eq!(host.apply(&[&cached], "test=True")[0]["result"], Value::Null);
     assert_eq!(call(&["cp.is_cached", &url]), "");
     assert!(host.changes(&cached)["hash"]["new"].is_string());

@@ -108,8 +108,9 @@ impl Serializer {
         let map = dataset.as_object().context("this format needs the dataset to be a map");
         let text = match self.format {
             Format::Yaml => {
-                let start = if self.explicit_start { "---\n" } else { "" };
-                let indent = if self.flow_style { -1 } else { self.indent };
+                let (marker, indent) =
+                    if self.flow_style { ("--- ", -1) } else { ("---\n", self.indent) };
+                let start = if self.explicit_start { marker } else { "" };
                 format!("{start}{}", output::yaml_text(&dataset, indent))
             }
             Format::Json => self.json(dataset.clone()),
