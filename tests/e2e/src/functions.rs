@@ -322,7 +322,7 @@ fn sys_lists_and_describes_the_functions() {
                 "log.warning"
             ]),
         ),
-        (&["sys.list_functions", "*.ping", "cmd.run", "te"], json!(["cmd.run", "test.ping"])),
+        (&["sys.list_functions", "t*.ping", "cmd.run", "te"], json!(["cmd.run", "test.ping"])),
     ]);
     let (names, docs) = (minion.answer(&["sys.list_functions"]), minion.answer(&["sys.doc"]));
     assert_eq!(names, json!(Vec::from_iter(docs.as_object().unwrap().keys())));

@@ -37,7 +37,7 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
         ("app/init.sls", APP),
         (
             "app/map.jinja",
-            "{% set version = 1 %}\n{% if false %}{{ version | uuid is funny }}{% endif %}",
+            "{% set version = 1 %}\n{% if false %}{{ version | comic is funny }}{% endif %}",
         ),
         ("app/run.sh", "\n\n{{ salt.vault.read('x') }}"),
         ("more.sls", "extend:\n  run:\n    cmd.run:\n      - python_shell: x"),
@@ -51,7 +51,7 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
         "argument python_shell of cmd.run": ["more.sls:4"],
         "argument pillarenv of cmd.run": ["app/init.sls:11"],
         "argument log_callback of cmd.run": ["app/init.sls:10"],
-        "filter uuid": ["app/map.jinja:2"],
+        "filter comic": ["app/map.jinja:2"],
         "function zpool.status": ["app/init.sls:2"],
         "function vault.read": ["app/run.sh:3"],
         "function zfs.exists": ["app/init.sls:8"],
