@@ -15,8 +15,8 @@ fn several_functions_run_in_one_job_each_under_its_own_restrictions() {
     let _minion = fleet.minion("a", &[&master], settings);
     master.wait_for_count(json!({"dummy": 1}));
     assert_eq!(
-        master.job(&["*", "test.ping,test.echo,cmd.run", ",007,echo $A", "env={A: b}"]),
-        json!({"a": {"test.ping": true, "test.echo": "007", "cmd.run": "b"}})
+        master.job(&["*", "test.ping,test.echo,cmd.run", ",x,cat", "stdin=007"]),
+        json!({"a": {"test.ping": true, "test.echo": "x", "cmd.run": "007"}})
     );
     let twice = ["a", "--args-separator=/", "test.echo,test.echo", "x,y", "/", "z"];
     assert_eq!(master.job(&twice), json!({"a": ["x,y", "z"]}));
