@@ -44,14 +44,15 @@ const IGNORED: &[(&str, &str)] = &[
     ),
     (
         "output is chosen by flags, `state_output` and `state_verbose`",
-        "color color_theme out.table.* output output_indent state_compress_ids state_output_diff
-         state_output_exclude state_output_pct state_output_profile state_output_terse
-         state_tabular strip_colors",
+        "color color_theme out.table.* output output_file output_indent state_compress_ids
+         state_output_diff state_output_exclude state_output_pct state_output_profile
+         state_output_terse state_tabular strip_colors",
     ),
     ("Brine has no scheduler on the master", "schedule"),
     (
         "Brine does not have this part of Salt",
-        "add_proxymodule_to_opts api_logfile api_pidfile azurefs* client_acl* detect_remote_minions
+        "add_proxymodule_to_opts api_logfile api_pidfile auth.ldap.* auth.pam.* azurefs*
+         client_acl* detect_remote_minions external_nodes fileserver_events master_id
          discovery django_auth_* eauth_* enable_ssh_minions halite hgfs_* keep_acl_in_token
          master_roots master_stats* metrics min_extra_mods netapi_* order_masters pass_* password
          permissive_acl proxy_* range_server regen_thin remote_minions_port resource_pillar_key
@@ -61,7 +62,7 @@ const IGNORED: &[(&str, &str)] = &[
     ),
     (
         "it tunes how Salt works inside",
-        "*_niceness auth_retries beacons_before_connect bootstrap_delay cache cache_sreqs
+        "*_niceness *_pub_hwm auth_retries beacons_before_connect bootstrap_delay cache cache_sreqs
          cluster_auto_replace_voters cluster_demote_cooldown cluster_isolated_filesystem
          cluster_max_* cluster_min_voters cluster_mode cluster_pki_dir cluster_voter_* cmd_safe
          conf_file decrypt_pillar_* dummy_pub enable_legacy_startup_events enable_lspci
