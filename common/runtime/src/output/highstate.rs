@@ -18,6 +18,7 @@ pub(super) const FUNCTIONS: &[&str] = &[
     "state.template",
     "state.template_str",
     "state.test",
+    "state.high",
     "state.top",
 ];
 
