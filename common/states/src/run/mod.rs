@@ -10,6 +10,7 @@ mod call;
 mod common_args;
 mod decision;
 mod guards;
+mod listeners;
 mod results;
 mod slots;
 mod workers;
@@ -248,39 +249,6 @@ impl<'env> Run<'_, 'env> {
         // If requisites skip the probe, that result also stands for the real step.
         self.step_results.insert(Step { is_probe: false, ..step }, step_result.clone());
         self.step_results.insert(step, step_result);
-    }
-
-    /// At the end of the run, triggers each listening state once if any state that it listens to
-    /// has changed. Then reports the absent states that were listened to or would be triggered.
-    fn run_listeners(&mut self) -> Result<()> {
-        let plan = self.plan;
-        for (listener, changed) in plan.listeners(|chunk| self.has_changed(chunk) == Some(true)) {
-            self.runtime().check_cancelled()?;
-            let (chunk, timer) = (&plan.chunks[listener], Timer::start());
-            if self.disabled_by(chunk).is_some() {
-                continue;
-            }
-            let changed = Vec::from_iter(changed.into_iter().map(|chunk| self.chunk(chunk)));
-            let task = Task { chunk, test: self.loader.test, required: Vec::new(), changed };
-            let call = StateCall::new(chunk, CallMode::React, self.runtime());
-            let Called { mut outcome, resolved } = task.run(call, self.loader, self.shared);
-            self.reload(chunk, &mut outcome);
-            let name = &resolved.as_deref().unwrap_or(chunk).name;
-            self.results.add((&chunk.as_listener(), name), &StepResult::executed(outcome), &timer);
-        }
-        for (index, chunk) in plan.chunks.iter().enumerate() {
-            for absent in &chunk.absent_listens {
-                if self.has_changed(index).is_some_and(|changed| changed || !absent.is_listener) {
-                    self.results.add_absent(absent);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns `None` if the run did not reach the chunk.
-    fn has_changed(&self, chunk: usize) -> Option<bool> {
-        Some(self.step_results.get(&Step { chunk, is_probe: false })?.outcome.has_changes())
     }
 
     fn runtime(&self) -> &'env dyn Runtime {

@@ -49,6 +49,8 @@ impl<'a> Results<'a> {
         StepResult { outcome, has_run }: &StepResult,
         timer: &Timer,
     ) {
+        // A slot's value may be the secret that `no_log` is meant to hide.
+        let name = if chunk.has_flag("no_log") { &chunk.name } else { name };
         let tag = chunk.tag();
         let number = self.entries.get(&tag).and_then(Value::as_u64);
         let number = number.unwrap_or(self.entries.len() as u64);

@@ -44,6 +44,11 @@ command: {test.nop: [onlyif: '__slot__:salt:test.echo(true)']}"#;
         assert!(result["comment"].as_str().unwrap().contains(why), "{result:#}");
     }
     site.call(&["state.check"]).fails(1, "function no.such");
+
+    site.set_pillar(&json!({"command": "echo hunter2"}));
+    let sls = "a: {cmd.run: [name: '__slot__:salt:pillar.get(command)', no_log: true]}";
+    let hidden = site.apply(sls, &[]).outcome.ok();
+    assert!(!hidden.stdout.contains("hunter2"), "{hidden:#?}");
 }
 
 #[test]

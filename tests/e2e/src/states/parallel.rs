@@ -43,6 +43,20 @@ hears: {{cmd.wait: [name: 'true', listen: [file: file]]}}",
 }
 
 #[test]
+fn parallel_states_share_the_runs_accumulators_environment_and_grains() {
+    let site = Site::masterless();
+    site.set_files(&[("t", "{{ accumulator.items_of_f | join }} {{ grains.colour }}")]);
+    let sls = "
+items_of_f: {file.accumulated: [filename: @ROOT@/f, text: one, require_in: [file: f], parallel: true]}
+WORD: {environ.setenv: [value: two, parallel: true]}
+colour: {grains.present: [value: red, parallel: true]}
+f: {file.managed: [name: @ROOT@/f, source: 'salt://t', template: jinja, require: [colour], parallel: true]}
+add: {cmd.run: [name: echo \" $WORD\" >> @ROOT@/f, require: [f, WORD], parallel: true]}";
+    site.apply(sls, &[]).outcome.ok();
+    assert_eq!(Vec::from_iter(site.read("f").unwrap().split_whitespace()), ["one", "red", "two"]);
+}
+
+#[test]
 fn parallel_states_are_bounded_and_failhard_waits_for_those_that_have_started() {
     let mut site = Site::masterless();
     site.minion.configure(json!({"state_max_parallel": 2}));

@@ -46,7 +46,7 @@ fn top_files_are_combined_as_the_settings_say_and_a_masters_settings_reach_its_m
     assert_eq!(site.call(&["--out=json", "state.show_top"]).ok().json()["local"], cases[5].1);
 
     site.minion.configure(json!({"state_top": "../top.sls"}));
-    site.call(&["test.ping"]).fails(2, "state_top: the path");
+    site.call(&["test.ping"]).fails(1, "state_top: the path");
 }
 
 #[test]
