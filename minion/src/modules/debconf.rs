@@ -8,6 +8,7 @@ use brine_sls::data;
 use brine_system::download::download;
 use brine_system::filesystem::TemporaryDirectory;
 use brine_system::packages::debconf::{self, Selection};
+use brine_wire::value::Value;
 
 use crate::exec::{BlockingContext, functions};
 
@@ -46,6 +47,24 @@ functions! {
         let directory = TemporaryDirectory::new()?;
         let file = directory.path().join("selections");
         download(ctx, &url, &file)?;
+        debconf::set_file(ctx, &file).map(|()| true)
+    }
+
+    /// Like `debconf.set_file`, for a template with the variables of `defaults` and `context`.
+    "debconf.set_template"(
+        ctx,
+        path: String,
+        template: String,
+        context: Option<BTreeMap<String, Value>>,
+        defaults: Option<BTreeMap<String, Value>>,
+        saltenv: Option<String>,
+    ) {
+        let directory = TemporaryDirectory::new()?;
+        let file = directory.path().join("selections");
+        let mut variables = defaults.unwrap_or_default();
+        variables.extend(context.unwrap_or_default());
+        let args = [path.into(), file.to_string_lossy().into(), template.into(), saltenv.into()];
+        ctx.call_with("cp.get_template", args, variables.into_iter().map(|(name, it)| (name.into(), it)))?;
         debconf::set_file(ctx, &file).map(|()| true)
     }
 }

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use brine_runtime::config::OneOrMany;
 use brine_runtime::url::without_credentials;
 use brine_states::Outcome;
 use brine_system::filesystem::write_atomically;
@@ -13,8 +12,9 @@ use brine_system::packages::{Apt, Options, boolean};
 use brine_wire::value::{Map, json};
 
 use super::super::pkg::{REFRESHED, refresh, with_ignored};
-use super::arguments::{Absent, Managed, Part};
-use super::key::{Key, KeySource, check_key_id, keyrings_with_only};
+use super::arguments::{Absent, Managed};
+use super::entry::parse;
+use super::key::{check_key_id, keyrings_with_only};
 use super::ppa::{Ppa, ubuntu_codename};
 use super::undo::Undo;
 use crate::states::table::Context;
@@ -38,10 +38,6 @@ impl Managed {
         self.key(&self.entry(|| Ok("any".into()))?).map(drop)
     }
 
-    fn ppa(&self) -> Result<Option<Ppa<'_>>> {
-        Ppa::of(&self.name, self.ppa.as_deref())
-    }
-
     pub(super) fn apply_to_apt(&self, context: &Context<'_>) -> Result<Outcome> {
         let mut ignored = Vec::from_iter(context.extra.iter().map(|(name, _)| name.as_str()));
         if let Some(name) = ignored.iter().find(|name| STANZA_ARGUMENTS.contains(name)) {
@@ -50,14 +46,11 @@ impl Managed {
         ignored.extend(
             self.gpgcheck.as_ref().filter(|it| boolean(it) != Some(true)).map(|_| "gpgcheck"),
         );
+        ignored.extend(self.unused_key_arguments()?);
         let wanted = self.entry(ubuntu_codename)?;
         let Some(ppa) = self.ppa()? else {
             return Ok(with_ignored(self.put(context, &wanted, self.file.as_deref())?, &ignored));
         };
-        if self.ppa_auth.is_none() {
-            ignored.extend(self.keyid.as_ref().map(|_| "keyid"));
-            ignored.extend(self.keyserver.as_ref().map(|_| "keyserver"));
-        }
         let file = self.file.clone().unwrap_or_else(|| ppa.list_file(&wanted.suite));
         // An entry that another program wrote has its key somewhere else, and maybe another URI.
         let foreign = AptSources::read(context.host, &[])?.entries().map(|it| it.1).find(|it| {
@@ -172,92 +165,6 @@ impl Managed {
         }
         Ok(fetched.map(drop))
     }
-
-    /// `codename` gives the suite of a PPA without `dist`.
-    fn entry(&self, codename: fn() -> Result<String>) -> Result<RepoEntry> {
-        let words = |OneOrMany(parts): &OneOrMany<Part>| {
-            let words = parts.iter().flat_map(|part| part.split([',', ' ']));
-            Vec::from_iter(words.filter(|word| !word.is_empty()).map(str::to_owned))
-        };
-        let mut entry = match self.ppa()? {
-            Some(ppa) => {
-                let login = self.ppa_auth.as_deref();
-                let is_login = |it: &str| it.contains(':') && !it.contains([' ', '/', '@']);
-                ensure!(login.is_none_or(is_login), "`ppa_auth` must be USER:PASSWORD");
-                let suite = if self.dist.is_some() { "any".into() } else { codename()? };
-                let mut entry = parse(&ppa.line(&suite, login))?;
-                entry.options.insert("signed-by".into(), ppa.keyring());
-                entry
-            }
-            None => parse(&self.name)?,
-        };
-        if let Some(uri) = &self.uri {
-            ensure!(uri.contains(':') && !uri.contains([' ', '"']), "`uri` must be one URI");
-            entry.uri = uri.to_string();
-        }
-        if let Some(trusted) = &self.trusted {
-            let is_trusted = boolean(trusted).context("`trusted` must be true or false")?;
-            entry.options.insert("trusted".into(), if is_trusted { "yes" } else { "no" }.into());
-        }
-        if let Some(suite) = &self.dist {
-            ensure!(!suite.is_empty() && !suite.contains(' '), "`dist` must be one word");
-            entry.suite = suite.to_string();
-        }
-        if let Some(components) = &self.comps {
-            entry.components = words(components);
-        }
-        if let Some(architectures) = &self.architectures {
-            entry.options.insert("arch".into(), words(architectures).join(","));
-        }
-        if let Some(path) = &self.signedby {
-            ensure!(!path.contains(' '), "`signedby` cannot hold a space");
-            entry.options.insert("signed-by".into(), path.to_string());
-        }
-        if let Some(OneOrMany(comments)) = &self.comments {
-            let lines = comments.iter().flat_map(|it| it.lines()).map(str::trim);
-            entry.comment = Vec::from_iter(lines).join(" ").trim().into();
-            ensure!(
-                !entry.comment.contains(char::is_control),
-                "`comments` has a control character"
-            );
-        }
-        entry.disabled = self.is_disabled()?.unwrap_or(entry.disabled);
-        // apt refuses to do anything while one entry is malformed.
-        ensure!(
-            entry.components.is_empty() == entry.suite.ends_with('/'),
-            "a suite needs a component, such as `main`, unless it ends in `/`, when it takes none"
-        );
-        Ok(entry)
-    }
-
-    fn key(&self, entry: &RepoEntry) -> Result<Option<Key<'_>>> {
-        let source = match (&self.key_url, &self.key_text, &self.keyid, &self.keyserver) {
-            (None, None, ids, server) if let Some(ppa) = self.ppa()? => match (&self.ppa_auth, ids)
-            {
-                (None, _) => KeySource::Launchpad(ppa.key_url()),
-                (Some(_), None) => bail!("a private `ppa` needs its `keyid`"),
-                (Some(_), Some(OneOrMany(ids))) => KeySource::server(
-                    server.as_deref().unwrap_or("hkps://keyserver.ubuntu.com"),
-                    ids,
-                )?,
-            },
-            (None, None, None, None) => return Ok(None),
-            (Some(url), None, None, None) => {
-                let is_refused = url.starts_with("http:") && self.allow_insecure_key == Some(false);
-                ensure!(!is_refused, "`key_url` is http, and `allow_insecure_key` is false");
-                KeySource::Url(url.trim())
-            }
-            (None, Some(text), None, None) => KeySource::Text(text),
-            (None, None, Some(OneOrMany(ids)), Some(server)) => KeySource::server(server, ids)?,
-            _ => bail!("give one of `key_url`, `key_text`, and `keyid` with `keyserver`"),
-        };
-        let signed_by = entry.options.get("signed-by").map(String::as_str);
-        ensure!(
-            signed_by.is_some() || self.aptkey != Some(false),
-            "`aptkey: False` needs `signed-by`, to say where the key goes"
-        );
-        Key::new(source, signed_by, &entry.uri).map(Some)
-    }
 }
 
 impl Absent {
@@ -329,12 +236,6 @@ impl Absent {
         }
         Ok(paths)
     }
-}
-
-fn parse(name: &str) -> Result<RepoEntry> {
-    let is_forbidden = |it: char| it.is_control() && it != '\t';
-    ensure!(!name.trim().contains(is_forbidden), "the name must be one line");
-    RepoEntry::parse(name).context("the name is not an entry of a sources list")
 }
 
 fn redacted(entry: &RepoEntry) -> String {

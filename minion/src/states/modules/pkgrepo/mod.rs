@@ -2,6 +2,7 @@
 
 mod apt;
 mod arguments;
+mod entry;
 mod key;
 mod ppa;
 mod undo;

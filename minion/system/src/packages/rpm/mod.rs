@@ -132,6 +132,12 @@ impl<'a> Rpm<'a> {
         let (mut targets, mut locked, mut unlocked) = (Vec::new(), Vec::new(), Vec::new());
         for Step { name, version, file } in steps {
             let (package, architecture) = split(name);
+            // dnf lets a foreign copy satisfy a target that has no architecture.
+            let mut others =
+                inventory.0.keys().map(String::as_str).chain(steps.iter().map(|it| &*it.name));
+            let is_multilib =
+                others.any(|it| matches!(split(it), (other, Some(_)) if other == package));
+            let architecture = architecture.or(is_multilib.then_some(self.machine.as_str()));
             targets.push(match file {
                 Some(file) => file.to_string_lossy().into_owned(),
                 None => self.frontend.target(package, architecture, version),

@@ -29,9 +29,11 @@ fn questions_are_answered_and_passwords_stay_hidden() {
     let file =
         "debconf.set_file source: 'salt://answers', template: jinja, context: {word: rendered}";
     host.assert_converges(file, json!({}), &has("a", "rendered"));
-    host.write("/tmp/plain", "other other/a select one\n");
+    host.write("/tmp/plain", "other other/a select {{ word }}\n");
     host.assert_answers(&[
         ("debconf.set_file /tmp/plain", json!(true)),
+        ("debconf.show other", json!([["other/a", "select", "{{ word }}"]])),
+        (r#"debconf.set_template /tmp/plain jinja {"word":"one"} {"word":"two"}"#, json!(true)),
         ("debconf.set other other/b string 1.10 and more", json!(true)),
         (
             "debconf.show other",

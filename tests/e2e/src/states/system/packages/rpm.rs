@@ -27,7 +27,7 @@ fn host_of(family: &str) -> Option<Host> {
 }
 
 fn installed(host: &Host) -> String {
-    host.sh("rpm -qa --qf '%{NAME}-%{VERSION}\n' | grep -v gpg-pubkey | sort | xargs")
+    host.sh("rpm -qa --qf '%{NAME}-%{VERSION}\n' | grep -v -e ^gpg -e ^system | sort | xargs")
 }
 
 /// Applies a state once, since these programs start slowly.
@@ -149,7 +149,6 @@ fn dnf_installs_holds_upgrades_and_removes_packages() {
 #[test]
 fn zypper_installs_holds_upgrades_and_removes_packages() {
     let Some(host) = host_of("suse") else { return };
-    host.sh("echo 'multiversion = provides:multiversion(kernel)' >> /etc/zypp/zypp.conf");
     manage_packages(&host, "/etc/zypp/locks");
     survive_a_kill_and_download(host, "/etc/zypp/locks");
 }

@@ -6,6 +6,7 @@ rm -rf /etc/debian_version /etc/os-release /etc/yum.repos.d /etc/zypp/repos.d /v
 echo '%_dbpath /var/lib/rpm' > /etc/rpm/macros
 if [ "$1" = suse ]; then
     printf 'NAME="openSUSE Leap"\nID=opensuse-leap\nVERSION_ID=15.6\n' > /etc/os-release
+    printf '[main]\nmultiversion = provides:multiversion(kernel)\n' > /etc/zypp/zypp.conf
 else
     printf 'NAME="Rocky Linux"\nID=rocky\nVERSION_ID=9.4\n' > /etc/os-release
     touch /etc/system-release
@@ -35,6 +36,9 @@ package repo faulty 1.0 '' '%pre -p <lua>\nerror("out of order")'
 package repo slow 1 ''
 package repo slow 2 '' '%post -p <lua>\nio.open("/tmp/begun", "w")\nrepeat posix.sleep(1) until io.open("/tmp/go")'
 package salt loose 1.0
+# zypper fails when its last package is removed.
+package build system 1
+rpm --install --force-debian build/system-1.noarch.rpm
 if [ "$(uname -m)" = x86_64 ]; then
     TARGET=i686 package repo lib 1
     TARGET=x86_64 package repo lib 1

@@ -62,7 +62,7 @@ fn a_repository_is_added_with_its_key_changed_and_removed() {
     for (keyring, key) in [
         ("a.gpg", "key_url: 'salt://key.asc', aptkey: false"),
         ("b.asc", "key_url: 'http://127.0.0.1:8000/key.gpg'"),
-        ("c.gpg", &server),
+        ("c.gpg", &format!("{server}, key_url: /unused")),
     ] {
         let options = format!("[signed-by=/etc/apt/keyrings/{keyring}]");
         let proof =
