@@ -61,7 +61,7 @@ fn the_functions_find_inspect_and_copy_files() {
     }
     let cached = call(&host, "cp.cache_dir salt://tree exclude_pat=*/a");
     assert_eq!(cached, json!([call(&host, "cp.is_cached salt://tree/s/b")]));
-    assert_eq!(call(&host, "file.grep @/d/s/da* pattern=-X -- -i")["stdout"], "-x");
+    assert_eq!(call(&host, "file.grep @/d/s/da* -- -X -i")["stdout"], "-x");
     assert!(call(&host, "file.find @/d mtime=soon").as_str().unwrap().contains("`mtime`"));
 }
 
