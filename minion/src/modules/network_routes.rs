@@ -3,7 +3,7 @@
 use std::net::{IpAddr, TcpStream};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, ensure};
 use brine_system::Exec;
 use brine_system::command::SystemCommand;
 use brine_wire::value::{Value, json};

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use brine_harness::{program, repo_path, require, write_tree};
 use brine_runtime::yaml;
+use brine_sls::render::Guarded;
 use brine_sls::template::{Functions, Scope, Templates};
-use brine_sls::tree::{Directory, TreePath};
+use brine_sls::tree::{Directory, Tree, TreePath};
 use brine_wire::Call;
 use brine_wire::value::{Value, text};
 
@@ -69,4 +70,19 @@ fn generated_templates_give_salts_text_or_fail_where_it_fails() {
         wrong[..wrong.len().min(5)].join("\n")
     );
     assert!(same_text * 4 > rounds.parse::<usize>().unwrap() * 3, "only {same_text} rendered");
+}
+
+/// A reactor's files are rendered by every master, with untrusted variables.
+#[test]
+fn a_guarded_render_refuses_unseeded_random_values_and_nested_templates() {
+    let render = |expression: &str| {
+        let directory = tempfile::tempdir().unwrap();
+        write_tree(directory.path(), [("t", format!("v: {{{{ {expression} }}}}"))]);
+        let tree: Arc<dyn Tree> = Arc::new(Directory::open(&[directory.path().into()]).unwrap());
+        let scope = || Scope::new(Arc::new(Lookups));
+        Guarded::render(&tree, &TreePath::new("t").unwrap(), scope).err().map(|it| it.problem)
+    };
+    assert_eq!(render("[1, 2] | random_shuffle('seed') | first"), None);
+    assert!(render("[1, 2] | random").unwrap().contains("needs a seed"));
+    assert!(render("salt['slsutil.renderer'](string='a')").unwrap().contains("cannot be used"));
 }

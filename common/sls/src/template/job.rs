@@ -21,7 +21,7 @@ impl PortableFunction {
             _ => convert::from_data(&argument.value, Order::Insertion),
         };
         let names = self.parameters().into_iter().take_while(|name| *name != "args");
-        let positional = names.chain(std::iter::repeat("")).zip(&call.args);
+        let positional = names.chain(std::iter::repeat("args")).zip(&call.args);
         let positional = positional.map(|(name, argument)| value(name, argument));
         let named = call.kwargs.iter().map(|(name, it)| (name.as_str().into(), value(name, it)));
 

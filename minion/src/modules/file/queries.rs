@@ -4,10 +4,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use brine_runtime::arguments::Rest;
 use brine_runtime::url::redact;
 use brine_runtime::yaml::binary;
-use brine_sls::data;
 use brine_sls::tree::Content;
 use brine_system::filesystem::{
     AbsolutePath, Algorithm, ExpandedPath, describe_diff, expand_glob, has_digest, normalized,
@@ -73,30 +71,9 @@ functions! {
         Ok(names)
     }
 
-    /// Returns the part of a path before its last slash.
-    "file.dirname"(_, path: String) {
-        let head = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
-        Ok(Some(head.trim_end_matches('/')).filter(|it| !it.is_empty()).unwrap_or(head).to_owned())
-    }
-
-    /// Returns the part of a path after its last slash.
-    "file.basename"(_, path: String) {
-        Ok(path.rsplit('/').next().unwrap_or_default().to_owned())
-    }
-
     /// Returns `..`.
     "file.pardir"(_) {
         Ok("..")
-    }
-
-    /// Joins path components. An absolute component discards those before it.
-    "file.join"(_, args: Rest) {
-        Ok(PathBuf::from_iter(args.0.iter().map(data::text)).to_string_lossy().into_owned())
-    }
-
-    /// Returns a path without `.`, `..` and doubled slashes.
-    "file.normpath"(_, path: String) {
-        Ok(normalized(&path))
     }
 
     /// Returns a file's digest, by SHA-256 unless `form` names another. `chunk_size` has no effect.

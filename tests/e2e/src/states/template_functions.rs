@@ -34,6 +34,7 @@ fn portable_functions_are_jobs_that_take_text_as_it_was_typed() {
         (&["network.calc_net", "1:2:3:4:5:6:7:8", "32"], json!("1:2::/32")),
         (&["random.get_str", "3", "chars=0"], json!("000")),
         (&["slsutil.merge", "{a: {x: 1}}", "{a: {z: 2}}"], json!({"a": {"x": 1, "z": 2}})),
+        (&["file.join", "/a", "007"], json!("/a/007")),
         (&["defaults.get", "web:port"], json!(80)),
         (&["slsutil.renderer", "salt://web/a.sls", "n=5"], json!({"n": 7})),
         (&["match.filter_by", "{'db*': 1, 'web*': 2}", "minion_id=db1"], json!(1)),
@@ -79,7 +80,7 @@ fn filters_look_at_the_host_and_bytes_survive_pillar() {
          'root' | get_uid, 'no such program' | which, '127.0.0.1' | dns_check({port}), \
          salt['network.connect']('127.0.0.1', {port}).result, ifelse('db*', 1, 'web*', 2, 3), \
          show_full_context().saltenv, lipsum(2, false, 3, 4).split() | length, \
-         grains.pythonversion[0], grains.master is string, grains.fqdn_ip4 is list]"
+         grains.pythonversion[0], grains.master == opts.master, grains.fqdn_ip4 is list]"
     );
     let expected = json!([
         true,

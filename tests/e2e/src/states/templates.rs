@@ -60,12 +60,12 @@ fn a_check_renders_state_templates_and_names_missing_grains() {
 /bad: {file.managed: [source: salt://bad, template: jinja]}
 ";
     let good =
-        "{{ n }} {{ name }} {{ salt['grains.get']('gpus', []) }} {{ 'pip.install' in salt }}";
+        "{{ n }} {{ name }} {{ salt['grains.get']('gpus', []) }} {{ 'absent.install' in salt }}";
     site.set_files(&[("app.sls", sls), ("good", good), ("bad", "{{ '%s' % (1, 2) }}")]);
     let answer = site.call(&["--out=json", "state.check"]).json()["local"].take();
     assert_eq!(
         answer["lacking"],
-        json!({"function pip.install": ["good:1"], "grain gpus": ["good:1"]})
+        json!({"function absent.install": ["good:1"], "grain gpus": ["good:1"]})
     );
     assert_eq!(
         answer["unchecked"],

@@ -37,7 +37,20 @@ fn load(format: &str, arguments: Arguments) -> Result {
 }
 
 pub(in crate::template) fn parse(format: &str, source: &str) -> Result {
-    convert::from_data_metered(&parse_data(format, source)?, Order::Sorted)
+    let data = parse_data(format, source)?;
+    if source.contains("!!binary") && has_bytes(&data) {
+        note_difference("loading `!!binary` that is not UTF-8 in a template, which fails in Salt");
+    }
+    convert::from_data_metered(&data, Order::Sorted)
+}
+
+fn has_bytes(data: &Data) -> bool {
+    match data {
+        Data::String(text) => yaml::binary::bytes_of(text).is_some(),
+        Data::Array(members) => members.iter().any(has_bytes),
+        Data::Object(entries) => entries.values().any(has_bytes),
+        _ => false,
+    }
 }
 
 pub(in crate::template) fn parse_data(format: &str, source: &str) -> Result<Data> {

@@ -13,7 +13,7 @@ mod markup;
 mod query;
 pub(super) mod random;
 mod regexes;
-mod text;
+pub(super) mod text;
 mod words;
 pub(super) mod yaml;
 

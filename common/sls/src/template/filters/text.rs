@@ -45,7 +45,7 @@ fn path_join(mut arguments: Arguments) -> Result {
 }
 
 /// `os.path.normpath`
-fn normal_path(path: &str) -> String {
+pub(in crate::template) fn normal_path(path: &str) -> String {
     let slashes = path.len() - path.trim_start_matches('/').len();
     let (root, mut names) = (&path[..if slashes == 2 { 2 } else { slashes.min(1) }], Vec::new());
     for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {

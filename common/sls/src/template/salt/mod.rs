@@ -8,6 +8,7 @@ mod lookups;
 mod matching;
 mod merges;
 mod network;
+mod paths;
 mod portable;
 mod random;
 mod slsutil;

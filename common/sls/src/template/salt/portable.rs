@@ -2,7 +2,7 @@
 
 use brine_jinja::Builtin;
 
-use super::{hashutil, matching, merges, network, random, slsutil};
+use super::{hashutil, matching, merges, network, paths, random, slsutil};
 
 /// It reads the host only by calling other functions.
 pub struct PortableFunction {
@@ -25,11 +25,12 @@ pub(super) const fn function(
 
 impl PortableFunction {
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        const ALL: [&[PortableFunction]; 6] = [
+        const ALL: [&[PortableFunction]; 7] = [
             hashutil::FUNCTIONS,
             matching::FUNCTIONS,
             merges::FUNCTIONS,
             network::FUNCTIONS,
+            paths::FUNCTIONS,
             random::FUNCTIONS,
             slsutil::FUNCTIONS,
         ];
