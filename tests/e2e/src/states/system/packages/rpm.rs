@@ -101,16 +101,6 @@ fn manage_packages(host: &Host, locks: &str) {
     let capability =
         "pkg.installed name: 'perl(Gamma::Ray)', resolve_capabilities: true, refresh: false";
     assert_changes(host, capability, change("gamma", "", "1.0-1"), "gamma-1.0 loose-1.0");
-    if cfg!(target_arch = "x86_64") {
-        host.answer(&["pkg.install", "lib,lib.i686"]);
-        assert_changes(
-            host,
-            "pkg.removed name: lib.x86_64",
-            change("lib", "1-1", ""),
-            "gamma-1.0 lib-1 loose-1.0",
-        );
-        host.assert_answers(&[("pkg.version l*", json!({"lib.i686": "1-1", "loose": "1.0-1"}))]);
-    }
 }
 
 /// Kills a job while it upgrades a held package, and then downloads a package over HTTP.
@@ -143,6 +133,16 @@ fn dnf_installs_holds_upgrades_and_removes_packages() {
     let Some(host) = host_of("redhat") else { return };
     let locks = "/etc/dnf/plugins/versionlock.list";
     manage_packages(&host, locks);
+    if cfg!(target_arch = "x86_64") {
+        host.answer(&["pkg.install", "lib,lib.i686"]);
+        assert_changes(
+            &host,
+            "pkg.removed name: lib.x86_64",
+            change("lib", "1-1", ""),
+            "gamma-1.0 lib-1 loose-1.0",
+        );
+        host.assert_answers(&[("pkg.version l*", json!({"lib.i686": "1-1", "loose": "1.0-1"}))]);
+    }
     survive_a_kill_and_download(host, locks);
 }
 
@@ -216,6 +216,18 @@ fn zypper_follows_patterns_priorities_and_keys() {
     assert_changes(&host, "pkg.removed name: 'pattern:server'", change("delta", "1.0-1", ""), "");
     let mailer = "pkg.installed name: mailer, resolve_capabilities: true, refresh: false";
     host.assert_converges(mailer, change("delta", "", "1.0-1"), "rpm -q --whatprovides mailer");
+
+    // The second job has to wait for zypper's lock.
+    let call = "/run/programs/brine-call -c /tmp/brine --local pkg.install";
+    host.sh(&format!("{call} slow >/dev/null 2>&1 &"));
+    wait_until("the package's script", || host.path("/tmp/begun").exists());
+    host.sh(&format!("{call} gamma >/dev/null 2>&1 &"));
+    let log = || fs::read_to_string(host.path("/var/log/zypper.log")).unwrap_or_default();
+    wait_until("zypper to be refused", || log().contains("System management is locked"));
+    host.sh("touch /tmp/go");
+    wait_until("both packages", || host.answer(&["pkg.version", "gamma"]) == "1.0-1");
+    wait_until("zypper to end", || host.sh("cat /run/zypp.pid || true").is_empty());
+    assert_eq!(installed(&host), "delta-1.0 gamma-1.0 slow-2");
 
     let gone = "pkgrepo.managed name: gone, baseurl: 'file:///tmp/gone', gpgautoimport: true";
     host.assert_fails(gone, "the changes were undone");
