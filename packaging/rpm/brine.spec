@@ -27,7 +27,7 @@ set -e
 %else
 %global settings_group root
 Summary: Minion that lets Brine's masters manage this host
-Recommends: /usr/bin/curl
+Recommends: /usr/bin/curl bzip2 xz zstd
 OrderWithRequires: brine-master
 
 %description

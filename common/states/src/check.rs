@@ -4,19 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use brine_matchers::Pattern;
 use brine_runtime::function::Return;
 use brine_runtime::locked::Locked;
 use brine_sls::render::{Outline, Renderer};
-use brine_sls::template::{Difference, Functions, TemplateLint};
+use brine_sls::template::{Difference, TemplateLint};
 use brine_sls::tree::TreePath;
-use brine_wire::Call;
 use brine_wire::value::{Value, json};
 
 use crate::compile::{AbsentListen, Chunk, HighState, Sls};
 use crate::context::RunInputs;
 use crate::error::{CompileErrors, StateError};
 use crate::loader::{AllFunctions, SlsLoader};
+use crate::read_only::ReadOnlyFunctions;
 use crate::run::{self, BoundChunk};
 use crate::top;
 use crate::url::Url;
@@ -24,22 +23,6 @@ use crate::verdict::conclude_check;
 
 const NOTE: &str = "States and arguments are seen only in the branches that this host's grains and \
     pillar take. Functions that might change the host were not run, and gave empty text.";
-
-/// Globs of the read-only functions. Only these are run, because a check renders files that were
-/// meant for other hosts.
-const READ_ONLY_FUNCTIONS: &str = "cmd.has_exec cmd.which config.* cp.get_file_str cp.list_* disk.* environ.get \
-    file.*exists file.*name file.contains* file.get_* file.is_* file.join file.normpath file.read* \
-    file.search file.stats grains.filter_by grains.get grains.has_value grains.item* grains.ls group.info \
-    match.* mine.get network.* pillar.* pkg.list_pkgs pkg.*version* plan.* service.available \
-    service.enabled service.status slsutil.* state.list_disabled state.sls_exists \
-    status.* sys.* test.version user.info user.list_*";
-
-/// The functions that templates see during a check. Read-only ones run, and the others return empty
-/// text.
-struct ReadOnlyFunctions {
-    all: AllFunctions,
-    not_run: Mutex<BTreeSet<String>>,
-}
 
 /// Each finding, with the files and lines that it is in.
 type Locations = BTreeMap<String, BTreeSet<(String, usize)>>;
@@ -347,29 +330,5 @@ impl Checker<'_> {
         let first_line =
             |error: anyhow::Error| format!("{error:#}").lines().next().map(str::to_owned);
         outcome.map_err(|error| self.findings.unchecked.extend(first_line(error))).ok()
-    }
-}
-
-impl Functions for ReadOnlyFunctions {
-    /// Claims to have every function, so that rendering continues past an unsupported one.
-    fn has(&self, _: &str) -> bool {
-        true
-    }
-
-    fn call(&self, call: &Call) -> Result<Value> {
-        let name = &call.function;
-        let is_read_only = READ_ONLY_FUNCTIONS
-            .split_whitespace()
-            .any(|glob| matches!(Pattern::glob(glob).matches(name), Ok(true)));
-        let deletes = name == "file.find"
-            && (call.kwargs.iter().any(|it| it.0 == "delete")
-                || call.args.iter().any(|it| it.value == "delete"));
-        if is_read_only && !deletes && self.all.has(name) {
-            return self.all.call(call);
-        }
-        if !name.starts_with("log.") {
-            self.not_run.locked().insert(name.clone());
-        }
-        Ok("".into())
     }
 }

@@ -13,6 +13,7 @@ mod disabled;
 mod error;
 mod loader;
 mod options;
+mod read_only;
 mod report;
 mod run;
 mod runtime;

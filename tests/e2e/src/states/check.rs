@@ -91,6 +91,19 @@ fn a_result_that_is_not_salts_is_reported_in_states_and_logged_in_pillar() {
 }
 
 #[test]
+fn a_check_runs_no_function_that_changes_a_file() {
+    let site = Site::masterless();
+    write_tree(&site.root, [("kept", "text")]);
+    let calls = "{% do salt.file.rename('@ROOT@/kept', '@ROOT@/moved') %}\
+        {% do salt.file.find('@ROOT@', 'delete') %}{% do salt.file.find('@ROOT@', delete='f') %}\
+        {% do salt.file.basename('@ROOT@/kept') %}";
+    site.set_files(&[("a.sls", calls)]);
+    let report = site.minion.answer(&["--local", "state.check"]);
+    assert_eq!(report["not_run"], json!(["file.find", "file.rename"]));
+    assert_eq!(site.read("kept").as_deref(), Some("text"));
+}
+
+#[test]
 fn a_check_finds_python_and_errors_across_files() {
     let site = Site::masterless();
     let top = ("top.sls", "base: {'*': [a]}");
