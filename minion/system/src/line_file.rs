@@ -27,8 +27,7 @@ checked_text!(
 
 /// The error omits the text, which may hold a secret.
 pub(crate) fn check_line(text: &str) -> Result<()> {
-    // `TextFile` writes the last 256 code points as single bytes, one of which is a newline.
-    let is_forbidden = |it: char| it.is_control() && it != '\t' || it >= '\u{10ff00}';
+    let is_forbidden = |it: char| it.is_control() && it != '\t';
     ensure!(!text.contains(is_forbidden), "expected one line, without control characters");
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Edits a file as text, and preserves every byte that the edit does not touch.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,6 +17,9 @@ use crate::Exec;
 
 /// A byte that is not valid UTF-8 is decoded as this private-use code point plus its value.
 const ESCAPE_BASE: u32 = 0x10_ff00;
+
+/// ASCII is always valid, so no escape stands for a newline, a quote or any other separator.
+const FIRST_ESCAPE: char = '\u{10ff80}';
 
 /// A file opened for editing. Its path is locked against other jobs until this is dropped.
 pub struct TextFile {
@@ -134,9 +138,22 @@ impl TextFile {
         let text = crlf.as_deref().unwrap_or(text);
         match &self.encoding {
             Some(encoding) => encoding.encode(text, Unencodable::Strict),
-            None => Ok(encode(text)),
+            None => {
+                // An escape that is not from the file is a character of an argument.
+                let escapes = |text: &str| BTreeSet::from_iter(text.chars().filter(is_escape));
+                ensure!(
+                    escapes(text).is_subset(&escapes(&self.text)),
+                    "the characters from U+10FF80 on cannot be written to {}",
+                    self.path.display()
+                );
+                Ok(encode(text))
+            }
         }
     }
+}
+
+fn is_escape(c: &char) -> bool {
+    *c >= FIRST_ESCAPE
 }
 
 fn decode(bytes: &[u8]) -> String {
@@ -144,7 +161,7 @@ fn decode(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            if u32::from(c) < ESCAPE_BASE {
+            if !is_escape(&c) {
                 text.push(c);
             } else {
                 text.extend(c.encode_utf8(&mut [0; 4]).as_bytes().iter().filter_map(escape));
@@ -158,9 +175,10 @@ fn decode(bytes: &[u8]) -> String {
 fn encode(text: &str) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());
     for c in text.chars() {
-        match u32::from(c).checked_sub(ESCAPE_BASE) {
-            Some(byte) => bytes.push(byte as u8),
-            None => bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes()),
+        if is_escape(&c) {
+            bytes.push((u32::from(c) - ESCAPE_BASE) as u8);
+        } else {
+            bytes.extend(c.encode_utf8(&mut [0; 4]).as_bytes());
         }
     }
     bytes

@@ -45,6 +45,7 @@ const CHANGES: &[(&str, &str, &str)] = &[
     ("uncomment: [regex: a]", r"printf '#a\n  #a\n' >f", r"is 'a\n  a\n'"),
     ("uncomment: [regex: ^a]", r"printf '#a\n  #a\n' >f", r"is 'a\n  #a\n'"),
     ("uncomment: [regex: ^a]", r"printf 'b\n\t#a\n' >f", r"is 'b\n\ta\n'"),
+    (r#"append: [text: "a\U0010FF0Ab"]"#, r"printf '\377\n' >f", r"is '\377\na\364\217\274\212b\n'"),
     ("append: [text: b]", r"printf 'a\r\n' >f", r"is 'a\r\nb\r\n'"),
     ("symlink: [target: g, force: True]", "mkdir -p f/d", "test $(ls -A) = f -a -L f"),
     ("managed: [source: '@/g', template: jinja, follow_symlinks: False]", "echo '{{ 1 }}' >g; ln -s g f", r"is '1\n'; grep -q { g"),

@@ -51,7 +51,7 @@ fn an_edit_of_hosts_keeps_every_other_byte() {
         ("host.present name: a, ip: 10.0.0.300", "not an IP address"),
         ("host.present name: a b, ip: 10.0.0.1", "not one word"),
         (r#"host.present name: a, ip: 10.0.0.1, comment: "x\n10.6.6.6 bank""#, "one line"),
-        (r#"host.present name: a, ip: 10.0.0.1, comment: "x\U0010FF0A10.6.6.6 bank""#, "one line"),
+        (r#"host.present name: a, ip: 10.0.0.1, comment: "x\U0010FF85""#, "cannot be written"),
     ]);
 }
 
