@@ -72,6 +72,7 @@ impl Ini {
     /// A missing file is empty.
     pub fn open(ctx: &dyn Exec, path: &Path, separator: &Separator) -> Result<Self> {
         let file = TextFile::open_or_new(ctx, path)?;
+        file.ensure_line_feeds()?;
         let text = file.text().strip_prefix(BOM).unwrap_or(file.text());
         let lines = text.split_inclusive('\n').map(Into::into).collect();
         let mut ini = Self { file, lines, separator: separator.trim().into(), items: Vec::new() };

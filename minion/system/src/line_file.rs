@@ -61,6 +61,7 @@ impl LineFile {
     pub(crate) fn open(ctx: &dyn Exec, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         let file = TextFile::open_or_new(ctx, &path)?;
+        file.ensure_line_feeds()?;
         let lines = lines_of(&file).map(str::to_owned).collect();
         Ok(Self { file, path, lines })
     }
@@ -113,7 +114,9 @@ impl LineFile {
         }
         let old = self.file.text();
         let mut text = String::new();
-        if old.starts_with(BYTE_ORDER_MARK) {
+        let first = self.lines.first().map(String::as_str);
+        // In front of another line, the mark could hide an entry.
+        if after_harmless_mark(old).is_some() && lines_of(&self.file).next() == first {
             text += BYTE_ORDER_MARK;
         }
         text.extend(self.lines.iter().flat_map(|line| [line.as_str(), "\n"]));
@@ -135,7 +138,14 @@ pub(crate) fn public_directory() -> Access {
 }
 
 fn lines_of(file: &TextFile) -> impl Iterator<Item = &str> {
-    file.text().strip_prefix(BYTE_ORDER_MARK).unwrap_or(file.text()).split_terminator('\n')
+    after_harmless_mark(file.text()).unwrap_or(file.text()).split_terminator('\n')
+}
+
+/// The text after a byte order mark that precedes no entry. The programs that read these files take
+/// a mark for a part of the first field, so an entry that follows one does not count here either.
+fn after_harmless_mark(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix(BYTE_ORDER_MARK)?;
+    (rest.is_empty() || rest.starts_with(['#', ';', '\n'])).then_some(rest)
 }
 
 fn assigned<'a>(line: &'a str, name: &str) -> Option<&'a str> {

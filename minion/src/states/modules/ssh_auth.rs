@@ -1,6 +1,6 @@
 //! The `ssh_auth` states, which edit a user's `authorized_keys`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brine_states::{ExtraArguments, Outcome, State};
 use brine_system::filesystem::Algorithm;
 use brine_system::line_file::{Change, Line};
@@ -99,6 +99,12 @@ struct Absent(Key);
 impl State<BlockingContext> for Absent {
     const NAME: &str = "ssh_auth.absent";
     const HELP: &str = "Removes a public key, or those in `source`, from the keys of `user`.";
+
+    fn check(&self) -> Result<()> {
+        let has_one_key = !self.0.source.is_empty() || !self.0.name.trim().contains('\n');
+        ensure!(has_one_key, "`name` has several lines; give one key, or a `source`");
+        Ok(())
+    }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let Self(key) = self;

@@ -84,6 +84,17 @@ impl TextFile {
         &self.text
     }
 
+    /// Fails if the lines end in CR alone. Such a file would be read as a single line.
+    pub(crate) fn ensure_line_feeds(&self) -> Result<()> {
+        let text = self.text.trim_end();
+        ensure!(
+            text.contains('\n') || !text.contains('\r'),
+            "the lines of {} end in carriage returns; convert them to line feeds",
+            self.path.display()
+        );
+        Ok(())
+    }
+
     /// Restores the CRLF line endings in the text if `pattern` mentions a carriage return.
     pub fn for_pattern(mut self, pattern: &str) -> Self {
         if self.is_crlf && ["\r", r"\r", r"\x0d", r"\x0D"].iter().any(|cr| pattern.contains(cr)) {

@@ -45,7 +45,8 @@ pub struct PublicKey {
 }
 
 impl PublicKey {
-    /// Without `kind`, the type is the one that the blob begins with.
+    /// `kind` counts only if the blob does not name its type, because OpenSSH skips a line in which
+    /// the two differ.
     pub fn new(blob: &str, kind: Option<&KeyType>) -> Result<Self> {
         let bytes = decode(blob).context("the public key is not valid base64")?;
         let named_in_blob = || {
@@ -53,7 +54,7 @@ impl PublicKey {
             let name = str::from_utf8(rest.get(..u32::from_be_bytes(*length) as usize)?).ok()?;
             is_key_type(name).then_some(name)
         };
-        let kind = kind.map(|kind| kind.0.as_str()).or_else(named_in_blob).unwrap_or("ssh-rsa");
+        let kind = named_in_blob().or(kind.map(|kind| kind.0.as_str())).unwrap_or("ssh-rsa");
         Ok(Self { kind: kind.into(), blob: blob.into() })
     }
 

@@ -84,6 +84,21 @@ fn authorized_keys_change_one_line_at_a_time() {
 }
 
 #[test]
+fn a_key_counts_only_if_openssh_can_read_its_line() {
+    let Some((host, [a, b, c])) = host_with_keys() else { return };
+    let count = |number: u32| format!("test $(ssh-keygen -lf {KEYS} | wc -l) = {number}");
+    host.write(KEYS, &format!("\u{feff}ssh-ed25519 {a}\nssh-ed25519 {b}\n"));
+    for (blob, rest, number) in [(&a, "", 2), (&c, ", enc: ssh-rsa", 3)] {
+        let state = format!("ssh_auth.present name: {blob}, user: ann{rest}");
+        host.assert_converges(&state, json!({blob: "New"}), &count(number));
+    }
+    let absent = format!(r#"ssh_auth.absent name: "{a} a\n{b} b", user: ann"#);
+    host.assert_all_fail(&[(&absent, "several lines")]);
+    host.write(KEYS, &format!("# mine\rssh-ed25519 {a}\r"));
+    host.assert_all_fail(&[(&format!("ssh_auth.present name: {a}, user: ann"), "carriage returns")]);
+}
+
+#[test]
 fn a_users_links_do_not_redirect_root() {
     let Some((host, [a, ..])) = host_with_keys() else { return };
     host.write("/etc/private/authorized_keys", "root's\n");
