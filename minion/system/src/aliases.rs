@@ -86,7 +86,13 @@ impl Aliases {
     }
 
     pub fn has_target(&self, name: &str, target: &Target) -> bool {
-        self.describe().get(name).and_then(|it| it.as_str()) == Some(&target.0)
+        let entries = self.entries_of(name);
+        !entries.is_empty() && entries.iter().all(|entry| entry.target == target.0)
+    }
+
+    /// Mail servers ignore the case of a name, and differ in which of several entries they use.
+    fn entries_of(&self, name: &str) -> Vec<Entry> {
+        self.entries().into_iter().filter(|entry| entry.name.eq_ignore_ascii_case(name)).collect()
     }
 
     /// Returns whether this changes the file.
@@ -94,7 +100,7 @@ impl Aliases {
         if self.has_target(name, target) {
             return false;
         }
-        let first = self.entries().into_iter().find(|entry| entry.name == **name);
+        let first = self.entries_of(name).into_iter().next();
         self.remove(name);
         let end = (self.0.lines.len(), String::new());
         let (index, comment) = first.map_or(end, |entry| (entry.lines[0], entry.comment));
@@ -104,7 +110,7 @@ impl Aliases {
 
     /// Returns whether there was such an alias.
     pub fn remove(&mut self, name: &str) -> bool {
-        let entries = self.entries().into_iter().filter(|entry| entry.name == name);
+        let entries = self.entries_of(name).into_iter();
         let indexes = Vec::from_iter(entries.flat_map(|entry| entry.lines));
         for &index in indexes.iter().rev() {
             self.0.lines.remove(index);

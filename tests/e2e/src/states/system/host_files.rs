@@ -86,6 +86,12 @@ fn an_alias_is_replaced_with_its_continuation_lines_and_the_database_is_rebuilt(
         ("alias.present name: 'a:b', target: c", "not an alias"),
         ("alias.present name: a, target: 'b #c'", "would start a comment"),
     ]);
+    host.write("/etc/aliases", "Root: ann\nroot: bob\n");
+    host.assert_converges(
+        "alias.present name: root, target: bob",
+        json!({"alias": "root"}),
+        "test \"$(cat /tmp/database)\" = 'root: bob'",
+    );
     host.write("/usr/local/bin/newaliases", "#!/bin/sh\necho no main.cf >&2; exit 1\n");
     let done = host.apply("alias.absent name: root", false);
     assert!(
