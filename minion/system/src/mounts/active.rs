@@ -11,6 +11,7 @@ use rustix::fs::{major, minor};
 use super::device;
 use super::field::{escape, trimmed, unescape};
 use crate::Exec;
+use crate::filesystem::{PathAt, SymlinkMode};
 use crate::line_file::split_unquoted;
 
 /// For these types the device is only a label. Replacing such a mount would lose its files.
@@ -61,7 +62,10 @@ impl ActiveMount {
         // Resolving the path can hang if its server is down, so the table is tried first.
         let mut all = Self::all()?;
         let position = |path: &Path| all.iter().rposition(|it| Path::new(&it.point) == path);
-        let index = position(point.as_ref()).or_else(|| position(&real_path(point)));
+        let index = match position(point.as_ref()) {
+            None => position(&trusted_real_path(point)?),
+            found => found,
+        };
         Ok(index.map(|index| all.swap_remove(index)))
     }
 
@@ -116,6 +120,15 @@ impl ActiveMount {
 
 fn real_path(path: &str) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.into())
+}
+
+/// Fails if a user's symlink leads to another's file, where `mount` and `umount` would follow it.
+pub(super) fn trusted_real_path(path: &str) -> Result<PathBuf> {
+    let real = real_path(path);
+    if real != Path::new(path) {
+        PathAt::find(path.as_ref(), SymlinkMode::Follow)?;
+    }
+    Ok(real)
 }
 
 fn block_device_number(path: &Path) -> Option<String> {

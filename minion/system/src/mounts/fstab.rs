@@ -93,6 +93,12 @@ impl Entry {
         })
     }
 
+    /// Whether both are mounted on the same directory at boot.
+    fn conflicts_with(&self, other: &Self) -> bool {
+        let mounts_at_boot = |it: &Self| it.fstype != "swap" && !it.options.list().contains(&"noauto");
+        mounts_at_boot(self) && mounts_at_boot(other) && self.matches(other, &[MatchOn::Name])
+    }
+
     fn has_own_device(&self) -> bool {
         let is_shared = ["none", "btrfs"].contains(&self.fstype.as_str()) || self.options.is_bind();
         self.fstype == "swap" || device::is_local(&self.device) && !is_shared
@@ -152,17 +158,20 @@ impl Fstab {
         // An entry with both the device and the mount point is the one that is meant. The device's
         // other entries are then left alone.
         let both = [MatchOn::Device, MatchOn::Name];
-        let fields: &[MatchOn] = match match_on {
-            [] | [MatchOn::Auto] if self.entries().any(|it| wanted.matches(&it, &both)) => &both,
-            [] => &[MatchOn::Auto],
-            given => given,
+        let has_both = self.entries().any(|it| wanted.matches(&it, &both));
+        let is_managed = |entry: &Entry| match match_on {
+            [] | [MatchOn::Auto] if has_both => wanted.matches(entry, &both),
+            [] | [MatchOn::Auto] => {
+                wanted.matches(entry, &[MatchOn::Auto]) || !keep && wanted.conflicts_with(entry)
+            }
+            given => wanted.matches(entry, given),
         };
-        let found = Vec::from_iter(self.entries().filter(|entry| wanted.matches(entry, fields)));
+        let found = Vec::from_iter(self.entries().filter(&is_managed));
         if !found.is_empty() && (keep || found.iter().all(|it| wanted.matches(it, &ALL_FIELDS))) {
             return Change::None;
         }
         let line = wanted.line(found.first().map_or("", |entry| &entry.comment));
-        self.0.set(&|line| Entry::parse(line).is_some_and(|it| wanted.matches(&it, fields)), line)
+        self.0.set(&|line| Entry::parse(line).is_some_and(|it| is_managed(&it)), line)
     }
 
     /// Removes the entries of a mount point, or only those with this device. Returns whether there

@@ -15,6 +15,7 @@ use crate::Exec;
 use crate::command::SystemCommand;
 use crate::filesystem::{Access, PathAt, SymlinkMode};
 
+use active::trusted_real_path;
 pub use field::Field;
 use options::Options;
 
@@ -31,6 +32,10 @@ pub struct Mount<'a> {
 
 impl Mount<'_> {
     pub fn mount(&self, ctx: &dyn Exec) -> Result<()> {
+        trusted_real_path(self.point)?;
+        if self.device.starts_with('/') && device::is_local(self.device) {
+            trusted_real_path(self.device)?;
+        }
         self.run(ctx, &[])
     }
 
@@ -69,6 +74,7 @@ pub fn mount_listed(
     config: Option<&Path>,
     user: Option<&str>,
 ) -> Result<()> {
+    trusted_real_path(point)?;
     let mut command = SystemCommand::new("mount").runas(user);
     if let Some(config) = config {
         command = command.args(["--fstab", &config.to_string_lossy()]);

@@ -13,10 +13,10 @@ use crate::line_file::{has_open_quote, split_unquoted};
 
 /// The options, with or without a value, that the kernel does not list: they are for `mount`, its
 /// helpers or the boot, or are secret. The same goes for those that begin with `x-`.
-const UNLISTED: &str = "_netdev actimeo auto backup-volfile-servers bg bind comment credentials \
+const UNLISTED: &str = "_netdev actimeo auto backup-volfile-servers bg bind comment cred credentials \
     defaults delay_connect direct-io-mode fg group intr loop noauto nobootwait nofail nointr \
-    nonempty nouser owner pass password port rbind reconnect remount retry secret secretfile soft \
-    transform_symlinks user users";
+    nonempty nouser owner pass pass2 password password2 port rbind reconnect remount retry secret \
+    secretfile soft transform_symlinks user users";
 
 /// The defaults, which the kernel shows by not listing their opposites.
 const OPPOSITES: [(&str, &str); 8] = [
@@ -109,6 +109,8 @@ impl Comparison<'_> {
         if option.is_empty()
             || name.to_lowercase().starts_with("x-")
             || unlisted.any(|it| it == name || it == option)
+            // CIFS takes `username=NAME%PASSWORD`.
+            || name == "username" && option.contains('%')
             || name == "size" && (fstype == "ramfs" || option.ends_with('%'))
         {
             return None;

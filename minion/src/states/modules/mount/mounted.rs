@@ -213,8 +213,8 @@ impl Mounted {
         let unlisted = extra.flatten().map(String::as_str).chain(self.hidden_opts.list()).collect();
         let translations = &self.extra_mount_translate_options;
         let options = self.remount_options()?;
-        let differences =
-            Comparison { active, unlisted, translations }.differences(&options, previous);
+        let comparison = Comparison { active, unlisted, translations };
+        let differences = comparison.differences(&options, previous);
         if differences.is_empty() {
             return Ok(());
         }
@@ -230,7 +230,6 @@ impl Mounted {
                 return Ok(json!({"umount": format!("Forced unmount and mount {reason}")}));
             }
             self.with(&options).remount(host)?;
-            // The kernel does not list an option that is the file system's default.
             let is_same =
                 ActiveMount::at(name)?.is_some_and(|now| now.options() == active.options());
             Ok(if is_same {
@@ -238,6 +237,16 @@ impl Mounted {
             } else {
                 json!({"umount": format!("Forced remount {reason}")})
             })
-        })
+        })?;
+        let Some(now) = ActiveMount::at(name)?.filter(|_| !steps.is_test) else { return Ok(()) };
+        let missing = Comparison { active: &now, ..comparison }.differences(&options, None);
+        if !missing.is_empty() {
+            steps.outcome.warnings.push(format!(
+                "The kernel does not list {} for {name}, even after a remount. Some options take \
+                 effect only at the next mount. If they are defaults, add them to `hidden_opts`.",
+                missing.join(",")
+            ));
+        }
+        Ok(())
     }
 }
