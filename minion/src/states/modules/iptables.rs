@@ -94,7 +94,6 @@ impl Placement {
             (Action::Insert, Some(0)) | (Action::Delete, Some(..=0)) => {
                 bail!("the first `position` is 1")
             }
-            (Action::Append, Some(_)) => bail!("`position` needs iptables.insert"),
             _ => Ok(()),
         }
     }
@@ -108,12 +107,11 @@ impl Placement {
 
     fn apply(&self, context: &Context<'_>, action: Action) -> Result<Outcome> {
         let Some(rules) = &self.rules else {
-            return self.apply_rule(
-                context,
-                action,
-                &Rule::build(context.extra.iter().cloned().collect())?,
-            );
+            let rule = Rule::build(context.extra.iter().cloned().collect())?;
+            let outcome = self.apply_rule(context, action, &rule)?;
+            return Ok(self.save.after(context, self.family, outcome));
         };
+        let (mut applied, mut warnings) = (Vec::new(), Vec::new());
         let (mut result, mut comments, mut changed) = (Some(true), Vec::new(), Vec::new());
         for arguments in rules {
             let (placement, rule) = Self::split(arguments)?;
@@ -121,6 +119,7 @@ impl Placement {
             let mut outcome = outcome.unwrap_or_else(|error| Outcome::failed(format!("{error:#}")));
             changed.extend(outcome.changes.remove(CHANGES_KEY));
             comments.push(outcome.comment);
+            warnings.extend(outcome.warnings);
             if outcome.result != Some(true) {
                 result = outcome.result;
             }
@@ -128,9 +127,12 @@ impl Placement {
             if result == Some(false) {
                 break;
             }
+            applied.push(placement);
         }
         let changes = if changed.is_empty() { json!({}) } else { json!({CHANGES_KEY: changed}) };
-        Ok(Outcome { result, ..Outcome::changed(comments.join("\n"), changes) })
+        let outcome = Outcome { result, warnings, ..Outcome::changed(comments.join("\n"), changes) };
+        // Saving comes last, so that it also covers the later rules.
+        Ok(applied.iter().fold(outcome, |outcome, it| it.save.after(context, it.family, outcome)))
     }
 
     fn apply_rule(&self, context: &Context<'_>, action: Action, rule: &Rule) -> Result<Outcome> {
@@ -149,16 +151,19 @@ impl Placement {
         };
         let (is_wanted, done) =
             if action == Action::Delete { (false, "deleted") } else { (true, "set") };
-        let outcome = match exists == is_wanted {
+        let mut outcome = match exists == is_wanted {
             true => Outcome::unchanged(format!("{subject} is already {done}")),
             false => report(context, &self.name, &subject, done, &|| match (action, index) {
                 (Action::Append, _) => table.append(chain, rule),
                 (Action::Insert, _) => table.insert(chain, self.position.unwrap_or(1), rule),
-                (Action::Delete, None) => table.delete(chain, rule),
+                (Action::Delete, None) => table.delete_all(chain, rule),
                 (Action::Delete, Some(index)) => table.delete_at(chain, index as usize),
             })?,
         };
-        Ok(self.save.after(context, self.family, outcome))
+        if action == Action::Append && self.position.is_some() {
+            outcome.warnings.push("The argument `position` was ignored; it needs iptables.insert.".into());
+        }
+        Ok(outcome)
     }
 }
 

@@ -132,6 +132,14 @@ impl<'a> Table<'a> {
         self.run(&["-D", chain], rule)
     }
 
+    /// Deletes every copy of a rule that the chain has.
+    pub fn delete_all(&self, chain: &Name, rule: &Rule) -> Result<()> {
+        while self.has(chain, rule)? {
+            self.delete(chain, rule)?;
+        }
+        Ok(())
+    }
+
     pub fn delete_at(&self, chain: &Name, position: usize) -> Result<()> {
         self.run(&["-D", chain, &position.to_string()], &Rule::default())
     }

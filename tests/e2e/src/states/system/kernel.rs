@@ -366,4 +366,18 @@ fn firewall_rules_are_added_once_and_saved() {
         "-P POSTROUTING ACCEPT\n-P INPUT",
     );
     assert!(root.observed().contains("-A INPUT -i lo -m recent --set"));
+
+    root.assert_converges(
+        "iptables.append rules: [{name: a, chain: OUTPUT, jump: LOG, save: true, position: 1},
+            {name: b, chain: OUTPUT, jump: ACCEPT}]",
+        json!({"locale": ["a", "b"]}),
+        "-A OUTPUT -j LOG\n-A OUTPUT -j ACCEPT",
+    );
+    root.host.sh("grep 'OUTPUT -j ACCEPT' /etc/iptables/rules.v4");
+    root.host.privileged_sh(Privilege::Network, "iptables -A OUTPUT -j ACCEPT");
+    root.assert_converges(
+        "iptables.delete chain: OUTPUT, jump: ACCEPT",
+        changes(),
+        "-A OUTPUT -j LOG\n-P",
+    );
 }
