@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_sls::tree::Content;
+use rustix::fs::fstat;
 use rustix::io::Errno;
 
 use super::{Access, Kind, Mode, PathAt};
@@ -57,6 +58,11 @@ impl PathAt {
     /// with its owners, modes and times, and removed only when the copy is complete.
     pub fn move_over(&self, to: &Self) -> Result<()> {
         self.ensure_not_nested(to)?;
+        let target = self.clone().follow_symlink().ok().flatten();
+        ensure!(
+            !self.is_same_entry(to) && !target.is_some_and(|it| it.is_same_entry(to)),
+            "cannot move {self} to {to}: they are the same file"
+        );
         if self.is_hard_link_of(to)? {
             // Renaming would leave both names.
             return self.remove();
@@ -73,6 +79,12 @@ impl PathAt {
             }
             _ => Err(error),
         }
+    }
+
+    /// A bind mount gives one entry several paths.
+    fn is_same_entry(&self, other: &Self) -> bool {
+        let parent = |it: &Self| fstat(&it.directory).ok().map(|it| (it.st_dev, it.st_ino));
+        self.name == other.name && parent(self) == parent(other)
     }
 
     fn copy_times(&self, to: &Self) -> Result<()> {

@@ -168,7 +168,7 @@ impl Tidied {
         Ok(has_excluded)
     }
 
-    /// A limit that is not given does not count. In Salt it is 0, which every file reaches.
+    /// A limit that is 0 or not given does not count. In Salt, every file reaches it.
     fn is_over_limit(&self, found: &std::fs::Metadata) -> Result<bool> {
         let time = match self.time_comparison.unwrap_or(Time::Atime) {
             Time::Atime => found.atime(),
@@ -178,10 +178,10 @@ impl Tidied {
         let zone = TimeZone::system();
         let [today, day] =
             [Timestamp::now(), Timestamp::from_second(time)?].map(|it| zone.to_datetime(it).date());
-        let days = today.duration_since(day).as_secs().unsigned_abs() / 86_400;
+        let days = today.duration_since(day).as_secs() / 86_400;
         let size = if found.is_symlink() || found.is_dir() { 0 } else { found.size() };
-        let is_old = self.age.map(|age| days >= u64::from(age));
-        let is_large = self.size.map(|Size(limit)| size >= limit);
+        let is_old = self.age.filter(|age| *age > 0).map(|age| days >= i64::from(age));
+        let is_large = self.size.filter(|it| it.0 > 0).map(|Size(limit)| size >= limit);
         let is_over =
             match (self.age_size_only, is_old.zip(is_large), self.age_size_logical_operator) {
                 (Some(Criterion::Age), ..) => is_old,

@@ -149,6 +149,11 @@ fn mounts_and_the_fstab_follow_their_states() {
         json!({"umount": "Forced remount because options (ro) changed"}),
         "/srv/bound ro,nosuid",
     );
+    root.host.sh("ln -s '/srv/a b/kept' /srv/link");
+    root.assert_all_fail(&[
+        ("file.rename name: /srv/bound/kept, source: /srv/a b/kept, force: true", "the same file"),
+        ("file.rename name: /srv/a b/kept, source: /srv/link, force: true", "the same file"),
+    ]);
     root.host.sh("test -e /srv/bound/kept");
     assert_eq!(root.call(&["mount.get_mount_from_path", "/srv/bound/kept"]), "/srv/bound");
     assert_eq!(root.call(&["mount.active"])["/srv/bound"]["fstype"], "tmpfs");
