@@ -1,6 +1,5 @@
 //! `archive.*`
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -11,8 +10,9 @@ use brine_system::Exec;
 use brine_system::archive::{Archive, Destination, EntryKind, Format, Options, TrimOutput};
 use brine_system::argument_types::{CommaList, Unsupported};
 use brine_system::command::{SystemCommand, split_words};
-use brine_system::download;
-use brine_system::filesystem::{AbsolutePath, Access, Algorithm, PathLock, SymlinkMode};
+use brine_system::filesystem::{
+    AbsolutePath, Access, PathAt, PathLock, SymlinkMode, expand_glob, has_digest,
+};
 use brine_wire::value::{Value, json};
 
 use crate::exec::{BlockingContext, functions};
@@ -155,24 +155,10 @@ fn open(
     saltenv: Option<String>,
     hash: Option<String>,
 ) -> Result<Content> {
-    let read = || {
-        let path = match name.strip_prefix("file://").unwrap_or(name) {
-            _ if download::is_http_url(name) => return download::fetch(ctx, name, true),
-            path if path.starts_with('/') => path.into(),
-            _ => {
-                let url = ctx.url(name, saltenv)?;
-                ctx.with_files(|files| files.cache(&url))?
-            }
-        };
-        Ok(Content::File(File::open(path)?))
-    };
-    let content = read().with_context(|| format!("cannot get {}", redact(name)))?;
+    let content = ctx.open_url(name, saltenv)?;
+    let content = content.with_context(|| format!("there is no file {}", redact(name)))?;
     if let Some(hash) = hash {
-        let wanted = hash.rsplit('=').next().unwrap_or_default().to_lowercase();
-        let found = Algorithm::from_digest(&wanted)
-            .context("`source_hash` is not a digest")?
-            .digest(&content)?;
-        ensure!(found == wanted, "{} has the digest {found}, and not {wanted}", redact(name));
+        ensure!(has_digest(&content, &hash)?, "{} does not have the digest {hash}", redact(name));
     }
     Ok(content)
 }
@@ -187,7 +173,11 @@ fn unzip(
     let owners = Access::new(user, None, None)?;
     let owners = if owners.user.is_some() { owners.or_current_user() } else { owners };
     owners.verify()?;
-    let archive = Archive::new(ctx, Content::File(File::open(file)?), options)?;
+    let archive = Archive::new(
+        ctx,
+        Content::File(PathAt::resolve(file, SymlinkMode::Follow)?.open()?),
+        options,
+    )?;
     archive.list(true)?;
     let _lock = PathLock::acquire(ctx, dest, SymlinkMode::Follow)?;
     let destination =
@@ -212,8 +202,8 @@ fn expand(sources: CommaList, cwd: Option<&Path>) -> Result<Vec<String>> {
         }
         let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(&source);
         let before = paths.len();
-        for path in glob::glob(&pattern.to_string_lossy())? {
-            paths.push(path?.strip_prefix(base)?.to_string_lossy().into_owned());
+        for path in expand_glob(&pattern)? {
+            paths.push(path.strip_prefix(base)?.to_string_lossy().into_owned());
         }
         ensure!(paths.len() > before, "no file matches {source}");
     }

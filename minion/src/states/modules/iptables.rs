@@ -130,7 +130,8 @@ impl Placement {
             applied.push(placement);
         }
         let changes = if changed.is_empty() { json!({}) } else { json!({CHANGES_KEY: changed}) };
-        let outcome = Outcome { result, warnings, ..Outcome::changed(comments.join("\n"), changes) };
+        let outcome =
+            Outcome { result, warnings, ..Outcome::changed(comments.join("\n"), changes) };
         // Saving comes last, so that it also covers the later rules.
         Ok(applied.iter().fold(outcome, |outcome, it| it.save.after(context, it.family, outcome)))
     }
@@ -161,7 +162,9 @@ impl Placement {
             })?,
         };
         if action == Action::Append && self.position.is_some() {
-            outcome.warnings.push("The argument `position` was ignored; it needs iptables.insert.".into());
+            outcome
+                .warnings
+                .push("The argument `position` was ignored; it needs iptables.insert.".into());
         }
         Ok(outcome)
     }

@@ -95,7 +95,8 @@ impl Entry {
 
     /// Whether both are mounted on the same directory at boot.
     fn conflicts_with(&self, other: &Self) -> bool {
-        let mounts_at_boot = |it: &Self| it.fstype != "swap" && !it.options.list().contains(&"noauto");
+        let mounts_at_boot =
+            |it: &Self| it.fstype != "swap" && !it.options.list().contains(&"noauto");
         mounts_at_boot(self) && mounts_at_boot(other) && self.matches(other, &[MatchOn::Name])
     }
 

@@ -109,6 +109,10 @@ fn every_format_is_extracted_once_with_its_modes_owners_and_links() {
         (&extracted("source: /tmp/app.tar, options: --transform s/^app/../"), "may lead out"),
         (&extracted("source: /tmp/app"), "`archive_format`"),
     ]);
+    host.sh("mkdir -p /srv/zip/app/bin; touch /srv/zip/app/bin/.hidden");
+    host.sh("ln -s app.zip /tmp/link.zip; chown -h dev /tmp/link.zip");
+    host.call(&["archive.unzip", "/tmp/link.zip", "/srv/zip", "runas=dev"])
+        .fails(1, "is not followed");
     host.assert_answers(&[
         ("archive.list /tmp/app.tar.xz strip_components=2", json!(["run"])),
         (

@@ -130,13 +130,20 @@ fn mounts_and_the_fstab_follow_their_states() {
         json!({"umount": "Forced remount because options (mode=0750,noexec,nosuid,size=2m) changed", "persist": "update"}),
         r"/srv/a\x20b rw,nosuid,relatime,size=2048k",
     );
-    let unchangeable = root.apply(&cache("device: none, opts: [size=2m, nosuid, uid=1], persist: false"), false);
-    assert!(unchangeable["warnings"].to_string().contains("does not list uid=1"), "{unchangeable:#}");
+    let unchangeable =
+        root.apply(&cache("device: none, opts: [size=2m, nosuid, uid=1], persist: false"), false);
+    assert!(
+        unchangeable["warnings"].to_string().contains("does not list uid=1"),
+        "{unchangeable:#}"
+    );
     root.host.sh("ln -s '/srv/a b' /tmp/link; chown -h nobody /tmp/link");
     root.assert_all_fail(&[
         ("mount.unmounted name: /tmp/link", "is not followed"),
         ("mount.mounted name: /tmp/link, device: other, fstype: ramfs", "is not followed"),
-        ("mount.mounted name: /mnt, device: /tmp/link, fstype: none, opts: bind", "is not followed"),
+        (
+            "mount.mounted name: /mnt, device: /tmp/link, fstype: none, opts: bind",
+            "is not followed",
+        ),
     ]);
     let bind = "mount.mounted name: /srv/bound, fstype: none, mkmnt: true, persist: false";
     root.assert_converges(

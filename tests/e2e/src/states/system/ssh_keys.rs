@@ -95,7 +95,10 @@ fn a_key_counts_only_if_openssh_can_read_its_line() {
     let absent = format!(r#"ssh_auth.absent name: "{a} a\n{b} b", user: ann"#);
     host.assert_all_fail(&[(&absent, "several lines")]);
     host.write(KEYS, &format!("# mine\rssh-ed25519 {a}\r"));
-    host.assert_all_fail(&[(&format!("ssh_auth.present name: {a}, user: ann"), "carriage returns")]);
+    host.assert_all_fail(&[(
+        &format!("ssh_auth.present name: {a}, user: ann"),
+        "carriage returns",
+    )]);
 }
 
 #[test]
