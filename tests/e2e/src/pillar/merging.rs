@@ -1,6 +1,6 @@
 //! The settings that say how pillar files are merged.
 
-use brine_harness::{Site, write_tree};
+use brine_harness::{Repository, Site, write_tree};
 use serde_json::json;
 
 #[test]
@@ -51,4 +51,20 @@ fn each_merging_setting_gives_salts_pillar() {
         let expected = json!({"app": app, "env": env, "who": who});
         assert_eq!(site.minion.answer(&["--local", "pillar.items"]), expected, "{settings}");
     }
+}
+
+#[test]
+fn ext_pillar_first_lets_pillar_roots_see_and_extend_the_data_from_git() {
+    let mut site = Site::with_master();
+    let repository = Repository::new(&site.fleet, "git-pillar");
+    repository.commit(&[("top.sls", "base: {'*': [a]}"), ("a.sls", "who: git\nlist: [a]")]);
+    site.fleet.write("pillar/data.sls", "who: roots over {{ pillar.who }}\nlist: [b]");
+    let master = site.master.as_mut().unwrap();
+    master.configure(json!({
+        "ext_pillar": [{"git": [format!("main {}", repository.url())]}], "git_pillar_base": "main",
+        "ext_pillar_first": true, "pillar_merge_lists": true,
+    }));
+    master.restart();
+    let items = site.call(&["--out=json", "pillar.items", "unmask=True"]).ok().json();
+    assert_eq!(items["local"], json!({"who": "roots over git", "list": ["a", "b"]}));
 }
