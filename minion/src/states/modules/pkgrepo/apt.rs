@@ -150,7 +150,7 @@ impl Managed {
     /// Refreshes the package lists. The outer error means that apt rejects `wanted`, and the inner
     /// one is any other failure.
     fn fetch_lists(&self, context: &Context<'_>, wanted: &RepoEntry) -> Result<Result<()>> {
-        let fetched = refresh(context, self.refresh.or(self.refresh_db), &Options::default());
+        let fetched = refresh(context, self.wants_refresh()?, &Options::default());
         // A bad signature is only a warning while apt has older lists of the repository.
         let is_rejection = |line: &&str| line.contains("The repository is not updated");
         let is_clean =

@@ -42,8 +42,8 @@ pub(super) struct Managed {
     pub(super) keyserver: Option<String>,
     pub(super) allow_insecure_key: Option<bool>,
     pub(super) aptkey: Option<bool>,
-    pub(super) refresh: Option<bool>,
-    pub(super) refresh_db: Option<bool>,
+    pub(super) refresh: Option<Value>,
+    pub(super) refresh_db: Option<Value>,
     #[serde(default)]
     pub(super) consolidate: bool,
     /// Ignored by apt, which has no field for a title.
@@ -54,6 +54,12 @@ pub(super) struct Managed {
 }
 
 impl Managed {
+    /// `None` if neither `refresh` nor `refresh_db` is given.
+    pub(super) fn wants_refresh(&self) -> Result<Option<bool>> {
+        let given = self.refresh.as_ref().or(self.refresh_db.as_ref());
+        given.map(|it| boolean(it).context("`refresh` must be true or false")).transpose()
+    }
+
     /// `None` if neither `enabled` nor `disabled` is given.
     pub(super) fn is_disabled(&self) -> Result<Option<bool>> {
         let read = |value| boolean(value).context("`enabled` and `disabled` must be true or false");

@@ -43,6 +43,7 @@ impl State<BlockingContext> for Managed {
         ExtraArguments::PassedExcept(&["basedir", "copr", "repo", "root"]);
 
     fn check(&self) -> Result<()> {
+        self.wants_refresh()?;
         match is_for_apt(&self.name, self.ppa.as_deref()) {
             true => self.check_for_apt(),
             false => self.is_disabled().and(repo_id(&self.name).map(drop)),

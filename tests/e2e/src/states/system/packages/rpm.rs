@@ -199,7 +199,7 @@ fn dnf_follows_groups_and_the_options_of_repositories() {
 #[test]
 fn zypper_follows_patterns_priorities_and_keys() {
     let Some(host) = host_of("suse") else { return };
-    let extra = "pkgrepo.managed name: extra, priority: 100, refresh: true, humanname: More";
+    let extra = "pkgrepo.managed name: extra, priority: 100, refresh: 1, humanname: More";
     let changes =
         json!({"enabled": {"old": false, "new": true}, "name": {"old": "extra", "new": "More"}});
     host.assert_converges(extra, changes, "zypper repos extra | grep 'Autorefresh *: On'");
