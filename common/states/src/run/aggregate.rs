@@ -107,7 +107,7 @@ impl Run<'_, '_> {
         let is_candidate = self.is_aggregated(chunk)
             && !step.is_probe
             && !self.shares.contains_key(&step.chunk)
-            && !self.step_results.contains_key(&step)
+            && !self.step_results.has(step)
             && self.disabled_by(chunk).is_none();
         let bound = is_candidate.then(|| BoundChunk::new(chunk, self.runtime()))?.ok()?;
         let mut options = bound.is_unconditional().then_some(bound.arguments)?;

@@ -1,6 +1,8 @@
 //! Decides from a step's requisites whether it runs.
 
-use crate::compile::RequisiteKind;
+use std::ops::Index;
+
+use crate::compile::{RequisiteKind, Step};
 use crate::state::Outcome;
 
 #[derive(Clone)]
@@ -9,6 +11,9 @@ pub(super) struct StepResult {
     /// False if the step's requisites kept it from running.
     pub(super) has_run: bool,
 }
+
+/// The results of the steps that have ended: for each chunk, its real step's and its probe's.
+pub(super) struct StepResults(Vec<[Option<StepResult>; 2]>);
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Decision {
@@ -27,6 +32,32 @@ impl StepResult {
 
     pub(super) fn skipped(outcome: Outcome) -> Self {
         Self { outcome, has_run: false }
+    }
+}
+
+impl StepResults {
+    pub(super) fn new(chunks: usize) -> Self {
+        Self(vec![[None, None]; chunks])
+    }
+
+    pub(super) fn get(&self, step: Step) -> Option<&StepResult> {
+        self.0[step.chunk][usize::from(step.is_probe)].as_ref()
+    }
+
+    pub(super) fn has(&self, step: Step) -> bool {
+        self.get(step).is_some()
+    }
+
+    pub(super) fn insert(&mut self, step: Step, result: StepResult) {
+        self.0[step.chunk][usize::from(step.is_probe)] = Some(result);
+    }
+}
+
+impl Index<Step> for StepResults {
+    type Output = StepResult;
+
+    fn index(&self, step: Step) -> &StepResult {
+        self.get(step).expect("a step starts after its dependencies have ended")
     }
 }
 

@@ -39,6 +39,6 @@ impl Run<'_, '_> {
 
     /// Returns `None` if the run did not reach the chunk.
     fn has_changed(&self, chunk: usize) -> Option<bool> {
-        Some(self.step_results.get(&Step { chunk, is_probe: false })?.outcome.has_changes())
+        Some(self.step_results.get(Step { chunk, is_probe: false })?.outcome.has_changes())
     }
 }

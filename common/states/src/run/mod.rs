@@ -15,7 +15,7 @@ mod results;
 mod slots;
 mod workers;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use anyhow::Result;
@@ -24,7 +24,7 @@ use brine_runtime::python;
 use brine_wire::value::{Map, Value};
 
 use self::call::{CallMode, Called, StateCall};
-use self::decision::{Decision, StepResult};
+use self::decision::{Decision, StepResult, StepResults};
 use self::results::{Results, Timer};
 use self::workers::Workers;
 use super::compile::{Chunk, Plan, RequisiteKind, Step};
@@ -61,7 +61,7 @@ struct Run<'scope, 'env> {
     workers: Workers<'scope, 'env, (Step, Called, Timer)>,
     /// The parallel steps that wait for their requisites or for a worker, in the plan's order.
     deferred: Vec<Step>,
-    step_results: HashMap<Step, StepResult>,
+    step_results: StepResults,
     shares: aggregate::Shares,
     results: Results<'env>,
     /// Set when no more steps may start.
@@ -91,7 +91,8 @@ pub(crate) fn apply(plan: &Plan, loader: &SlsLoader, options: &RunOptions) -> Re
     let shared = &Shared { once_flags: OnceFlags::default(), resolved };
     std::thread::scope(|scope| {
         let workers = Workers::new(scope, options.max_parallel);
-        let (deferred, step_results, shares, is_stopped) = Default::default();
+        let step_results = StepResults::new(plan.chunks.len());
+        let (deferred, shares, is_stopped) = Default::default();
         let mut run = Run {
             plan,
             loader,
@@ -152,7 +153,7 @@ impl<'env> Run<'_, 'env> {
 
     /// Runs or skips a step whose dependencies have ended, or hands it to a worker.
     fn start(&mut self, step: Step) {
-        if self.step_results.contains_key(&step) {
+        if self.step_results.has(step) {
             return;
         }
         let (chunk, timer) = (&self.plan.chunks[step.chunk], Timer::start());
@@ -228,7 +229,7 @@ impl<'env> Run<'_, 'env> {
         // As in Salt, a state whose requisites fail after its probe reports the probe's result. Its
         // dependants still see a failure, unless the probe found nothing to do.
         let mut reported = step_result.clone();
-        if let Some(probe) = self.step_results.get(&Step { is_probe: true, ..step })
+        if let Some(probe) = self.step_results.get(Step { is_probe: true, ..step })
             && !step_result.has_run
             && step_result.outcome.has_failed()
         {
@@ -247,7 +248,9 @@ impl<'env> Run<'_, 'env> {
             None => step_result,
         };
         // If requisites skip the probe, that result also stands for the real step.
-        self.step_results.insert(Step { is_probe: false, ..step }, step_result.clone());
+        if step.is_probe {
+            self.step_results.insert(Step { is_probe: false, ..step }, step_result.clone());
+        }
         self.step_results.insert(step, step_result);
     }
 
@@ -281,14 +284,14 @@ impl<'env> Run<'_, 'env> {
     }
 
     fn is_ready(&self, step: Step) -> bool {
-        self.plan.dependencies(step).iter().all(|(_, it)| self.step_results.contains_key(it))
+        self.plan.dependencies(step).iter().all(|(_, it)| self.step_results.has(*it))
     }
 
     /// The step must be [ready](Self::is_ready).
     fn decide(&self, step: Step) -> Decision {
         let dependencies = self.plan.dependencies(step).into_iter();
         decision::evaluate(&Vec::from_iter(
-            dependencies.map(|(kind, step)| (kind, &self.step_results[&step])),
+            dependencies.map(|(kind, step)| (kind, &self.step_results[step])),
         ))
     }
 
@@ -299,7 +302,7 @@ impl<'env> Run<'_, 'env> {
         wanted: &dyn Fn(RequisiteKind, &Outcome) -> bool,
     ) -> Vec<&'env Chunk> {
         let all = self.plan.dependencies(step).into_iter();
-        let found = all.filter(|(kind, step)| wanted(*kind, &self.step_results[step].outcome));
+        let found = all.filter(|(kind, step)| wanted(*kind, &self.step_results[*step].outcome));
         found.map(|(_, step)| self.chunk(step.chunk)).collect()
     }
 
