@@ -10,6 +10,7 @@ mod faults;
 mod functions;
 mod privileges;
 mod served;
+mod signatures;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;

@@ -18,6 +18,7 @@ use brine_system::filesystem::{AbsolutePath, Access, PathLock, SymlinkMode};
 use brine_wire::value::Map;
 use serde::Deserialize;
 
+use super::file::signature::{Signature, Signing};
 use super::file::source::{Scheme, Source};
 use crate::exec::BlockingContext;
 use crate::states::table::{Context, states};
@@ -32,6 +33,15 @@ struct Extracted {
     source: OneOrMany<Source>,
     source_hash: Option<String>,
     source_hash_name: Option<String>,
+    #[serde(default)]
+    signature: Signature,
+    #[serde(default)]
+    source_hash_sig: Signature,
+    signed_by_any: Option<OneOrMany<String>>,
+    signed_by_all: Option<OneOrMany<String>>,
+    keyring: Option<String>,
+    gnupghome: Option<AbsolutePath>,
+    sig_backend: Option<String>,
     #[serde(default)]
     source_hash_update: bool,
     #[serde(default)]
@@ -79,13 +89,7 @@ impl State<BlockingContext> for Extracted {
     const HELP: &str = "Extracts a tar or zip archive into the directory `name`, unless all of its \
         members are there. Nothing is written outside of that directory.";
     const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&[
-        "gnupghome",
-        "keyring",
         "runas",
-        "signature",
-        "signed_by_all",
-        "signed_by_any",
-        "source_hash_sig",
     ]);
 
     fn check(&self) -> Result<()> {
@@ -115,7 +119,7 @@ impl State<BlockingContext> for Extracted {
             );
             self.options(source)?;
         }
-        Ok(())
+        self.signing().check(&Vec::from_iter(self.source.0.iter().map(|it| self.hash_of(it))))
     }
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
@@ -157,6 +161,18 @@ impl Extracted {
         let hash = source.hash.as_deref().or(self.source_hash.as_deref());
         hash.filter(|hash| !hash.is_empty() && !self.skip_verify)
     }
+
+    fn signing(&self) -> Signing<'_> {
+Signing {
+            signature: &self.signature,
+            source_hash_sig: &self.source_hash_sig,
+            signed_by_any: self.signed_by_any.as_ref(),
+            signed_by_all: self.signed_by_all.as_ref(),
+            keyring: self.keyring.as_deref(),
+            gnupghome: self.gnupghome.as_ref(),
+            sig_backend: self.sig_backend.as_deref(),
+        }
+}
 
     fn options(&self, source: &Source) -> Result<Options> {
         let format = self.archive_format.map_or_else(|| Format::guess(&source.address), Ok)?;

@@ -12,6 +12,7 @@ use brine_system::filesystem::Algorithm;
 use super::Extracted;
 use super::record::{self, Record};
 use crate::states::modules::file::checksum::Checksum;
+use crate::states::modules::file::signature::Signing;
 use crate::states::modules::file::source::{Scheme, Source};
 use crate::states::table::Context;
 
@@ -24,6 +25,7 @@ pub(super) struct Chosen<'a> {
     /// The record is not the one on disk.
     pub(super) is_new: bool,
     checksum: Option<Checksum>,
+    signing: Signing<'a>,
     /// Verified content. It is `None` if the record made it unnecessary to fetch any.
     content: Option<Content>,
 }
@@ -31,11 +33,11 @@ pub(super) struct Chosen<'a> {
 impl<'a> Chosen<'a> {
     /// Returns `None` in test mode if it would take a download to know more.
     pub(super) fn find(state: &'a Extracted, context: &Context<'_>) -> Result<Option<Self>> {
-        let mut failure = None;
+        let (mut failure, signing) = (None, state.signing());
         for source in &state.source.0 {
             let find = |hash| {
                 let name = state.source_hash_name.as_deref();
-                Checksum::find(hash, name, "".as_ref(), source, true, context)
+                Checksum::find(hash, name, "".as_ref(), source, true, &signing, context)
             };
             let checksum = state.hash_of(source).map(find).transpose()?;
             let record_path = record::path(context.host.data_dir(), &state.record_key(source));
@@ -65,6 +67,7 @@ impl<'a> Chosen<'a> {
                 (old, content) => {
                     let content = content.as_ref().context("the archive was not fetched")?;
                     checksum.iter().try_for_each(|it| it.verify(content, source))?;
+signing.verify_source(content, source, true, context)?;
                     let archive = Archive::new(context.host, duplicate(content)?, &options)?;
                     let listing = archive.list(true).with_context(|| cannot_extract(source))?;
                     let extracted = old.map(|it| it.extracted).filter(|it| !it.is_empty());
@@ -87,6 +90,7 @@ impl<'a> Chosen<'a> {
                 record_path,
                 is_new,
                 checksum,
+                signing,
                 content,
             }));
         }
@@ -111,6 +115,9 @@ impl<'a> Chosen<'a> {
                 content
             }
         };
+        if !self.is_new {
+            self.signing.verify_source(&content, self.source, true, context)?;
+        }
         let archive = Archive::new(context.host, content, &self.options)?;
         if !self.is_new {
             archive.list(true).with_context(|| cannot_extract(self.source))?;

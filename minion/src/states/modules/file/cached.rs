@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::checksum::Checksum;
 use super::report;
+use super::signature::Signing;
 use super::source::{Fetch, Scheme, Source};
 use crate::exec::BlockingContext;
 use crate::states::table::Context;
@@ -50,6 +51,7 @@ impl State<BlockingContext> for Cached {
                 Path::new("-"),
                 source,
                 true,
+                &Signing::default(),
                 context,
             )
         };

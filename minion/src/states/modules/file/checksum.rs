@@ -7,6 +7,7 @@ use brine_sls::tree::Content;
 use brine_system::filesystem::Algorithm;
 use brine_wire::value::Value;
 
+use super::signature::Signing;
 use super::source::{self, Source};
 use crate::states::table::Context;
 
@@ -25,6 +26,7 @@ impl Checksum {
         name: &Path,
         source: &Source,
         verify_ssl: bool,
+        signing: &Signing<'_>,
         context: &Context<'_>,
     ) -> Result<Self> {
         let Ok(list) = Source::try_from(Value::from(source_hash)) else {
@@ -33,6 +35,7 @@ impl Checksum {
         };
         let content = list.open(verify_ssl, context)?;
         let content = content.with_context(|| format!("there is no file {}", list.redacted()))?;
+        let content = signing.verify_checksums(content, &list, verify_ssl, context)?;
         let text = source::text(&content, &list)?;
         let words = |line| str::split(line, |c: char| c.is_whitespace() || "*()=".contains(c));
         let sums = text.lines().filter_map(|line| Some((words(line).find_map(Self::new)?, line)));

@@ -16,6 +16,7 @@ use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
 use super::checksum::Checksum;
+use super::signature::{Signature, Signing};
 use super::source::{self, Fetch, Scheme, Source, Template, Variables};
 use super::writer::{BackupMode, CheckCmd, FileWriter, Target};
 use super::{access, accumulated, user_or_owner};
@@ -28,6 +29,15 @@ pub(super) struct Managed {
     source: Option<OneOrMany<Source>>,
     source_hash: Option<String>,
     source_hash_name: Option<String>,
+    #[serde(default)]
+    signature: Signature,
+    #[serde(default)]
+    source_hash_sig: Signature,
+    signed_by_any: Option<OneOrMany<String>>,
+    signed_by_all: Option<OneOrMany<String>>,
+    keyring: Option<String>,
+    gnupghome: Option<AbsolutePath>,
+    sig_backend: Option<String>,
     #[serde(default)]
     skip_verify: bool,
     verify_ssl: Option<bool>,
@@ -114,10 +124,6 @@ const UNSUPPORTED: &[&str] = &[
     "beacon",
     "ignore_comment_characters",
     "selinux",
-    "signature",
-    "signed_by_all",
-    "signed_by_any",
-    "source_hash_sig",
 ];
 
 impl State<BlockingContext> for Managed {
@@ -143,6 +149,7 @@ impl State<BlockingContext> for Managed {
         ensure!(!self.ignore_ordering, "`ignore_ordering` is not supported");
         ensure!(!self.ignore_whitespace, "`ignore_whitespace` is not supported");
         self.check_cmd().programs()?;
+        self.fetch(None).check_signing(sources)?;
         // Later sources are validated only if they are fetched.
         let always_fetched = sources.first().filter(|_| self.replace != Some(false));
         self.fetch(None).check(always_fetched.map_or(&[], std::slice::from_ref))
@@ -239,6 +246,15 @@ impl Managed {
             skip_verify: self.skip_verify,
             skips_ssl_check: self.verify_ssl == Some(false),
             use_etag: self.use_etag,
+            signing: Signing {
+            signature: &self.signature,
+            source_hash_sig: &self.source_hash_sig,
+            signed_by_any: self.signed_by_any.as_ref(),
+            signed_by_all: self.signed_by_all.as_ref(),
+            keyring: self.keyring.as_deref(),
+            gnupghome: self.gnupghome.as_ref(),
+            sig_backend: self.sig_backend.as_deref(),
+        },
             variables,
             is_fragment: false,
             replaces_link: self.follow_symlinks == Some(false),

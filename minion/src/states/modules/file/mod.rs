@@ -20,6 +20,7 @@ mod retention;
 mod self_source;
 mod serialize;
 mod serializers;
+pub(super) mod signature;
 pub(super) mod source;
 mod symlink;
 mod tidy;

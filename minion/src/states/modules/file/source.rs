@@ -15,6 +15,7 @@ use serde::Deserialize;
 
 use super::checksum::Checksum;
 use super::self_source;
+use super::signature::Signing;
 use crate::states::table::Context;
 
 /// A source URL or path. In a list it can also be a map from the URL to its `source_hash`.
@@ -124,6 +125,7 @@ pub(super) struct Fetch<'a> {
     pub(super) skips_ssl_check: bool,
     /// A download needs no checksum, and is cached until its ETag changes.
     pub(super) use_etag: bool,
+    pub(super) signing: Signing<'a>,
     /// `None` if the source is not a template.
     pub(super) variables: Option<Variables>,
     /// The source provides only part of the file.
@@ -145,6 +147,10 @@ impl Fetch<'_> {
             );
         }
         Ok(())
+    }
+
+    pub(super) fn check_signing(&self, sources: &[Source]) -> Result<()> {
+        self.signing.check(&Vec::from_iter(sources.iter().map(|source| self.hash_of(source))))
     }
 
     fn hash_of<'a>(&'a self, source: &'a Source) -> Option<&'a str> {
@@ -169,11 +175,12 @@ impl Fetch<'_> {
                 self_source::ensure_not_target(content, name, self.replaces_link)?;
             }
             let find = |hash| {
-                Checksum::find(hash, self.source_hash_name, name, source, verify_ssl, context)
+                let (hash_name, signing) = (self.source_hash_name, &self.signing);
+Checksum::find(hash, hash_name, name, source, verify_ssl, signing, context)
             };
             let checksum = self.hash_of(source).map(find).transpose()?;
             let content = match (source.scheme, &self.variables, &checksum) {
-                (Scheme::Salt, Some(variables), None) => {
+                (Scheme::Salt, Some(variables), None) if !self.signing.signature.is_required() => {
                     match context.render(&source.address, &with_source(variables, source)) {
                         Ok(Some(text)) => return Ok((source, Some(bytes(text)))),
                         Ok(None) => continue,
@@ -197,6 +204,7 @@ impl Fetch<'_> {
             };
             let Some(content) = content else { continue };
             checksum.map(|checksum| checksum.verify(&content, source)).transpose()?;
+            self.signing.verify_source(&content, source, verify_ssl, context)?;
             return Ok((source, Some(self.rendered(content, source, context)?)));
         }
         let tried = Vec::from_iter(sources.iter().map(Source::redacted)).join(" or ");

@@ -104,7 +104,7 @@ fn every_format_is_extracted_once_with_its_modes_owners_and_links() {
             &extracted("source: /tmp/app.tar, options: --to-command=id"),
             "`--to-command` is not supported",
         ),
-        (&extracted("source: /tmp/app.tar, signature: /tmp/sig"), "`signature` is not supported"),
+        (&extracted("source: /tmp/app.tar, signature: /tmp/sig"), "could not be verified"),
         (&extracted("source: /tmp/app.tar, user: nobody-here"), "there is no user"),
         (&extracted("source: /tmp/app.tar, options: --transform s/^app/../"), "may lead out"),
         (&extracted("source: /tmp/app"), "`archive_format`"),

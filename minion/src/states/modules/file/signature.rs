@@ -1,0 +1,226 @@
+//! Verifies the OpenPGP signature of a source or of its checksum file, with `gpg`.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use brine_runtime::config::OneOrMany;
+use brine_sls::tree::Content;
+use brine_system::Exec;
+use brine_system::command::SystemCommand;
+use brine_system::filesystem::{AbsolutePath, TemporaryDirectory, copy_content, read_all};
+use brine_wire::value::Value;
+use serde::Deserialize;
+
+use super::source::Source;
+use crate::states::table::Context;
+
+/// The `signature` and `source_hash_sig` arguments.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "Value")]
+pub(in crate::states::modules) enum Signature {
+    #[default]
+    Unsigned,
+    /// The file contains its signature.
+    Inline,
+    Detached(Source),
+}
+
+impl TryFrom<Value> for Signature {
+    type Error = anyhow::Error;
+
+    fn try_from(value: Value) -> Result<Self> {
+        match value {
+            _ if value == true => Ok(Self::Inline),
+            _ if value == false || value == "" => Ok(Self::Unsigned),
+            _ if value.is_string() => Source::try_from(value).map(Self::Detached),
+            _ => bail!("expected True, or the address of one signature file"),
+        }
+    }
+}
+
+impl Signature {
+    pub(super) fn is_required(&self) -> bool {
+        !matches!(self, Self::Unsigned)
+    }
+}
+
+/// A state's arguments that say what must be signed, and by whom.
+#[derive(Clone, Copy)]
+pub(in crate::states::modules) struct Signing<'a> {
+    pub(in crate::states::modules) signature: &'a Signature,
+    pub(in crate::states::modules) source_hash_sig: &'a Signature,
+    pub(in crate::states::modules) signed_by_any: Option<&'a OneOrMany<String>>,
+    pub(in crate::states::modules) signed_by_all: Option<&'a OneOrMany<String>>,
+    pub(in crate::states::modules) keyring: Option<&'a str>,
+    pub(in crate::states::modules) gnupghome: Option<&'a AbsolutePath>,
+    pub(in crate::states::modules) sig_backend: Option<&'a str>,
+}
+
+impl Default for Signing<'_> {
+    fn default() -> Self {
+        static UNSIGNED: Signature = Signature::Unsigned;
+        Self {
+            signature: &UNSIGNED,
+            source_hash_sig: &UNSIGNED,
+            signed_by_any: None,
+            signed_by_all: None,
+            keyring: None,
+            gnupghome: None,
+            sig_backend: None,
+        }
+    }
+}
+
+impl Signing<'_> {
+    /// Rejects arguments that ask for a verification that would not happen. `hashes` has the
+    /// `source_hash` in effect for each source.
+    pub(in crate::states::modules) fn check(&self, hashes: &[Option<&str>]) -> Result<()> {
+        if !self.signature.is_required() && !self.source_hash_sig.is_required() {
+            ensure!(
+                listed(self.signed_by_any).is_empty() && listed(self.signed_by_all).is_empty(),
+                "`signed_by_any` and `signed_by_all` need `signature` or `source_hash_sig`"
+            );
+            return Ok(());
+        }
+        let backend = self.sig_backend.unwrap_or("gpg");
+        ensure!(backend == "gpg", "the `sig_backend` {backend} is not supported; use gpg");
+        ensure!(!hashes.is_empty(), "`signature` and `source_hash_sig` need a `source`");
+        let is_address = |hash: &str| Source::try_from(Value::from(hash)).is_ok();
+        ensure!(
+            !self.source_hash_sig.is_required()
+                || hashes.iter().all(|hash| hash.is_some_and(is_address)),
+            "`source_hash_sig` needs the address of a file in `source_hash`, and no `skip_verify`"
+        );
+        Ok(())
+    }
+
+    pub(in crate::states::modules) fn verify_source(
+        &self,
+        content: &Content,
+        source: &Source,
+        verify_ssl: bool,
+        context: &Context<'_>,
+    ) -> Result<()> {
+        let verify = || -> Result<()> {
+            self.verify(self.signature, content, verify_ssl, context)?;
+            // The whole file is used, and gpg skips what surrounds a signed message.
+            ensure!(
+                !matches!(self.signature, Signature::Inline) || is_one_message(&read_all(content)?),
+                "it has text outside of the signed message"
+            );
+            Ok(())
+        };
+        verify().with_context(|| not_verified(source))
+    }
+
+    /// Verifies a checksum file, and returns the part of it that is signed.
+    pub(super) fn verify_checksums(
+        &self,
+        content: Content,
+        list: &Source,
+        verify_ssl: bool,
+        context: &Context<'_>,
+    ) -> Result<Content> {
+        let signed = self.verify(self.source_hash_sig, &content, verify_ssl, context);
+        Ok(signed.with_context(|| not_verified(list))?.unwrap_or(content))
+    }
+
+    /// Returns the signed data if the signature is inline.
+    fn verify(
+        &self,
+        signature: &Signature,
+        content: &Content,
+        verify_ssl: bool,
+        context: &Context<'_>,
+    ) -> Result<Option<Content>> {
+        if !signature.is_required() {
+            return Ok(None);
+        }
+        let directory = TemporaryDirectory::new()?;
+        let save = |name: &str, content: &Content| -> Result<String> {
+            let path = directory.path().join(name);
+            copy_content(content, &mut File::create(&path)?)?;
+            Ok(text(&path))
+        };
+        let (mut gpg, output) = (self.gpg(), directory.path().join("signed"));
+        if let Signature::Detached(source) = signature {
+            let detached = source.open(verify_ssl, context)?;
+            let detached =
+                detached.with_context(|| format!("there is no file {}", source.redacted()))?;
+            gpg = gpg.args(["--verify", "--"]).arg(save("signature", &detached)?);
+        } else {
+            gpg = gpg.arg("--output").arg(text(&output)).args(["--verify", "--"]);
+        }
+        let result = context.host.run(gpg.arg(save("data", content)?))?;
+        result.ensure_finished()?;
+        let signers = signers(&result.stdout);
+        ensure!(!signers.is_empty(), "{}", result.stderr.replace('\n', "; "));
+        let has_signed = |key: &String| {
+            signers.iter().any(|signer| signer.eq_ignore_ascii_case(&key.replace(' ', "")))
+        };
+        let any = listed(self.signed_by_any);
+        ensure!(any.is_empty() || any.iter().any(has_signed), "no key of `signed_by_any` signed it");
+        if let Some(key) = listed(self.signed_by_all).iter().find(|&key| !has_signed(key)) {
+            bail!("the key {key} of `signed_by_all` did not sign it");
+        }
+        match signature {
+            Signature::Inline => Ok(Some(Content::File(File::open(output)?))),
+            _ => Ok(None),
+        }
+    }
+
+    fn gpg(&self) -> SystemCommand {
+        let home = self.gnupghome.map(|home| format!("--homedir={}", text(home)));
+        let keyring = self.keyring.filter(|it| !it.is_empty());
+        let keyring = keyring.map(|it| ["--no-default-keyring".into(), format!("--keyring={it}")]);
+        SystemCommand::new("gpg")
+            .args(["--batch", "--no-auto-key-retrieve", "--status-fd=1"])
+            .args(home)
+            .args(keyring.into_iter().flatten())
+    }
+}
+
+/// The fingerprints of the primary keys whose signatures are good, from gpg's status lines. The
+/// exit status cannot tell, because a second signature by an unknown key makes it nonzero.
+fn signers(status: &str) -> Vec<&str> {
+    let (mut signers, mut is_good) = (Vec::new(), false);
+    for line in status.lines().filter_map(|line| line.strip_prefix("[GNUPG:] ")) {
+        let mut words = line.split(' ');
+        match words.next().unwrap_or_default() {
+            "NEWSIG" => is_good = false,
+            // An expired or revoked key has VALIDSIG too, but no GOODSIG.
+            "GOODSIG" => is_good = true,
+            "VALIDSIG" if is_good => signers.extend(words.nth(9)),
+            "BADSIG" | "ERROR" | "NODATA" | "UNEXPECTED" => return Vec::new(),
+            _ => {}
+        }
+    }
+    signers
+}
+
+/// Whether these are binary packets, or one armored message with only white space around it.
+fn is_one_message(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes.trim_ascii());
+    if !text.contains("-----BEGIN PGP ") {
+        return true;
+    }
+    let starts = ["-----BEGIN PGP SIGNED MESSAGE-----", "-----BEGIN PGP MESSAGE-----"];
+    let ends = ["-----END PGP SIGNATURE-----", "-----END PGP MESSAGE-----"];
+    let mut lines = text.lines().map(str::trim_end);
+    lines.next().is_some_and(|line| starts.contains(&line))
+        && lines.any(|line| ends.contains(&line))
+        && lines.next().is_none()
+}
+
+fn listed(keys: Option<&OneOrMany<String>>) -> &[String] {
+    keys.map_or(&[][..], |keys| &keys.0)
+}
+
+fn not_verified(source: &Source) -> String {
+    format!("{}: its signature could not be verified", source.redacted())
+}
+
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}
