@@ -46,7 +46,8 @@ impl Chunk {
             );
             let name = name.map_or_else(|| id.into(), python::text);
             arguments.insert("name", name.clone().into());
-            let environment = arguments.remove("saltenv").filter(|it| !it.is_null());
+            let environments = ["saltenv", "__env__"].map(|key| arguments.remove(key));
+            let environment = environments.into_iter().flatten().find(|it| !it.is_null());
             Ok(Self {
                 id: id.into(),
                 module: declaration.module.clone(),

@@ -62,8 +62,7 @@ pub fn describe_diff(old: &Content, new: &Content) -> Result<String> {
         (false, true) => "Replace text file with binary file",
         _ if old.size()?.max(new.size()?) > MAX_DIFF_BYTES => "Replace large file",
         _ => {
-            let (old, new) = (read_all(old)?, read_all(new)?);
-            let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
+            let (old, new) = (readable(&read_all(old)?), readable(&read_all(new)?));
             let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
             let diff = diff.unified_diff().header("", "").to_string();
             if !diff.is_empty() {
@@ -73,6 +72,17 @@ pub fn describe_diff(old: &Content, new: &Content) -> Result<String> {
         }
     };
     Ok(summary.into())
+}
+
+/// Reads the bytes that are not UTF-8 as Latin-1. The others stay UTF-8, so that a secret among them
+/// is still recognized and masked.
+fn readable(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().copied().map(char::from));
+    }
+    text
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -88,9 +88,7 @@ impl State<BlockingContext> for Extracted {
     const NAME: &str = "archive.extracted";
     const HELP: &str = "Extracts a tar or zip archive into the directory `name`, unless all of its \
         members are there. Nothing is written outside of that directory.";
-    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&[
-        "runas",
-    ]);
+    const EXTRA: ExtraArguments = ExtraArguments::IgnoredExcept(&["runas"]);
 
     fn check(&self) -> Result<()> {
         ensure!(!self.source.0.is_empty(), "`source` is empty");
@@ -163,7 +161,7 @@ impl Extracted {
     }
 
     fn signing(&self) -> Signing<'_> {
-Signing {
+        Signing {
             signature: &self.signature,
             source_hash_sig: &self.source_hash_sig,
             signed_by_any: self.signed_by_any.as_ref(),
@@ -172,7 +170,7 @@ Signing {
             gnupghome: self.gnupghome.as_ref(),
             sig_backend: self.sig_backend.as_deref(),
         }
-}
+    }
 
     fn options(&self, source: &Source) -> Result<Options> {
         let format = self.archive_format.map_or_else(|| Format::guess(&source.address), Ok)?;

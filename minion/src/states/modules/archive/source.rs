@@ -67,7 +67,7 @@ impl<'a> Chosen<'a> {
                 (old, content) => {
                     let content = content.as_ref().context("the archive was not fetched")?;
                     checksum.iter().try_for_each(|it| it.verify(content, source))?;
-signing.verify_source(content, source, true, context)?;
+                    signing.verify_source(content, source, true, context)?;
                     let archive = Archive::new(context.host, duplicate(content)?, &options)?;
                     let listing = archive.list(true).with_context(|| cannot_extract(source))?;
                     let extracted = old.map(|it| it.extracted).filter(|it| !it.is_empty());

@@ -120,11 +120,7 @@ impl FileMode {
 }
 
 /// The arguments that Salt acts on and Brine lacks.
-const UNSUPPORTED: &[&str] = &[
-    "beacon",
-    "ignore_comment_characters",
-    "selinux",
-];
+const UNSUPPORTED: &[&str] = &["beacon", "ignore_comment_characters", "selinux"];
 
 impl State<BlockingContext> for Managed {
     const NAME: &str = "file.managed";
@@ -247,14 +243,14 @@ impl Managed {
             skips_ssl_check: self.verify_ssl == Some(false),
             use_etag: self.use_etag,
             signing: Signing {
-            signature: &self.signature,
-            source_hash_sig: &self.source_hash_sig,
-            signed_by_any: self.signed_by_any.as_ref(),
-            signed_by_all: self.signed_by_all.as_ref(),
-            keyring: self.keyring.as_deref(),
-            gnupghome: self.gnupghome.as_ref(),
-            sig_backend: self.sig_backend.as_deref(),
-        },
+                signature: &self.signature,
+                source_hash_sig: &self.source_hash_sig,
+                signed_by_any: self.signed_by_any.as_ref(),
+                signed_by_all: self.signed_by_all.as_ref(),
+                keyring: self.keyring.as_deref(),
+                gnupghome: self.gnupghome.as_ref(),
+                sig_backend: self.sig_backend.as_deref(),
+            },
             variables,
             is_fragment: false,
             replaces_link: self.follow_symlinks == Some(false),

@@ -160,7 +160,10 @@ impl Signing<'_> {
             signers.iter().any(|signer| signer.eq_ignore_ascii_case(&key.replace(' ', "")))
         };
         let any = listed(self.signed_by_any);
-        ensure!(any.is_empty() || any.iter().any(has_signed), "no key of `signed_by_any` signed it");
+        ensure!(
+            any.is_empty() || any.iter().any(has_signed),
+            "no key of `signed_by_any` signed it"
+        );
         if let Some(key) = listed(self.signed_by_all).iter().find(|&key| !has_signed(key)) {
             bail!("the key {key} of `signed_by_all` did not sign it");
         }

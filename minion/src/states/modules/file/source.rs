@@ -176,7 +176,7 @@ impl Fetch<'_> {
             }
             let find = |hash| {
                 let (hash_name, signing) = (self.source_hash_name, &self.signing);
-Checksum::find(hash, hash_name, name, source, verify_ssl, signing, context)
+                Checksum::find(hash, hash_name, name, source, verify_ssl, signing, context)
             };
             let checksum = self.hash_of(source).map(find).transpose()?;
             let content = match (source.scheme, &self.variables, &checksum) {

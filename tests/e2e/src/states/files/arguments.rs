@@ -94,3 +94,18 @@ fn a_patch_that_applies_only_in_part_changes_nothing_and_leaves_its_rejects() {
     assert_eq!(host.apply(&[state], "")[0]["result"], false);
     assert_eq!(host.sh("cat a/*; grep -c '^+2' rejects"), "1\n3\n1\n");
 }
+
+#[test]
+fn a_state_can_name_its_environment_as_low_data_does() {
+    let host = Host::new("");
+    host.assert_all_fail(&[("managed: [name: '@/a', source: salt://tree/a, __env__: qa]", "qa")]);
+    host.changes("managed: [name: '@/a', source: salt://tree/a, __env__: qa, saltenv: base]");
+    assert_eq!(host.sh("cat a"), "A\n");
+}
+
+#[test]
+fn a_diff_shows_latin_1_beside_utf_8() {
+    let host = Host::new(r"printf 'caf\303\251\n' >old; printf 'caf\303\251\nna\357ve\n' >new");
+    let changes = host.changes("managed: [name: '@/old', source: '@/new']");
+    assert!(changes["diff"].as_str().unwrap().ends_with(" café\n+naïve\n"), "{changes}");
+}

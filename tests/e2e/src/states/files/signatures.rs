@@ -29,7 +29,8 @@ fn only_what_a_known_key_has_signed_is_used() {
         host.sh(&list).split(':').nth(9).unwrap().to_owned()
     });
     let apply = |function: &str, name: &str, arguments: &str| -> Value {
-        let state = format!("s: {{{function}: [name: '@/{name}', gnupghome: '@/trusted', {arguments}]}}");
+        let state =
+            format!("s: {{{function}: [name: '@/{name}', gnupghome: '@/trusted', {arguments}]}}");
         let run = host.0.apply(&host.expand_paths(&state), &[]);
         run.result("s").clone()
     };
@@ -59,7 +60,11 @@ fn only_what_a_known_key_has_signed_is_used() {
     host.sh("test ! -e out");
 
     let accepted = [
-        ("file.managed", "a", format!("{signed}, template: jinja, signed_by_any: ['{bob}', '{ann}']")),
+        (
+            "file.managed",
+            "a",
+            format!("{signed}, template: jinja, signed_by_any: ['{bob}', '{ann}']"),
+        ),
         ("file.managed", "b", format!("source: '@/data', {listed}, signed_by_all: '{bob}'")),
         ("file.managed", "c", "source: '@/sums', signature: True".into()),
         ("archive.extracted", "d", "source: '@/app.tar', signature: '@/app.sig'".into()),
