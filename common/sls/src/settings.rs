@@ -1,10 +1,12 @@
 //! The settings that say how a state tree is read. A master sends its own to its minions.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
+use brine_jinja::Syntax;
 use brine_runtime::config::Settings;
 use brine_wire::value::Value;
 use serde::{Deserialize, Serialize};
 
+use crate::template::{self, JinjaOptions};
 use crate::tree::TreePath;
 
 brine_runtime::shown_by_name!(TopMerging);
@@ -30,6 +32,16 @@ brine_runtime::settings! {
         /// True, or a list with `pkg`, to run the package manager once for many pkg states. The
         /// minion's overrides the master's.
         state_aggregate: Option<Value> = None,
+        /// Jinja's options, such as trim_blocks, for top files and for the templates of states and
+        /// functions. A minion with a master uses the master's.
+        jinja_env: Option<Value> = None,
+        /// Jinja's options for the SLS files of states and pillar. A minion with a master uses the
+        /// master's.
+        jinja_sls_env: Option<Value> = None,
+        /// Turn on trim_blocks in both jinja_env and jinja_sls_env.
+        jinja_trim_blocks: bool = false,
+        /// Turn on lstrip_blocks in both jinja_env and jinja_sls_env.
+        jinja_lstrip_blocks: bool = false,
     }
 }
 
@@ -52,7 +64,29 @@ impl TreeSettings {
         if let Some(Value::String(_) | Value::Number(_)) = tree.state_aggregate {
             return Err(settings.invalid("state_aggregate", "expected True, False or a list"));
         }
+        for (name, options) in [("jinja_env", &tree.jinja_env), ("jinja_sls_env", &tree.jinja_sls_env)] {
+            tree.syntax(options.as_ref()).map_err(|why| settings.invalid(name, why.to_string()))?;
+        }
         Ok(tree)
+    }
+
+    pub fn jinja_options(&self) -> Result<JinjaOptions> {
+        Ok(JinjaOptions {
+            of_sls: self.syntax(self.jinja_sls_env.as_ref())?.into(),
+            of_others: self.syntax(self.jinja_env.as_ref())?.into(),
+        })
+    }
+
+    fn syntax(&self, options: Option<&Value>) -> Result<Syntax> {
+        let mut syntax = Syntax::default();
+        if let Some(Value::Object(options)) = options {
+            syntax = template::with_options(syntax, options).map_err(|why| anyhow!("{why}"))?;
+        } else {
+            ensure!(!options.is_some_and(brine_runtime::python::is_true), "expected a map");
+        }
+        syntax.trim_blocks |= self.jinja_trim_blocks;
+        syntax.lstrip_blocks |= self.jinja_lstrip_blocks;
+        Ok(syntax)
     }
 
     /// The settings in effect on a minion whose files come from a master with these.

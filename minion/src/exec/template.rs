@@ -19,7 +19,9 @@ impl BlockingContext {
             None => self.with_snapshot(Some(environment.into()), None, &Map::new(), None)?,
         };
         let run = ctx.call_ctx.snapshot.clone().context("the run has no files")?;
-        let (templates, grains) = (Templates::new(run.files.tree(environment)?), ctx.grains()?);
+        let options = run.files.tree_settings(&ctx.call_ctx.settings.tree).jinja_options()?;
+        let templates = Templates::with_options(run.files.tree(environment)?, options);
+        let grains = ctx.grains()?;
         let scope = Scope::of_minion(Arc::new(ctx), &grains, &run.pillar().values, &run.settings);
         Ok((templates, scope))
     }

@@ -11,6 +11,7 @@ mod fleets;
 mod functions;
 mod git;
 mod grains;
+mod jinja_options;
 mod modules;
 mod parallel;
 mod system;

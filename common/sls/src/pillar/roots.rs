@@ -52,7 +52,7 @@ impl Roots {
             let tree =
                 self.dirs.open(&name).map_err(|why| PillarError::General(format!("{why:#}")))?;
             environments.extend(
-                tree.map(|tree| (name, Arc::new(Renderer::new(Arc::new(tree), gpg.clone())))),
+                tree.map(|tree| (name, Arc::new(Renderer::new(Arc::new(tree), gpg.clone(), self.rules.jinja.clone())))),
             );
         }
         Ok(Source { environments, origin: None })

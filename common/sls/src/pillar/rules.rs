@@ -5,6 +5,7 @@ use brine_runtime::config::Settings;
 use serde::Deserialize;
 
 use crate::settings::TreeSettings;
+use crate::template::JinjaOptions;
 use crate::tree::TreePath;
 
 brine_runtime::shown_by_name!(Strategy);
@@ -38,6 +39,7 @@ pub(super) enum Strategy {
 pub struct Rules {
     /// The path of the top file in each environment.
     pub top: TreePath,
+    pub jinja: JinjaOptions,
     /// The environments to merge before the others.
     pub(super) env_order: Vec<String>,
     pub(super) merging: Merging,
@@ -46,7 +48,7 @@ pub struct Rules {
 impl Rules {
     pub(super) fn read(settings: &Settings) -> Result<Self> {
         let tree = TreeSettings::load(settings)?;
-        Ok(Self { top: tree.top_path()?, env_order: tree.env_order, merging: settings.section()? })
+        Ok(Self { top: tree.top_path()?, jinja: tree.jinja_options()?, env_order: tree.env_order, merging: settings.section()? })
     }
 }
 

@@ -40,7 +40,7 @@ pub(super) fn select(
     source: &Source,
     context: &PillarContext,
     scope: Variables<'_>,
-    Rules { top: path, env_order, merging }: &Rules,
+    Rules { top: path, env_order, merging, .. }: &Rules,
 ) -> Result<Vec<(String, Vec<TopEntry>)>, PillarError> {
     let only = context.subject.environment.as_deref();
     let is_used = |name: &str| only.is_none_or(|only| only == name);

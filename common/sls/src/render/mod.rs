@@ -19,7 +19,7 @@ use brine_runtime::locked::Locked;
 use brine_runtime::yaml::{self, binary};
 
 use crate::pipeline::{Format, Pipeline};
-use crate::template::{self, RenderError, Scope, Templates};
+use crate::template::{self, JinjaOptions, RenderError, Scope, Templates};
 use crate::tree::{Tree, TreePath};
 
 /// The most template output that is cached per tree, along with its parsed data.
@@ -56,9 +56,9 @@ struct Output {
 }
 
 impl Renderer {
-    pub fn new(tree: Arc<dyn Tree>, gpg: Gpg) -> Self {
+    pub fn new(tree: Arc<dyn Tree>, gpg: Gpg, options: JinjaOptions) -> Self {
         Self {
-            templates: Templates::new(tree),
+            templates: Templates::with_options(tree, options),
             gpg,
             files: RwLock::default(),
             cached_bytes: Mutex::default(),
@@ -166,7 +166,9 @@ impl Renderer {
                 let pipeline = Pipeline::of(&source)
                     .map_err(|why| RenderError::new(path, why).at(1, self.tree()))?;
                 let has_tags = ["{{", "{%", "{#"].iter().any(|tag| source.contains(tag));
-                if pipeline.jinja && (has_tags || template::has_header(&source)) {
+                // Options can change the delimiters.
+                let has_options = !self.templates.options().are_default() || template::has_header(&source);
+                if pipeline.jinja && (has_tags || has_options) {
                     File::Template(pipeline, Arc::default())
                 } else {
                     File::Data(

@@ -18,7 +18,7 @@ impl Functions for NoFunctions {
 
 fn render(source: &str) -> Result<Value, RenderError> {
     let files = [("a.sls", source), ("part.sls", "fine: 1\nbroken: [\n")];
-    let renderer = Renderer::new(tree::of(&files), Gpg::new("/absent".into()));
+    let renderer = Renderer::new(tree::of(&files), Gpg::new("/absent".into()), Default::default());
     let scope = || Scope::new(Arc::new(NoFunctions));
     Ok(Value::clone(&renderer.render(&TreePath::new("a.sls").unwrap(), scope)?.unwrap()))
 }

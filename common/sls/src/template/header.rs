@@ -1,10 +1,30 @@
-//! The line `#jinja2: {...}`, with which a file sets Jinja's options for its whole render.
+//! Jinja's options: those of the settings, and the line `#jinja2: {...}`, with which a file changes
+//! them for its whole render.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use brine_jinja::{Error, Result, Syntax, fail};
 use brine_runtime::python;
 use brine_wire::value::{Map, Value, text};
+
+/// The options of a template that has no header.
+#[derive(Clone, Default)]
+pub struct JinjaOptions {
+    pub(crate) of_sls: Arc<Syntax>,
+    pub(crate) of_others: Arc<Syntax>,
+}
+
+impl JinjaOptions {
+    pub(super) fn get(&self, is_sls: bool) -> &Arc<Syntax> {
+        if is_sls { &self.of_sls } else { &self.of_others }
+    }
+
+    pub(crate) fn are_default(&self) -> bool {
+        let default = Syntax::default();
+        *self.of_sls == default && *self.of_others == default
+    }
+}
 
 /// Finds the header, on the first line or after the renderer line, and parses its options. As in
 /// Salt, `#jinja2:` without a JSON object is ordinary text.
@@ -25,10 +45,14 @@ pub fn has_header(source: &str) -> bool {
 }
 
 /// Returns the options and the source without the header line, or `None` if there is no header.
-pub(super) fn split(source: &str) -> Result<Option<(Syntax, String)>> {
+pub(super) fn split(source: &str, defaults: &Syntax) -> Result<Option<(Syntax, String)>> {
     let Some((line, options)) = find(source) else { return Ok(None) };
-    let mut syntax = Syntax::default();
-    for (name, value) in &options {
+    let rest = [&source[..line.start], &source[line.end..]].concat();
+    Ok(Some((with_options(defaults.clone(), &options)?, rest)))
+}
+
+pub(crate) fn with_options(mut syntax: Syntax, options: &Map) -> Result<Syntax> {
+    for (name, value) in options {
         let text = || {
             let text = value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
             text.ok_or_else(|| {
@@ -53,7 +77,7 @@ pub(super) fn split(source: &str) -> Result<Option<(Syntax, String)>> {
             }
             "newline_sequence" => fail!("the option `{name}` takes \"\\n\", \"\\r\\n\" or \"\\r\""),
             _ => tracing::warn!(
-                "`{name}` in a `#jinja2:` line is not an option, and is ignored as in Salt"
+                "`{name}` is not an option of Jinja, and is ignored as in Salt"
             ),
         }
     }
@@ -66,5 +90,5 @@ pub(super) fn split(source: &str) -> Result<Option<(Syntax, String)>> {
     if block == print || print == comment || block == comment {
         fail!("the start strings of blocks, variables and comments must differ");
     }
-    Ok(Some((syntax, [&source[..line.start], &source[line.end..]].concat())))
+    Ok(syntax)
 }

@@ -31,8 +31,9 @@ pub struct Unsupported {
 impl Templates {
     /// Analyses a template. A missing file gives an empty result, and a syntax error fails.
     pub fn lint(&self, path: &TreePath, functions: &dyn Functions) -> anyhow::Result<TemplateLint> {
+        let role = loader::Role::Outermost { is_sls: path.as_str().ends_with(".sls") };
         let compiled =
-            self.0.cached(path).map_or_else(|| self.0.get(path, None), |known| Ok(Some(known)));
+            self.0.cached(path).map_or_else(|| self.0.get(path, role), |known| Ok(Some(known)));
         let Some(compiled) =
             compiled.map_err(|why| error::to_render_error(&why, path, self.tree()))?
         else {
@@ -41,17 +42,19 @@ impl Templates {
         let lint = TemplateLint::of(&compiled, path.dir(), functions);
         // Compile the imports now, so that they are linted in this file's syntax. Their errors are
         // reported then.
-        lint.imports.iter().for_each(|import| drop(self.0.get(import, Some(&compiled.syntax))));
+        let role = loader::Role::Loaded(compiled.syntax.clone());
+        lint.imports.iter().for_each(|import| drop(self.0.get(import, role.clone())));
         Ok(lint)
+    }
+
+    /// Analyses a template embedded in an SLS file, such as `contents`.
+    pub fn lint_text(&self, text: &str, sls: &TreePath, functions: &dyn Functions) -> anyhow::Result<TemplateLint> {
+        let compiled = Compiled::outermost(sls, text, &self.options().of_others)?;
+        Ok(TemplateLint::of(&compiled, sls.dir(), functions))
     }
 }
 
 impl TemplateLint {
-    /// Analyses a template embedded in an SLS file, such as `contents`.
-    pub fn of_text(text: &str, sls: &TreePath, functions: &dyn Functions) -> anyhow::Result<Self> {
-        Ok(Self::of(&Compiled::outermost(sls, text)?, sls.dir(), functions))
-    }
-
     fn of(compiled: &Compiled, directory: &str, functions: &dyn Functions) -> Self {
         let mut lint = Self::default();
         for Use { kind, name, line, .. } in &compiled.template.uses {

@@ -10,7 +10,7 @@ use brine_jinja::{
 
 use super::salt::RENDERER;
 use super::scope::WeakScope;
-use super::{Differences, Scope, Templates, header, renderer, source};
+use super::{Differences, JinjaOptions, Scope, Templates, header, renderer, source};
 use crate::tree::{Tree, TreePath};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -26,10 +26,10 @@ pub(super) struct Compiled {
 
 impl Compiled {
     /// Compiles the top-level template of a render. Only its `#jinja2:` header applies.
-    pub(super) fn outermost(path: &TreePath, source: &str) -> Result<Self> {
-        match header::split(source).map_err(|error| error.at(&path.as_str().into(), 1))? {
+    pub(super) fn outermost(path: &TreePath, source: &str, defaults: &Arc<Syntax>) -> Result<Self> {
+        match header::split(source, defaults).map_err(|error| error.at(&path.as_str().into(), 1))? {
             Some((syntax, rest)) => Self::new(path, source, &rest, syntax.into()),
-            None => Self::new(path, source, source, Arc::default()),
+            None => Self::new(path, source, source, defaults.clone()),
         }
     }
 
@@ -50,30 +50,39 @@ impl Compiled {
     }
 }
 
-/// A file, and the syntax of the render that loads it, or `None` for a top-level template.
-type Key = (TreePath, Option<Arc<Syntax>>);
+/// How a file is part of a render.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Role {
+    Outermost { is_sls: bool },
+    /// Imported or included by a render with this syntax.
+    Loaded(Arc<Syntax>),
+}
+
+type Key = (TreePath, Role);
 
 pub(super) struct TemplateCache {
     pub(super) tree: Arc<dyn Tree>,
     pub(super) differences: Differences,
+    pub(super) options: JinjaOptions,
     compiled: RwLock<HashMap<Key, Compiled>>,
 }
 
 impl TemplateCache {
-    pub(super) fn new(tree: Arc<dyn Tree>) -> Self {
-        Self { tree, differences: Differences::default(), compiled: RwLock::default() }
+    pub(super) fn new(tree: Arc<dyn Tree>, options: JinjaOptions) -> Self {
+        Self { tree, options, differences: Differences::default(), compiled: RwLock::default() }
     }
 
-    pub(super) fn outermost(&self, path: &TreePath) -> Result<Compiled> {
-        self.get(path, None)?.ok_or_else(|| Error::new("there is no such file"))
+    pub(super) fn outermost(&self, path: &TreePath, scope: &Scope) -> Result<Compiled> {
+        let role = Role::Outermost { is_sls: scope.is_of_sls() };
+        self.get(path, role)?.ok_or_else(|| Error::new("there is no such file"))
     }
 
     pub(super) fn get(
         &self,
         path: &TreePath,
-        syntax: Option<&Arc<Syntax>>,
+        role: Role,
     ) -> Result<Option<Compiled>> {
-        let key = (path.clone(), syntax.cloned());
+        let key = (path.clone(), role);
         if let Some(known) = self.compiled.read().unwrap_or_else(PoisonError::into_inner).get(&key)
         {
             return Ok(Some(known.clone()));
@@ -83,9 +92,9 @@ impl TemplateCache {
         else {
             return Ok(None);
         };
-        let compiled = match syntax {
-            Some(syntax) => Compiled::new(path, &source, &source, syntax.clone())?,
-            None => Compiled::outermost(path, &source)?,
+        let compiled = match &key.1 {
+            Role::Loaded(syntax) => Compiled::new(path, &source, &source, syntax.clone())?,
+            Role::Outermost { is_sls } => Compiled::outermost(path, &source, self.options.get(*is_sls))?,
         };
         self.compiled.write().unwrap_or_else(PoisonError::into_inner).insert(key, compiled.clone());
         Ok(Some(compiled))
@@ -142,7 +151,8 @@ impl Loader {
     pub(super) fn find(&self, name: &str, importer: &str) -> Result<Option<Compiled>> {
         let get = |directory: &str| {
             let path = TreePath::new(&format!("{directory}/{name}"));
-            self.files.get(&path.map_err(|why| Error::new(format!("{why:#}")))?, Some(&self.syntax))
+            let path = path.map_err(|why| Error::new(format!("{why:#}")))?;
+self.files.get(&path, Role::Loaded(self.syntax.clone()))
         };
         let directory_of =
             |file| str::rsplit_once(file, '/').map_or("", |(directory, _)| directory).to_owned();

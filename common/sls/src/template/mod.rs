@@ -29,7 +29,8 @@ use brine_jinja::{Host, Output, Span};
 use brine_runtime::text::{self, InvalidText};
 pub use differences::{Difference, Differences};
 pub use error::RenderError;
-pub use header::has_header;
+pub(crate) use header::with_options;
+pub use header::{JinjaOptions, has_header};
 pub use lint::{TemplateLint, Unsupported};
 pub use salt::{Functions, PortableFunction};
 pub use scope::Scope;
@@ -51,7 +52,15 @@ pub struct Rendered {
 
 impl Templates {
     pub fn new(tree: Arc<dyn Tree>) -> Self {
-        Self(Arc::new(TemplateCache::new(tree)))
+        Self::with_options(tree, JinjaOptions::default())
+    }
+
+    pub fn with_options(tree: Arc<dyn Tree>, options: JinjaOptions) -> Self {
+        Self(Arc::new(TemplateCache::new(tree, options)))
+    }
+
+    pub(crate) fn options(&self) -> &JinjaOptions {
+        &self.0.options
     }
 
     pub fn tree(&self) -> &dyn Tree {
@@ -63,7 +72,7 @@ impl Templates {
         if !path.as_str().ends_with(".sls") {
             self.0.check_byte_order_mark(path);
         }
-        self.run(path, self.0.outermost(path), scope, |loader| Rc::new(loader))
+        self.run(path, self.0.outermost(path, scope), scope, |loader| Rc::new(loader))
     }
 
     /// Renders a template that is not in the tree, though it may import from it. Errors call it
@@ -76,7 +85,8 @@ impl Templates {
     ) -> Result<String, RenderError> {
         let name = format!("<{}>", label.replace(['/', '\0'], "_"));
         let path = TreePath::new(&name).expect("it is one plain name");
-        Ok(self.run(&path, Compiled::outermost(&path, text), scope, |loader| Rc::new(loader))?.text)
+        let compiled = Compiled::outermost(&path, text, self.options().get(scope.is_of_sls()));
+        Ok(self.run(&path, compiled, scope, |loader| Rc::new(loader))?.text)
     }
 
     /// Where renders have given another result than Salt would.

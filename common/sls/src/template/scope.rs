@@ -145,6 +145,11 @@ impl Scope {
         self.variables.get(name)
     }
 
+    /// Whether this is an SLS file's scope. As in Salt, a top file's is not.
+    pub(super) fn is_of_sls(&self) -> bool {
+        self.variables.get("sls").and_then(Value::as_str).is_some_and(|name| !name.is_empty())
+    }
+
     pub(super) fn variables(&self) -> Variables {
         self.variables.clone()
     }

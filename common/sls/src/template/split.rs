@@ -64,7 +64,7 @@ pub fn render_split(
     scope: &Scope,
 ) -> std::result::Result<SplitOutput, RenderError> {
     let (templates, files) = (Templates::new(tree.clone()), Rc::<RefCell<LoadedFiles>>::default());
-    let compiled = templates.0.outermost(path).and_then(|it| files.borrow_mut().admit(it));
+    let compiled = templates.0.outermost(path, scope).and_then(|it| files.borrow_mut().admit(it));
     let recorder = |loader| -> Rc<dyn Host> {
         Rc::new(Recorder {
             loader,

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::locked::Locked;
 use brine_sls::pillar::Source;
 use brine_sls::render::{Gpg, Renderer};
+use brine_sls::template::JinjaOptions;
 use brine_sls::tree::{Layers, Tree, TreePath};
 use brine_wire::minion::pillar::Revision;
 use gix_hash::ObjectId;
@@ -93,6 +94,7 @@ impl GitView {
         wanted: Option<&str>,
         top: &TreePath,
         gpg: &Gpg,
+        jinja: &JinjaOptions,
     ) -> Result<(Vec<Source>, Revision)> {
         let mut all = Vec::new();
         for (index, (mount, fetched)) in self.mount_states().enumerate() {
@@ -118,6 +120,7 @@ impl GitView {
             let renderer = self.renderer(
                 Vec::from_iter([primary].into_iter().chain(others.map(|it| &it.1))),
                 gpg,
+                jinja,
             )?;
             let MountCommit(_, mount, commit) = primary;
             let has_top_file = !matches!(mount.tree(commit)?.1.read(top), Ok(None));
@@ -173,7 +176,7 @@ impl GitView {
         Ok(is_known.then_some(Layers(layers)))
     }
 
-    fn renderer(&self, mount_commits: Vec<&MountCommit<'_>>, gpg: &Gpg) -> Result<Arc<Renderer>> {
+    fn renderer(&self, mount_commits: Vec<&MountCommit<'_>>, gpg: &Gpg, jinja: &JinjaOptions) -> Result<Arc<Renderer>> {
         let key = Vec::from_iter(
             mount_commits.iter().map(|MountCommit(index, _, commit)| (*index, commit.id)),
         );
@@ -184,7 +187,7 @@ impl GitView {
         let layers =
             mount_commits.into_iter().map(|MountCommit(_, mount, commit)| mount.tree(commit));
         let layers = layers.collect::<Result<_>>()?;
-        let renderer = Renderer::new(Arc::new(Layers(layers)), gpg.clone());
+        let renderer = Renderer::new(Arc::new(Layers(layers)), gpg.clone(), jinja.clone());
         Ok(renderers.entry(key).or_insert(renderer.into()).clone())
     }
 
