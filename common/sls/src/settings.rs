@@ -64,7 +64,9 @@ impl TreeSettings {
         if let Some(Value::String(_) | Value::Number(_)) = tree.state_aggregate {
             return Err(settings.invalid("state_aggregate", "expected True, False or a list"));
         }
-        for (name, options) in [("jinja_env", &tree.jinja_env), ("jinja_sls_env", &tree.jinja_sls_env)] {
+        for (name, options) in
+            [("jinja_env", &tree.jinja_env), ("jinja_sls_env", &tree.jinja_sls_env)]
+        {
             tree.syntax(options.as_ref()).map_err(|why| settings.invalid(name, why.to_string()))?;
         }
         Ok(tree)

@@ -237,8 +237,11 @@ impl Checker<'_> {
 
     fn check_inline_template(&mut self, chunk: &Chunk, location: (&str, usize)) {
         let Some(text) = chunk.arguments["contents"].as_str() else { return };
-        let scan =
-            self.renderer.templates().lint_text(text, &chunk.file, &AllFunctions(self.loader.runtime.clone()));
+        let scan = self.renderer.templates().lint_text(
+            text,
+            &chunk.file,
+            &AllFunctions(self.loader.runtime.clone()),
+        );
         let scan =
             scan.with_context(|| format!("{}, line {}: in `contents`", location.0, location.1));
         let TemplateLint { unsupported, imports } = self.record_error(scan).unwrap_or_default();

@@ -87,7 +87,8 @@ impl SlsLoader {
         if self.runtime.revision(&environment).is_some() {
             layers.push((root, self.runtime.files(&environment)?));
         }
-        let renderer = Renderer::new(Arc::new(Layers(layers)), self.runtime.gpg(), self.tree.jinja_options()?);
+        let renderer =
+            Renderer::new(Arc::new(Layers(layers)), self.runtime.gpg(), self.tree.jinja_options()?);
         let data = self.render_file(&renderer, (&environment, ""), &path)?;
         Ok((path, data.unwrap_or_default()))
     }
@@ -177,7 +178,8 @@ impl RunInputs for SlsLoader {
             return Ok(known.clone());
         }
         let tree = self.runtime.files(environment)?;
-        let renderer = Arc::new(Renderer::new(tree, self.runtime.gpg(), self.tree.jinja_options()?));
+        let renderer =
+            Arc::new(Renderer::new(tree, self.runtime.gpg(), self.tree.jinja_options()?));
         self.renderers.locked().insert(environment.into(), renderer.clone());
         Ok(renderer)
     }

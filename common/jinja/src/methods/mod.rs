@@ -13,7 +13,7 @@ pub(crate) use collections::update;
 /// Python's methods that are not supported, by the kind of value. Calling one is an error.
 const UNSUPPORTED: [(&str, &str); 4] = [
     ("text", "maketrans translate"),
-    ("a whole number", "as_integer_ratio bit_count bit_length conjugate from_bytes to_bytes"),
+    ("a whole number", "as_integer_ratio conjugate from_bytes to_bytes"),
     ("a decimal number", "as_integer_ratio conjugate fromhex hex"),
     ("a set", "difference_update intersection_update symmetric_difference_update"),
 ];
@@ -35,6 +35,8 @@ fn find(value: &Value, name: &str) -> Option<Method> {
             collections::of_sequence(name)
         }
         (Value::Float(_), _) if name == "is_integer" => Some(is_integer as Method),
+        (Value::Int(_) | Value::Big(_), _) if name == "bit_length" => Some(bit_length as Method),
+        (Value::Int(_) | Value::Big(_), _) if name == "bit_count" => Some(bit_count as Method),
         (_, Some(Object::Set(_))) => collections::of_set(name),
         (_, Some(Object::Render(object))) => object.method(name),
         (_, Some(Object::Cycler(..))) => of_cycler(name),
@@ -52,6 +54,24 @@ fn unsupported(value: &Value, _: Arguments) -> Result {
 
 fn is_integer(number: &Value, arguments: Arguments) -> Result {
     arguments.bind([]).map(|[]| matches!(number, Value::Float(it) if it.fract() == 0.0).into())
+}
+
+fn bit_length(number: &Value, arguments: Arguments) -> Result {
+    let [] = arguments.bind([])?;
+    Ok(Value::Int(match number {
+        Value::Int(small) => i64::from(u64::BITS - small.unsigned_abs().leading_zeros()),
+        Value::Big(big) => big.bits() as i64,
+        _ => 0,
+    }))
+}
+
+fn bit_count(number: &Value, arguments: Arguments) -> Result {
+    let [] = arguments.bind([])?;
+    Ok(Value::Int(match number {
+        Value::Int(small) => i64::from(small.unsigned_abs().count_ones()),
+        Value::Big(big) => big.magnitude().count_ones() as i64,
+        _ => 0,
+    }))
 }
 
 fn of_cycler(name: &str) -> Option<Method> {

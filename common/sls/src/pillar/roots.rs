@@ -51,9 +51,12 @@ impl Roots {
         for name in self.dirs.environments() {
             let tree =
                 self.dirs.open(&name).map_err(|why| PillarError::General(format!("{why:#}")))?;
-            environments.extend(
-                tree.map(|tree| (name, Arc::new(Renderer::new(Arc::new(tree), gpg.clone(), self.rules.jinja.clone())))),
-            );
+            environments.extend(tree.map(|tree| {
+                (
+                    name,
+                    Arc::new(Renderer::new(Arc::new(tree), gpg.clone(), self.rules.jinja.clone())),
+                )
+            }));
         }
         Ok(Source { environments, origin: None })
     }

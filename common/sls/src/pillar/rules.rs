@@ -48,7 +48,12 @@ pub struct Rules {
 impl Rules {
     pub(super) fn read(settings: &Settings) -> Result<Self> {
         let tree = TreeSettings::load(settings)?;
-        Ok(Self { top: tree.top_path()?, jinja: tree.jinja_options()?, env_order: tree.env_order, merging: settings.section()? })
+        Ok(Self {
+            top: tree.top_path()?,
+            jinja: tree.jinja_options()?,
+            env_order: tree.env_order,
+            merging: settings.section()?,
+        })
     }
 }
 

@@ -9,7 +9,14 @@ type Files<'a> = &'a [(&'a str, &'a str)];
 
 fn source(environments: &[(&str, Files<'_>)]) -> Source {
     let open = |&(name, files): &(&str, Files<'_>)| {
-        (name.to_owned(), Arc::new(Renderer::new(tree::of(files), Gpg::new("/absent".into()), Default::default())))
+        (
+            name.to_owned(),
+            Arc::new(Renderer::new(
+                tree::of(files),
+                Gpg::new("/absent".into()),
+                Default::default(),
+            )),
+        )
     };
     Source { environments: environments.iter().map(open).collect(), origin: None }
 }

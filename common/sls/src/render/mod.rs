@@ -167,7 +167,8 @@ impl Renderer {
                     .map_err(|why| RenderError::new(path, why).at(1, self.tree()))?;
                 let has_tags = ["{{", "{%", "{#"].iter().any(|tag| source.contains(tag));
                 // Options can change the delimiters.
-                let has_options = !self.templates.options().are_default() || template::has_header(&source);
+                let has_options =
+                    !self.templates.options().are_default() || template::has_header(&source);
                 if pipeline.jinja && (has_tags || has_options) {
                     File::Template(pipeline, Arc::default())
                 } else {

@@ -76,9 +76,7 @@ pub(crate) fn with_options(mut syntax: Syntax, options: &Map) -> Result<Syntax> 
                 syntax.newline_sequence = text()?
             }
             "newline_sequence" => fail!("the option `{name}` takes \"\\n\", \"\\r\\n\" or \"\\r\""),
-            _ => tracing::warn!(
-                "`{name}` is not an option of Jinja, and is ignored as in Salt"
-            ),
+            _ => tracing::warn!("`{name}` is not an option of Jinja, and is ignored as in Salt"),
         }
     }
     let Syntax {

@@ -48,7 +48,12 @@ impl Templates {
     }
 
     /// Analyses a template embedded in an SLS file, such as `contents`.
-    pub fn lint_text(&self, text: &str, sls: &TreePath, functions: &dyn Functions) -> anyhow::Result<TemplateLint> {
+    pub fn lint_text(
+        &self,
+        text: &str,
+        sls: &TreePath,
+        functions: &dyn Functions,
+    ) -> anyhow::Result<TemplateLint> {
         let compiled = Compiled::outermost(sls, text, &self.options().of_others)?;
         Ok(TemplateLint::of(&compiled, sls.dir(), functions))
     }

@@ -53,7 +53,9 @@ impl Compiled {
 /// How a file is part of a render.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Role {
-    Outermost { is_sls: bool },
+    Outermost {
+        is_sls: bool,
+    },
     /// Imported or included by a render with this syntax.
     Loaded(Arc<Syntax>),
 }
@@ -77,11 +79,7 @@ impl TemplateCache {
         self.get(path, role)?.ok_or_else(|| Error::new("there is no such file"))
     }
 
-    pub(super) fn get(
-        &self,
-        path: &TreePath,
-        role: Role,
-    ) -> Result<Option<Compiled>> {
+    pub(super) fn get(&self, path: &TreePath, role: Role) -> Result<Option<Compiled>> {
         let key = (path.clone(), role);
         if let Some(known) = self.compiled.read().unwrap_or_else(PoisonError::into_inner).get(&key)
         {
@@ -94,7 +92,9 @@ impl TemplateCache {
         };
         let compiled = match &key.1 {
             Role::Loaded(syntax) => Compiled::new(path, &source, &source, syntax.clone())?,
-            Role::Outermost { is_sls } => Compiled::outermost(path, &source, self.options.get(*is_sls))?,
+            Role::Outermost { is_sls } => {
+                Compiled::outermost(path, &source, self.options.get(*is_sls))?
+            }
         };
         self.compiled.write().unwrap_or_else(PoisonError::into_inner).insert(key, compiled.clone());
         Ok(Some(compiled))
@@ -152,7 +152,7 @@ impl Loader {
         let get = |directory: &str| {
             let path = TreePath::new(&format!("{directory}/{name}"));
             let path = path.map_err(|why| Error::new(format!("{why:#}")))?;
-self.files.get(&path, Role::Loaded(self.syntax.clone()))
+            self.files.get(&path, Role::Loaded(self.syntax.clone()))
         };
         let directory_of =
             |file| str::rsplit_once(file, '/').map_or("", |(directory, _)| directory).to_owned();

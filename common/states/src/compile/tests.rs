@@ -27,7 +27,8 @@ fn compile(main: &str, more: &[(&str, &str)]) -> Result<Plan, StateError> {
     let file =
         |&(path, text): &(&str, &str)| (TreePath::new(path).unwrap(), text.as_bytes().into());
     let files: BTreeMap<_, Arc<[u8]>> = [("main.sls", main)].iter().chain(more).map(file).collect();
-    let files = Files(Renderer::new(Arc::new(files), Gpg::new("/nowhere".into()), Default::default()));
+    let files =
+        Files(Renderer::new(Arc::new(files), Gpg::new("/nowhere".into()), Default::default()));
     Plan::compile(HighState::collect(&files, &[("base".into(), vec!["main".into()])])?, &|_| false)
 }
 

@@ -176,7 +176,12 @@ impl GitView {
         Ok(is_known.then_some(Layers(layers)))
     }
 
-    fn renderer(&self, mount_commits: Vec<&MountCommit<'_>>, gpg: &Gpg, jinja: &JinjaOptions) -> Result<Arc<Renderer>> {
+    fn renderer(
+        &self,
+        mount_commits: Vec<&MountCommit<'_>>,
+        gpg: &Gpg,
+        jinja: &JinjaOptions,
+    ) -> Result<Arc<Renderer>> {
         let key = Vec::from_iter(
             mount_commits.iter().map(|MountCommit(index, _, commit)| (*index, commit.id)),
         );

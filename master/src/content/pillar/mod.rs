@@ -213,8 +213,9 @@ impl PillarsInner {
         let (snapshot, gpg) =
             (self.snapshots.opened_after(requested_at), self.snapshots.roots.gpg());
         let rules = &self.snapshots.roots.rules;
-        let from_git =
-            git.and_then(|git| git.pillar(subject.environment.as_deref(), &rules.top, &gpg, &rules.jinja));
+        let from_git = git.and_then(|git| {
+            git.pillar(subject.environment.as_deref(), &rules.top, &gpg, &rules.jinja)
+        });
         let from_git = from_git.map_err(|why| PillarError::General(format!("{why:#}")));
         let id = subject.id.clone();
         let pillar = from_git.and_then(|(git_sources, revision)| {

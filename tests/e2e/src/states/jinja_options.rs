@@ -32,7 +32,9 @@ fn a_masters_options_reach_sls_files_pillar_and_templates_and_a_header_changes_t
     assert_eq!([site.read("plain").unwrap(), site.read("own").unwrap()], ["2\n\n", "\n2\n\n"]);
     site.call(&["state.check"]).ok();
 
-    for (value, why) in [(json!("on"), "expected a map"), (json!({"block_start_string": "{{"}), "must differ")] {
+    for (value, why) in
+        [(json!("on"), "expected a map"), (json!({"block_start_string": "{{"}), "must differ")]
+    {
         site.minion.configure(json!({"jinja_env": value}));
         site.call(&["test.ping"]).fails(1, why);
     }
