@@ -44,6 +44,8 @@ impl Checksum {
         let address = source.address.split(['?', '#']).next().unwrap_or_default();
         let (name, source) = (name.to_string_lossy(), source.redacted());
         let names = source_hash_name.into_iter().chain([basename(&name), basename(address)]);
+        // An empty name would match the gap between any digest and its file.
+        let names = names.filter(|name| !name.is_empty());
         let mentions = |line, name| words(line).any(|word| word == name || basename(word) == name);
         let mut named = names.filter_map(|name| sums.iter().position(|it| mentions(it.1, name)));
         let index = named.next().or((sums.len() == 1).then_some(0)).with_context(|| {
