@@ -13,7 +13,7 @@ const HEADER: &[u8] = b"archive listing 1";
 pub(super) struct Record {
     /// Identifies the content that `listing` is of.
     pub(super) fingerprint: String,
-    /// The `source_hash` of what is in the destination. It may be empty.
+    /// The `source_hash` with which this source was last extracted. It may be empty.
     pub(super) extracted: String,
     pub(super) listing: Listing,
 }

@@ -70,12 +70,8 @@ impl<'a> Chosen<'a> {
                     signing.verify_source(content, source, true, context)?;
                     let archive = Archive::new(context.host, duplicate(content)?, &options)?;
                     let listing = archive.list(true).with_context(|| cannot_extract(source))?;
-                    let extracted = old.map(|it| it.extracted).filter(|it| !it.is_empty());
-                    Record {
-                        fingerprint,
-                        extracted: extracted.or(digest).unwrap_or_default(),
-                        listing,
-                    }
+                    let extracted = old.map(|it| it.extracted).unwrap_or_default();
+                    Record { fingerprint, extracted, listing }
                 }
             };
             ensure!(

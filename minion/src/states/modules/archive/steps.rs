@@ -31,7 +31,11 @@ impl Steps<'_> {
     pub(super) fn run(&self, mut chosen: Chosen<'_>, changes: &mut Map) -> Result<Outcome> {
         let (state, test, source) = (self.state, self.context.test, chosen.source.redacted());
         let listing = &chosen.record.listing;
-        let has_same_hash = chosen.digest().map(|digest| digest == chosen.record.extracted);
+        let latest = self.latest_hash_files(listing);
+        let has_same_hash = chosen.digest().map(|digest| {
+            let is_other = |path| std::fs::read_to_string(path).is_ok_and(|it| it != digest);
+            digest == chosen.record.extracted && !latest.iter().any(is_other)
+        });
         let is_settled = has_same_hash == Some(true) && !chosen.is_new && !self.is_unfinished;
         if state.skip_files_list_verify && is_settled {
             return Ok(Outcome::unchanged(format!(
@@ -82,11 +86,22 @@ impl Steps<'_> {
         self.extract(&chosen, destination, &doomed, changes)?;
         chosen.record.extracted = chosen.digest().unwrap_or_default().into();
         chosen.record.save(&chosen.record_path)?;
+        latest.iter().try_for_each(|it| record::write(it, chosen.record.extracted.as_bytes()))?;
         storage::remove(&self.marker)?;
         let trimmed =
             state.trim_output.0.map(|count| format!(". Output was trimmed to {count} lines"));
         let trimmed = trimmed.unwrap_or_default();
         Ok(Outcome::unchanged(format!("{source} extracted to {}: {reason}{trimmed}", state.name)))
+    }
+
+    /// The files that hold the `source_hash` last extracted to the destination by this state, and
+    /// with these members. They show that another source has replaced this one, as before a rollback.
+    fn latest_hash_files(&self, listing: &Listing) -> [PathBuf; 2] {
+        let (name, members) = (self.state.name.to_string(), blake3::hash(&listing.to_bytes()));
+        let path = |kind: &str, key: &str| {
+            record::path(self.context.host.data_dir(), &[kind, name.as_str(), key])
+        };
+        [path("state", &self.context.chunk.id), path("members", &members.to_hex())]
     }
 
     /// The paths that `clean`, `clean_parent` or `force` removes.

@@ -157,6 +157,15 @@ fn a_download_is_repeated_only_if_needed_and_a_failure_is_not_forgotten() {
     host.assert_unchanged(&web("skip_files_list_verify: true"));
     host.assert_converges(&updated, some.clone(), &has("2", 4));
 
+    // An upgrade to another URL with the same members, and a rollback.
+    host.sh("cd /tmp/src; echo 3 > app/hard; tar --sort=name -cf /tmp/app3.tar app");
+    let hash = host.sh("sha256sum /tmp/app3.tar | cut -c-64");
+    let upgraded = extracted(&format!(
+        "source: 'http://127.0.0.1:8000/app3.tar', source_hash: {hash}, trim_output: 1, source_hash_update: true"
+    ));
+    host.assert_converges(&upgraded, some.clone(), &has("3", 5));
+    host.assert_converges(&updated, some.clone(), &has("2", 6));
+
     // A name that is too long for the file system stops the extraction after `if_missing`.
     let pack = |name: &str| {
         format!("tar -C /tmp/src --sort=name -cf /tmp/new.tar --transform 's/link/{name}/' app")
