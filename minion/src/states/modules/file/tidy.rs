@@ -147,8 +147,8 @@ impl Tidied {
                 if self.full_path_match { path.as_os_str() } else { name }.to_string_lossy();
             let mut is_excluded =
                 self.exclude.as_ref().map_or(Ok(false), |it| it.matches(&subject))?;
-            if found.is_dir() {
-                is_excluded |= self.tidy(&child, &path, removed, context)?;
+            if found.is_dir() && !is_excluded {
+                is_excluded = self.tidy(&child, &path, removed, context)?;
             }
             has_excluded |= is_excluded;
             let may_remove = if found.is_dir() {

@@ -72,6 +72,7 @@ const CHANGES: &[(&str, &str, &str)] = &[
     ("tidied: [age: 2, time_comparison: mtime]", "mkdir -p f/d; touch f/new; touch -d 2020-01-01 f/d/old f/d", r#"test "$(find f | sort | xargs)" = 'f f/d f/new'"#),
     ("tidied: [age: 2, size: 0]", "mkdir f; touch f/new; touch -d 2020-01-01 f/old; touch -d '9 days' f/next", r#"test "$(ls f | xargs)" = 'new next'"#),
     ("tidied: [size: 1kB, matches: [b]]", "mkdir f; truncate -s 1000 f/b f/ab; truncate -s 999 f/b2", "test ! -e f/b -a -e f/ab -a -e f/b2"),
+    ("tidied: [exclude: [keep]]", "mkdir -p f/keep/d; touch f/a f/keep/a f/keep/d/a", "test ! -e f/a -a -e f/keep/a -a -e f/keep/d/a"),
     ("tidied: [rmdirs: True, exclude: [keep]]", "mkdir -p f/d f/e g; touch f/d/keep f/e/a g/a; ln -s ../g f/l", r#"test "$(find f g | sort | xargs)" = 'f f/d f/d/keep g g/a'"#),
     ("pruned: [ignore_errors: True]", "mkdir -p f/a/b f/c; touch f/c/x", "test ! -e f/a -a -e f/c/x"),
     ("retention_schedule: [strptime_format: 'b%Y%m%d', retain: {most_recent: 1, first_of_month: 2}]", "mkdir f; cd f; touch x b20200105 b20200203 b20200204 b20200301 b20200302 b20200303; cd ..", r#"test "$(ls f | xargs)" = 'b20200203 b20200301 b20200303 x'"#),
