@@ -94,6 +94,26 @@ impl Ini {
         Some((name.trim(), value.trim())).filter(|(name, _)| !name.is_empty())
     }
 
+    /// Whether `line` is indented further than `indent`. Tabs and spaces cannot be compared, so
+    /// where they differ, a line that can be an option is not.
+    fn is_deeper(&self, line: &str, indent: &str) -> bool {
+        indentation(line).len() > indent.len()
+            && (line.starts_with(indent) || self.split(line).is_none())
+    }
+
+    /// Whether the line at `index` continues the `value` of the option in `lines`.
+    fn continues(&self, lines: &Range<usize>, value: &str, index: usize) -> bool {
+        let (line, indent) = (&self.lines[index], indentation(&self.lines[lines.start]));
+        let gap = &self.lines[lines.end..index];
+        // After a blank line or an outer comment, it may be an option that is indented unevenly.
+        let is_more = value.is_empty() || value.contains('\n') || self.split(line).is_none();
+        self.is_deeper(line, indent)
+            && gap.iter().all(|it| match is_comment(it) {
+                true => is_more || indentation(it).len() > indent.len(),
+                false => is_more && it.trim().is_empty(),
+            })
+    }
+
     fn parse(&mut self) {
         let (mut items, mut section) = (Vec::<Item>::new(), "");
         for (index, line) in self.lines.iter().enumerate() {
@@ -103,12 +123,12 @@ impl Ini {
                 section = name;
                 items.push(Item { section: name.into(), option: None, lines: index..index + 1 });
             } else if let Some(Item { option: Some((_, value)), lines, .. }) = items.last_mut()
-                && lines.end == index
-                && indentation(line).len() > indentation(&self.lines[lines.start]).len()
+                && self.continues(lines, value, index)
             {
-                // A line that is indented further continues the value.
+                let blanks = self.lines[lines.end..index].iter().filter(|it| it.trim().is_empty());
+                value.extend(blanks.map(|_| "\n"));
                 value.extend(["\n", line.trim_end()]);
-                lines.end += 1;
+                lines.end = index + 1;
             } else if let Some((name, value)) = self.split(line) {
                 let option = Some((name.into(), value.into()));
                 items.push(Item { section: section.into(), option, lines: index..index + 1 });
@@ -155,8 +175,10 @@ impl Ini {
     /// Sets the options and the sections of options in `wanted`, and returns Salt's changes.
     pub fn update(&mut self, wanted: &Map, no_spaces: bool) -> Result<Map> {
         let mut changes = Map::new();
+        let empty = Map::new();
         for (name, value) in wanted {
-            let change = match value.as_object() {
+            // YAML reads a section without options as null.
+            let change = match value.as_object().or(value.is_null().then_some(&empty)) {
                 None => self.set("", name, value, no_spaces)?,
                 Some(options) => {
                     let (is_new, mut changed) = (self.add_section(name)?, Map::new());
@@ -243,6 +265,8 @@ impl Ini {
         let is_example = |index: &usize| {
             let line = &self.lines[*index];
             is_comment(line)
+                && !self.items.iter().any(|item| item.lines.contains(index))
+                && self.indent_at(index + 1).is_some()
                 && self
                     .split(line.trim_start().trim_start_matches(['#', ';']))
                     .is_some_and(|it| it.0 == name)
@@ -251,8 +275,18 @@ impl Ini {
         let after_text =
             body.rfind(|index| !self.lines[*index].trim().is_empty()).map_or(start, |it| it + 1);
         let index = after_example.or(last.map(|it| it.lines.end)).unwrap_or(after_text);
-        let option = last.filter(|item| item.option.is_some());
-        (index..index, option.map_or("", |it| indentation(&self.lines[it.lines.start])))
+        (index..index, self.indent_at(index).unwrap_or_default())
+    }
+
+    /// The indentation for a new option at `index`: that of the option before it, or else of the
+    /// line after it. It is `None` if that line would become a part of the value.
+    fn indent_at(&self, index: usize) -> Option<&str> {
+        let previous = self.items.iter().rfind(|it| it.lines.start < index);
+        let previous = previous.filter(|it| it.option.is_some()).map(|it| &self.lines[it.lines.start]);
+        let next = self.lines[index..].iter().find(|it| !it.trim().is_empty() && !is_comment(it));
+        let next = next.filter(|it| header(it).is_none());
+        let indent = previous.or(next).map_or("", |it| indentation(it));
+        next.is_none_or(|it| !self.is_deeper(it, indent)).then_some(indent)
     }
 
     /// Removes every line of an option, and returns its value.

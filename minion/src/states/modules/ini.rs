@@ -43,9 +43,11 @@ impl State<BlockingContext> for OptionsPresent {
             let existing =
                 if self.strict && !self.sections.is_empty() { ini.to_map() } else { Map::new() };
             let removal = |before: &Value| json!({"before": before.clone(), "after": null});
-            let mut removals = Vec::new();
+            let (mut removals, empty) = (Vec::new(), Map::new());
             for (name, old) in &existing {
-                match (old.as_object(), self.sections.get(name).map(Value::as_object)) {
+                let wanted = self.sections.get(name);
+                let wanted = wanted.map(|it| it.as_object().or(it.is_null().then_some(&empty)));
+                match (old.as_object(), wanted) {
                     (Some(options), Some(Some(wanted))) => {
                         for (option, old) in options.iter().filter(|it| !wanted.contains_key(it.0))
                         {

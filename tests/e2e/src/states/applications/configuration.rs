@@ -72,6 +72,28 @@ fn an_ini_file_keeps_every_line_that_is_not_managed() {
 }
 
 #[test]
+fn ini_values_and_sections_are_found_in_unevenly_written_files() {
+    let Some(host) = Host::on(Sandbox::new()) else { return };
+    for (before, sections, after) in [
+        ("[s]\na = 1\n  # c\n  x==2\n\n# d\n  y\nb = 2\n", "{s: {a: 3}}", "[s]\na = 3\nb = 2\n"),
+        ("[s]\na = 1\n# c\n  b = 2\n", "{s: {a: 3}}", "[s]\na = 3\n# c\n  b = 2\n"),
+        ("[s]\na =\n  # n = 1\n  x\n", "{s: {n: 2}}", "[s]\na =\n  # n = 1\n  x\nn = 2\n"),
+        ("[s]\n;n = 1\n  a = 1\n\tb = 2\n", "{s: {n: 2}}", "[s]\n;n = 1\n  n = 2\n  a = 1\n\tb = 2\n"),
+        ("[s]\n\ta = 1\n;n = 1\n  b = 2\n", "{s: {n: 2}}", "[s]\n\ta = 1\n;n = 1\n\tn = 2\n  b = 2\n"),
+        ("[s]\n\ta = 1\n  b = 2\n", "{s: {b: 3}}", "[s]\n\ta = 1\n  b = 3\n"),
+        ("[s]\na = 1\n", "{s: null, t: null}", "[s]\na = 1\n\n[t]\n"),
+        ("[s]\na = 1\n", "{s: null}, strict: true", "[s]\n"),
+    ] {
+        host.write("/srv/a.ini", before);
+        host.write("/tmp/wanted", after);
+        let state = format!("ini.options_present name: /srv/a.ini, sections: {sections}");
+        assert_eq!(host.apply(&state, false)["result"], true, "{before:?}");
+        host.sh("diff /tmp/wanted /srv/a.ini >&2");
+        host.assert_unchanged(&state);
+    }
+}
+
+#[test]
 fn apache_enables_and_disables_modules_sites_and_files() {
     let Some(host) = Host::on(Sandbox::new()) else { return };
     host.sh("cd /etc/apache2; touch sites-available/example.org.conf conf-available/mine.conf");
