@@ -60,7 +60,12 @@ impl Managed {
         });
         let mut outcome = match foreign {
             Some(entry) if wanted.disabled => {
-                self.put(context, &RepoEntry { disabled: true, ..entry }, Some(&file))?
+                // A key embedded in a stanza cannot be written in a one-line entry.
+                let entry = match entry.options.get("signed-by").is_some_and(|it| it.starts_with("-----")) {
+                    true => RepoEntry { uri: entry.uri, ..wanted },
+                    false => RepoEntry { disabled: true, ..entry },
+                };
+                self.put(context, &entry, Some(&file))?
             }
             Some(_) => Outcome::unchanged(format!("Package repo '{ppa}' already configured")),
             None => self.put(context, &wanted, Some(&file))?,
@@ -181,11 +186,11 @@ impl Absent {
         let (unwanted, redacted) = match &ppa {
             Some(ppa) => {
                 let entries = sources.entries().map(|it| it.1).filter(|it| ppa.is_source_of(it));
-                (entries.collect(), ppa.to_string())
+                (Vec::from_iter(entries), ppa.to_string())
             }
             None => parse(&self.name).map(|entry| (vec![entry.clone()], redacted(&entry)))?,
         };
-        unwanted.iter().try_for_each(|entry| sources.remove(entry))?;
+        sources.remove(&unwanted)?;
         let files = sources.changes();
         if files.is_empty() {
             return Ok(Outcome::unchanged(format!("Package repo '{redacted}' is absent")));

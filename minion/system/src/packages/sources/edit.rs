@@ -1,12 +1,12 @@
 //! Adds and removes a repository, and preserves anything else that an entry provides.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
 use super::entry::is_architecture_option;
-use super::{AptSources, List, Lists, RepoEntry};
+use super::{AptSources, List, Lists, RepoEntry, stanzas};
 
 const SIGNED_BY: &str = "signed-by";
 
@@ -19,7 +19,7 @@ impl AptSources {
     /// main list.
     pub fn put(&mut self, wanted: &RepoEntry, file: Option<&Path>) -> Result<Option<RepoEntry>> {
         if wanted.disabled {
-            self.ensure_not_in_stanzas(wanted)?;
+            self.retire_stanzas(std::slice::from_ref(wanted), true)?;
         }
         let mut missing = self.missing_from_stanzas(wanted);
         let mut lists = std::mem::take(&mut self.lists);
@@ -178,8 +178,13 @@ impl AptSources {
 
     /// Removes `unwanted` from every entry. An entry with nothing left is deleted, even if it is
     /// commented out.
-    pub fn remove(&mut self, unwanted: &RepoEntry) -> Result<()> {
-        self.ensure_not_in_stanzas(unwanted)?;
+    pub fn remove(&mut self, unwanted: &[RepoEntry]) -> Result<()> {
+        self.retire_stanzas(unwanted, false)?;
+        unwanted.iter().for_each(|entry| self.remove_from_lists(entry));
+        Ok(())
+    }
+
+    fn remove_from_lists(&mut self, unwanted: &RepoEntry) {
         let mut lists = std::mem::take(&mut self.lists);
         for list in lists.values_mut() {
             list.edit(|old| {
@@ -188,7 +193,6 @@ impl AptSources {
             });
         }
         self.lists = lists;
-        Ok(())
     }
 
     /// Whether `entry`, found in `file_path`, is an earlier version of `wanted`. An entry that
@@ -275,11 +279,30 @@ impl AptSources {
         rest
     }
 
-    fn ensure_not_in_stanzas(&self, unwanted: &RepoEntry) -> Result<()> {
-        if let Some((path, _)) = self.stanzas.iter().find(|(_, it)| self.intersects(it, unwanted)) {
-            bail!("the repository is in {}, and Brine edits only .list files", path.display());
+    /// Removes or disables the stanzas that have nothing but `unwanted`. Fails if one has more.
+    fn retire_stanzas(&mut self, unwanted: &[RepoEntry], disables: bool) -> Result<()> {
+        while let Some(path) = self.sources_file_with(unwanted) {
+            let old = self.edited_stanzas.get(&path).unwrap_or(&self.original[&path]);
+            let is_unwanted =
+                |entry: &RepoEntry| unwanted.iter().any(|it| self.without(entry, it).is_empty());
+            let new = stanzas::retire(old, disables, &is_unwanted);
+            ensure!(
+                new != *old,
+                "the repository shares a stanza of {} with other sources, and Brine removes or \
+                 disables only whole stanzas",
+                path.display()
+            );
+            self.stanzas.retain(|(file_path, _)| *file_path != path);
+            let entries = stanzas::entries(&String::from_utf8_lossy(&new));
+            self.stanzas.extend(entries.into_iter().map(|entry| (path.clone(), entry)));
+            self.edited_stanzas.insert(path, new);
         }
         Ok(())
+    }
+
+    fn sources_file_with(&self, unwanted: &[RepoEntry]) -> Option<PathBuf> {
+        let has_any = |entry: &RepoEntry| unwanted.iter().any(|it| self.intersects(entry, it));
+        self.stanzas.iter().find(|(_, entry)| has_any(entry)).map(|(path, _)| path.clone())
     }
 }
 

@@ -1,4 +1,4 @@
-//! apt's sources. The `.list` files are edited, and the `.sources` files are only read.
+//! apt's sources. The `.list` files are edited, and stanzas of `.sources` files removed or disabled.
 
 mod edit;
 mod entry;
@@ -32,6 +32,8 @@ pub struct AptSources {
     original: BTreeMap<PathBuf, Vec<u8>>,
     lists: Lists,
     stanzas: Vec<(PathBuf, RepoEntry)>,
+    /// The new content of the `.sources` files that were edited.
+    edited_stanzas: BTreeMap<PathBuf, Vec<u8>>,
     _lock: PathLock,
 }
 
@@ -63,6 +65,7 @@ impl AptSources {
             original: BTreeMap::new(),
             lists: BTreeMap::new(),
             stanzas: Vec::new(),
+            edited_stanzas: BTreeMap::new(),
             _lock: lock,
         };
         for path in paths {
@@ -112,6 +115,7 @@ impl AptSources {
     /// The new content of each file that was edited.
     pub fn changes(&self) -> Vec<(&Path, Vec<u8>)> {
         let all = self.lists.iter().map(|(path, list)| (path.as_path(), list.bytes()));
+        let all = all.chain(self.edited_stanzas.iter().map(|(path, new)| (path.as_path(), new.clone())));
         all.filter(|(path, new)| self.original.get(*path).map_or(&[][..], |old| old) != new)
             .collect()
     }

@@ -1,4 +1,4 @@
-//! Reads a `.sources` file, which has stanzas in the deb822 format.
+//! Reads a `.sources` file, which has stanzas in the deb822 format, and removes or disables them.
 
 use std::collections::BTreeMap;
 
@@ -42,6 +42,50 @@ pub(super) fn entries(text: &str) -> Vec<RepoEntry> {
         }
     }
     entries
+}
+
+/// Removes, or with `disables` disables, each stanza whose entries `is_unwanted` accepts. Comments
+/// and the other stanzas keep their bytes.
+pub(super) fn retire(
+    bytes: &[u8],
+    disables: bool,
+    is_unwanted: &dyn Fn(&RepoEntry) -> bool,
+) -> Vec<u8> {
+    let is_empty = |line: &[u8]| line == b"\n" || line == b"\r\n";
+    let lines = Vec::from_iter(bytes.split_inclusive(|it| *it == b'\n'));
+    let mut new = Vec::new();
+    for stanza in lines.split_inclusive(|line| is_empty(line)) {
+        let text = stanza.concat();
+        let found = entries(&String::from_utf8_lossy(&text));
+        if found.is_empty() || !found.iter().all(is_unwanted) {
+            new.extend(text);
+        } else if disables {
+            new.extend(disabled(stanza));
+        } else if stanza.iter().any(|line| line.starts_with(b"#")) {
+            let kept = stanza.iter().filter(|line| line.starts_with(b"#") || is_empty(line));
+            kept.for_each(|line| new.extend_from_slice(line));
+        }
+    }
+    if new != bytes && new.trim_ascii().is_empty() { Vec::new() } else { new }
+}
+
+/// The lines of a stanza, with `Enabled: no` as the first field and no other `Enabled`.
+fn disabled(stanza: &[&[u8]]) -> Vec<u8> {
+    let (mut new, mut is_added, mut is_in_enabled) = (Vec::new(), false, false);
+    for line in stanza {
+        if !line.starts_with(b"#") && !line.starts_with(b" ") && !line.starts_with(b"\t") {
+            if !std::mem::replace(&mut is_added, true) {
+                let ending = if line.ends_with(b"\r\n") { "\r\n" } else { "\n" };
+                new.extend(format!("Enabled: no{ending}").bytes());
+            }
+            let name = line.split(|it| *it == b':').next().unwrap_or_default();
+            is_in_enabled = name.trim_ascii().eq_ignore_ascii_case(b"enabled");
+        }
+        if !is_in_enabled || line.starts_with(b"#") {
+            new.extend_from_slice(line);
+        }
+    }
+    new
 }
 
 /// Parses stanzas as apt does: only an empty line ends one, and the last of two fields with the

@@ -270,8 +270,24 @@ fn only_what_apt_reads_counts_as_present() {
     ] {
         host.write(STANZAS, &text);
         host.assert_unchanged(&in_own_file(line));
-        host.assert_all_fail(&[(&absent, "other.sources")]);
+        if text.contains("/t\r") {
+            assert_converges_to(&host, &absent, STANZAS, other.replace('\n', "\r\n").as_bytes());
+        } else {
+            host.assert_all_fail(&[(&absent, "other.sources")]);
+        }
     }
+
+    host.write(STANZAS, &format!("# Ours\n{stanza}Enabled: yes\n\n{other}"));
+    let disabled = format!("# Ours\nEnabled: no\n{stanza}\n{other}");
+    assert_converges_to(&host, &offline(line, "disabled: true"), STANZAS, disabled.as_bytes());
+
+    // As add-apt-repository writes it.
+    let ppa = "Types: deb deb-src\nURIs: https://ppa.launchpadcontent.net/team/tools/ubuntu/\n\
+        Suites: noble\nComponents: main\nSigned-By:\n -----BEGIN PGP PUBLIC KEY BLOCK-----\n .\n a\n \
+        -----END PGP PUBLIC KEY BLOCK-----\n";
+    host.write(STANZAS, ppa);
+    let (removed, is_gone) = (json!({"repo": "ppa:team/tools"}), format!("[ ! -e {STANZAS} ]"));
+    host.assert_converges("pkgrepo.absent ppa: team/tools", removed, &is_gone);
 }
 
 #[test]
