@@ -104,6 +104,12 @@ fn texts(value: &Value) -> Vec<String> {
     }
 }
 
+/// Splits at commas, except those in the options of the last match.
+fn split_matches(text: &str) -> impl Iterator<Item = &str> {
+    let names = text.split_once(" -").map_or(text, |(names, _)| names);
+    text.splitn(names.split(',').count(), ',')
+}
+
 /// The text after a leading `!` or `not`.
 fn negated(text: &str) -> Option<&str> {
     text.strip_prefix('!').or_else(|| text.strip_prefix("not ")).map(str::trim_start)
@@ -117,15 +123,15 @@ struct Builder {
 
 impl Builder {
     fn add_matches(&mut self) -> Result<()> {
-        let matches = texts(&self.arguments.remove("match").unwrap_or_default()).join(",");
+        let matches = texts(&self.arguments.remove("match").unwrap_or_default());
         self.add("if", "-i")?;
         self.add("of", "-o")?;
         self.add("protocol", "-p")?;
         // The policy match has an option of this name.
-        if matches != "policy" {
+        if matches != ["policy"] {
             self.add("proto", "-p")?;
         }
-        for name in matches.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+        for name in matches.iter().flat_map(|it| split_matches(it)).map(str::trim).filter(|name| !name.is_empty()) {
             self.push("match", "-m", &[name.into()])?;
             if ["pknock", "quota2", "recent"].contains(&name) {
                 self.add("name_", "--name")?;
@@ -177,7 +183,7 @@ impl Builder {
     }
 
     /// Adds an option with its values, which are joined with commas. The result may be several
-    /// words, as for `tcp-flags`, but none of them may be another option.
+    /// words, as for `tcp-flags`, but only a target or a match may be followed by other options.
     fn push(&mut self, name: &str, flag: &str, values: &[String]) -> Result<()> {
         if values.iter().any(|value| negated(value).is_some()) {
             self.words.push("!".into());
@@ -185,8 +191,9 @@ impl Builder {
         let values = Vec::from_iter(values.iter().map(|value| negated(value).unwrap_or(value)));
         let words =
             Rule::try_from(values.join(",")).with_context(|| format!("argument `{name}`"))?.0;
+        let checked = if ["--jump", "-m"].contains(&flag) { 1 } else { words.len() };
         ensure!(
-            !words.iter().any(|word| word.starts_with('-')),
+            !words.iter().take(checked).any(|word| word.starts_with('-')),
             "argument `{name}`: its value has an option; give that as an argument of its own"
         );
         self.words.push(flag.into());
