@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::utsname::uname;
 use serde::Serialize;
 
@@ -120,6 +120,7 @@ impl Module {
         comment: bool,
         dry_run: bool,
     ) -> Result<BTreeSet<String>> {
+        ensure!(!self.is_in(&listed_in("modules.builtin")?), "it is built into the kernel");
         let mut is_changed = self.is_in(&loaded(ctx)?);
         if is_changed && !dry_run {
             ctx.output(SystemCommand::new("rmmod").args(["--", self]))?;

@@ -298,6 +298,7 @@ fn swap_and_modules_are_activated_once_and_kept_for_the_next_boot() {
     );
     host.assert_all_fail(&[
         ("kmod.present name: none, persist: true", "not found"),
+        ("kmod.absent name: built-in", "built into the kernel"),
         ("kmod.present name: -r", "no `-` in front"),
     ]);
 }
