@@ -1,6 +1,7 @@
 //! `state.check`: reports what a state tree uses that Brine does not support.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
@@ -47,6 +48,10 @@ struct Checker<'a> {
     checked: BTreeSet<TreePath>,
     /// The templates that have not been scanned yet.
     templates: Vec<TreePath>,
+    /// The templates to render, each with its state. They wait until `accumulators` is complete.
+    to_render: Vec<(Chunk, TreePath)>,
+    /// What `file.accumulated` states collect, by file and then by name.
+    accumulators: BTreeMap<PathBuf, BTreeMap<String, Vec<Value>>>,
 }
 
 pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
@@ -72,11 +77,18 @@ pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
         findings: &mut findings,
         checked: BTreeSet::new(),
         templates: Vec::new(),
+        to_render: Vec::new(),
+        accumulators: BTreeMap::new(),
     };
     for sls in names {
         loader.runtime.check_cancelled()?;
         let outcome = checker.check_sls(&sls);
         checker.record_error(outcome);
+    }
+    for (chunk, path) in std::mem::take(&mut checker.to_render) {
+        loader.runtime.check_cancelled()?;
+        let rendered = checker.render(&chunk, &path);
+        checker.record_error(rendered);
     }
     checker.scan_templates();
     checker.check_python_modules()?;
@@ -194,11 +206,25 @@ impl Checker<'_> {
         for function in called.into_iter().filter(|name| !self.loader.runtime.has_function(name)) {
             self.add_unsupported(format!("function {function}"), outline.location(keys));
         }
+        if name == "file.accumulated" {
+            self.accumulate(&chunk);
+        }
         let by_default = ["file.append", "file.prepend", "file.blockreplace"].contains(&&*name);
         let engine = chunk.arguments.get("template").filter(|engine| !engine.is_null());
         if engine.map_or(by_default, |engine| engine == "jinja") {
             self.check_inline_template(&chunk, outline.location(keys));
             self.check_served_templates(&chunk, is_complete);
+        }
+    }
+
+    fn accumulate(&mut self, chunk: &Chunk) {
+        let Some(file) = chunk.arguments["filename"].as_str() else { return };
+        let of_file = self.accumulators.entry(file.into()).or_default();
+        let (list, text) = (of_file.entry(chunk.name.clone()).or_default(), &chunk.arguments["text"]);
+        for item in text.as_array().map_or(std::slice::from_ref(text), |items| &items[..]) {
+            if !list.contains(item) {
+                list.push(item.clone());
+            }
         }
     }
 
@@ -209,12 +235,11 @@ impl Checker<'_> {
             (self.environment, self.renderer.tree().list().unwrap_or_default());
         for url in run::sources(chunk).iter().filter(|url| url.environment == environment) {
             let is_within = |file: &&TreePath| {
-                std::path::Path::new(file.as_str()).starts_with(url.path.as_str())
+                Path::new(file.as_str()).starts_with(url.path.as_str())
             };
             let within = Vec::from_iter(files.iter().filter(is_within).cloned());
             for path in within.iter().filter(|_| is_used) {
-                let rendered = self.render(chunk, path);
-                self.record_error(rendered);
+                self.to_render.push((chunk.clone(), path.clone()));
             }
             is_used &= within.is_empty();
             self.templates.extend(within);
@@ -225,6 +250,10 @@ impl Checker<'_> {
         let mut scope = self.loader.file_scope(self.environment, &chunk.sls, path)?;
         for name in ["name", "source", "user", "group", "mode", "attrs"] {
             scope.set(name, &chunk.arguments[name]);
+        }
+        if let Some(all) = self.accumulators.get(Path::new(&chunk.name)) {
+            let lists = all.iter().map(|(name, list)| (name.clone(), Value::from_iter(list.iter().cloned())));
+            scope.set("accumulator", &Value::from_iter(lists));
         }
         if let Ok(bound) = BoundChunk::new(chunk, &*self.loader.runtime) {
             bound.extra.iter().for_each(|(name, value)| scope.set(name, value));

@@ -144,6 +144,18 @@ fn a_check_finds_the_values_that_a_run_would_refuse() {
 }
 
 #[test]
+fn a_check_renders_a_template_with_the_accumulators_of_its_file() {
+    let site = Site::masterless();
+    let managed = ("a.sls", "/absent/f: {file.managed: [source: 'salt://t', template: jinja]}");
+    let template = ("t", "{{ accumulator.hosts[1].upper() }}");
+    let sls = "hosts: {file.accumulated: [filename: /absent/f, text: [x, z]]}";
+    site.set_files(&[managed, template, ("b.sls", sls)]);
+    assert_eq!(site.minion.answer(&["--local", "state.check"])["unchecked"], json!([]));
+    site.set_files(&[managed, template, ("b.sls", &sls.replace("/f", "/other"))]);
+    site.call(&["state.check"]).fails(1, "accumulator");
+}
+
+#[test]
 fn a_check_without_a_state_tree_fails() {
     let site = Site::masterless();
     site.set_files(&[]);
