@@ -220,7 +220,8 @@ impl Checker<'_> {
     fn accumulate(&mut self, chunk: &Chunk) {
         let Some(file) = chunk.arguments["filename"].as_str() else { return };
         let of_file = self.accumulators.entry(file.into()).or_default();
-        let (list, text) = (of_file.entry(chunk.name.clone()).or_default(), &chunk.arguments["text"]);
+        let (list, text) =
+            (of_file.entry(chunk.name.clone()).or_default(), &chunk.arguments["text"]);
         for item in text.as_array().map_or(std::slice::from_ref(text), |items| &items[..]) {
             if !list.contains(item) {
                 list.push(item.clone());
@@ -234,9 +235,8 @@ impl Checker<'_> {
         let (environment, files) =
             (self.environment, self.renderer.tree().list().unwrap_or_default());
         for url in run::sources(chunk).iter().filter(|url| url.environment == environment) {
-            let is_within = |file: &&TreePath| {
-                Path::new(file.as_str()).starts_with(url.path.as_str())
-            };
+            let is_within =
+                |file: &&TreePath| Path::new(file.as_str()).starts_with(url.path.as_str());
             let within = Vec::from_iter(files.iter().filter(is_within).cloned());
             for path in within.iter().filter(|_| is_used) {
                 self.to_render.push((chunk.clone(), path.clone()));
@@ -252,7 +252,9 @@ impl Checker<'_> {
             scope.set(name, &chunk.arguments[name]);
         }
         if let Some(all) = self.accumulators.get(Path::new(&chunk.name)) {
-            let lists = all.iter().map(|(name, list)| (name.clone(), Value::from_iter(list.iter().cloned())));
+            let lists = all
+                .iter()
+                .map(|(name, list)| (name.clone(), Value::from_iter(list.iter().cloned())));
             scope.set("accumulator", &Value::from_iter(lists));
         }
         if let Ok(bound) = BoundChunk::new(chunk, &*self.loader.runtime) {

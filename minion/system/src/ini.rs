@@ -282,7 +282,8 @@ impl Ini {
     /// line after it. It is `None` if that line would become a part of the value.
     fn indent_at(&self, index: usize) -> Option<&str> {
         let previous = self.items.iter().rfind(|it| it.lines.start < index);
-        let previous = previous.filter(|it| it.option.is_some()).map(|it| &self.lines[it.lines.start]);
+        let previous =
+            previous.filter(|it| it.option.is_some()).map(|it| &self.lines[it.lines.start]);
         let next = self.lines[index..].iter().find(|it| !it.trim().is_empty() && !is_comment(it));
         let next = next.filter(|it| header(it).is_none());
         let indent = previous.or(next).map_or("", |it| indentation(it));

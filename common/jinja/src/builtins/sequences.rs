@@ -158,7 +158,7 @@ fn sort(arguments: Arguments) -> Result {
     let key = |item: &Value| {
         paths.iter().map(|path| path.get(item.clone())).collect::<Result<_>>().map(Value::list)
     };
-    Value::sorted(all.value()?.members()?, reverse.flag(false)?, key).map(Value::list)
+    Value::sorted(all.value()?.members()?, reverse.sort_flag()?, key).map(Value::list)
 }
 
 fn sort_map(arguments: Arguments) -> Result {
@@ -172,7 +172,7 @@ fn sort_map(arguments: Arguments) -> Result {
     let pairs = Value::from(Object::View(Part::Items, dict.clone())).members()?;
     let path =
         AttributePath { ignores_case: !case.flag(false)?, ..AttributePath::new(place.into()) };
-    Value::sorted(pairs, reverse.flag(false)?, |pair| path.get(pair.clone())).map(Value::list)
+    Value::sorted(pairs, reverse.sort_flag()?, |pair| path.get(pair.clone())).map(Value::list)
 }
 
 fn group_by(arguments: Arguments) -> Result {

@@ -76,7 +76,7 @@ fn sort(all: &Value, arguments: Arguments) -> Result {
         Some(key) => key.value()?.call(call.with_first(member.clone())),
         None => Ok(member.clone()),
     };
-    let sorted = Value::sorted(all.members()?, reverse.flag(false)?, key)?;
+    let sorted = Value::sorted(all.members()?, reverse.sort_flag()?, key)?;
     mutate(all, 0, |members| *members = sorted)
 }
 

@@ -102,6 +102,14 @@ impl Argument {
         self.given.as_ref().map_or(Ok(default), Value::is_true)
     }
 
+    /// The `reverse` of a sort, for which Python takes only a boolean or a whole number.
+    pub(crate) fn sort_flag(&self) -> Result<bool> {
+        if !matches!(self.given, None | Some(Value::Bool(_) | Value::Int(_))) {
+            crate::note_difference("a `reverse` that is not a boolean, which fails in Salt");
+        }
+        self.flag(false)
+    }
+
     pub fn text(&self) -> Result<&str> {
         self.value()?.as_str().ok_or_else(|| self.expected("text"))
     }

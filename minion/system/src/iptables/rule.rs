@@ -131,7 +131,12 @@ impl Builder {
         if matches != ["policy"] {
             self.add("proto", "-p")?;
         }
-        for name in matches.iter().flat_map(|it| split_matches(it)).map(str::trim).filter(|name| !name.is_empty()) {
+        for name in matches
+            .iter()
+            .flat_map(|it| split_matches(it))
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+        {
             self.push("match", "-m", &[name.into()])?;
             if ["pknock", "quota2", "recent"].contains(&name) {
                 self.add("name_", "--name")?;

@@ -83,6 +83,16 @@ fn a_result_that_is_not_salts_is_reported_in_states_and_logged_in_pillar() {
     let what = "a variable such as `sls` or `tplroot`, which Salt leaves undefined here";
     assert_eq!(outcome.json()["local"]["differences"], json!({what: ["f:2"]}));
 
+    let sorts = "# {{ [1] | sort(reverse=None) }}\n# {{ {} | dictsort(reverse='a') }}\n\
+        # {{ [1].sort(reverse=None) }}\n# {{ [1] | sort(reverse=1) | sort(true) | sort }}";
+    site.set_files(&[("a.sls", sorts)]);
+    let outcome = site.call(&["--out=json", "state.check"]).fails(1, "differences");
+    let what = "a `reverse` that is not a boolean, which fails in Salt";
+    assert_eq!(
+        outcome.json()["local"]["differences"],
+        json!({what: ["a.sls:1", "a.sls:2", "a.sls:3"]})
+    );
+
     let pillar = site.root.join("pillar");
     write_tree(&pillar, [("top.sls", "base: {'*': [p]}"), ("p.sls", "a: {{ 0 | quote }}")]);
     site.minion.configure(json!({"pillar_roots": {"base": [pillar]}}));

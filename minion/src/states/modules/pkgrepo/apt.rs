@@ -61,7 +61,11 @@ impl Managed {
         let mut outcome = match foreign {
             Some(entry) if wanted.disabled => {
                 // A key embedded in a stanza cannot be written in a one-line entry.
-                let entry = match entry.options.get("signed-by").is_some_and(|it| it.starts_with("-----")) {
+                let entry = match entry
+                    .options
+                    .get("signed-by")
+                    .is_some_and(|it| it.starts_with("-----"))
+                {
                     true => RepoEntry { uri: entry.uri, ..wanted },
                     false => RepoEntry { disabled: true, ..entry },
                 };

@@ -115,7 +115,8 @@ impl AptSources {
     /// The new content of each file that was edited.
     pub fn changes(&self) -> Vec<(&Path, Vec<u8>)> {
         let all = self.lists.iter().map(|(path, list)| (path.as_path(), list.bytes()));
-        let all = all.chain(self.edited_stanzas.iter().map(|(path, new)| (path.as_path(), new.clone())));
+        let all =
+            all.chain(self.edited_stanzas.iter().map(|(path, new)| (path.as_path(), new.clone())));
         all.filter(|(path, new)| self.original.get(*path).map_or(&[][..], |old| old) != new)
             .collect()
     }

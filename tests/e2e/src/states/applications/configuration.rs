@@ -78,8 +78,16 @@ fn ini_values_and_sections_are_found_in_unevenly_written_files() {
         ("[s]\na = 1\n  # c\n  x==2\n\n# d\n  y\nb = 2\n", "{s: {a: 3}}", "[s]\na = 3\nb = 2\n"),
         ("[s]\na = 1\n# c\n  b = 2\n", "{s: {a: 3}}", "[s]\na = 3\n# c\n  b = 2\n"),
         ("[s]\na =\n  # n = 1\n  x\n", "{s: {n: 2}}", "[s]\na =\n  # n = 1\n  x\nn = 2\n"),
-        ("[s]\n;n = 1\n  a = 1\n\tb = 2\n", "{s: {n: 2}}", "[s]\n;n = 1\n  n = 2\n  a = 1\n\tb = 2\n"),
-        ("[s]\n\ta = 1\n;n = 1\n  b = 2\n", "{s: {n: 2}}", "[s]\n\ta = 1\n;n = 1\n\tn = 2\n  b = 2\n"),
+        (
+            "[s]\n;n = 1\n  a = 1\n\tb = 2\n",
+            "{s: {n: 2}}",
+            "[s]\n;n = 1\n  n = 2\n  a = 1\n\tb = 2\n",
+        ),
+        (
+            "[s]\n\ta = 1\n;n = 1\n  b = 2\n",
+            "{s: {n: 2}}",
+            "[s]\n\ta = 1\n;n = 1\n\tn = 2\n  b = 2\n",
+        ),
         ("[s]\n\ta = 1\n  b = 2\n", "{s: {b: 3}}", "[s]\n\ta = 1\n  b = 3\n"),
         ("[s]\na = 1\n", "{s: null, t: null}", "[s]\na = 1\n\n[t]\n"),
         ("[s]\na = 1\n", "{s: null}, strict: true", "[s]\n"),
