@@ -1,6 +1,6 @@
 //! Runs one state: its guards, its slots, its function, `check_cmd` and retries.
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Result, anyhow};
 use brine_runtime::python;
 use brine_wire::value::{Map, Value};
 
@@ -131,7 +131,7 @@ fn invoke_with_slots(
     let (mut chunk, mut arguments) = (context.chunk.clone(), bound.arguments.clone());
     let mut extra = bound.extra.clone();
     let mut resolve = |name: &str, value: &mut Value| -> Result<()> {
-        *value = slots::resolve(value, runtime).with_context(|| format!("in `{name}`"))?;
+        *value = slots::resolve_named(name, value, runtime, context.test)?;
         chunk.arguments.insert(name, value.clone());
         Ok(())
     };

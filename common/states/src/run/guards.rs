@@ -78,7 +78,10 @@ impl Guards {
     /// Returns the state's outcome if a guard skips it. A condition that cannot be evaluated is an
     /// error.
     pub(super) fn evaluate(&self, runtime: &dyn Runtime, test: bool) -> Result<Option<Outcome>> {
-        let options = resolve_all(&self.options, runtime)?;
+        let mut options = self.options.clone();
+        for (name, value) in options.iter_mut() {
+            *value = slots::resolve_named(name, value, runtime, test)?;
+        }
         let guards = [
             ("onlyif", &self.onlyif, false, "onlyif condition is false"),
             ("unless", &self.unless, true, "unless condition is true"),

@@ -9,6 +9,9 @@ use crate::runtime::Runtime;
 
 const PREFIX: &str = "__slot__:";
 
+/// Without a value for these arguments, a state would act as root or in another directory.
+const NEED_A_VALUE: &[&str] = &["bin_env", "cwd", "group", "root", "runas", "user"];
+
 struct Slot<'a> {
     call: Call,
     /// The dotted path of the part of the function's return to use.
@@ -49,6 +52,23 @@ pub(super) fn resolve(argument: &Value, runtime: &dyn Runtime) -> Result<Value> 
     replace(&mut resolved, &mut |slot| {
         slot.evaluate(runtime).with_context(|| format!("the slot of {}", slot.call.function))
     })?;
+    Ok(resolved)
+}
+
+/// Like [`resolve`], for the argument `name` of a state. In test mode a value may be missing only
+/// because an earlier state has not run.
+pub(super) fn resolve_named(
+    name: &str,
+    argument: &Value,
+    runtime: &dyn Runtime,
+    test: bool,
+) -> Result<Value> {
+    let resolved = resolve(argument, runtime).with_context(|| format!("in `{name}`"))?;
+    let is_empty = resolved.is_null() || resolved == "";
+    ensure!(
+        test || !(is_empty && has_slot(argument) && NEED_A_VALUE.contains(&name)),
+        "the slot in `{name}` has no value"
+    );
     Ok(resolved)
 }
 

@@ -45,6 +45,13 @@ command: {test.nop: [onlyif: '__slot__:salt:test.echo(true)']}"#;
     }
     site.call(&["state.check"]).fails(1, "function no.such");
 
+    let sls = "
+a: {cmd.run: [name: touch @ROOT@/ran, runas: '__slot__:salt:user.info(no-such-user).name']}
+b: {cmd.run: [name: 'true', onlyif: touch @ROOT@/ran, cwd: '__slot__:salt:pillar.get(typo)']}";
+    let applied = site.apply(sls, &[]).assert_summary("a:failed b:failed");
+    assert_eq!(applied.outcome.stdout.matches("has no value").count(), 2);
+    assert_eq!(site.read("ran"), None);
+
     site.set_pillar(&json!({"command": "echo hunter2"}));
     let sls = "a: {cmd.run: [name: '__slot__:salt:pillar.get(command)', no_log: true]}";
     let hidden = site.apply(sls, &[]).outcome.ok();
