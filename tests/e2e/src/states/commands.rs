@@ -74,8 +74,12 @@ fn a_command_runs_in_another_root_and_leaves_no_mount() {
     let prepare = "mkdir usr proc && ln -s usr/bin usr/lib usr/lib64 . && echo inside > mark";
     site.call(&["cmd.run", prepare, &format!("cwd={}", site.root.display())]).ok();
     let sls = "a: {cmd.run: [name: 'cat /mark; id -u; test -e /proc/self; exit 3', root: @ROOT@, binds: [/usr], runas: 1234, group: 1234]}
-b: {cmd.run: [name: 'true', root: relative]}";
-    let applied = site.apply(sls, &[]).assert_summary("a:failed b:failed");
+b: {cmd.run: [name: 'true', root: relative]}
+c: {cmd.run: [name: pwd, root: @ROOT@, binds: [/usr], cwd: /usr/bin]}
+d: {cmd.run: [name: rm mark, root: @ROOT@, binds: [/usr], cwd: /sys]}";
+    let applied = site.apply(sls, &[]).assert_summary("a:failed b:failed c:changed d:failed");
+    assert_eq!(applied.result("c")["changes"]["stdout"], "/usr/bin");
+    assert_eq!(site.read("mark").unwrap(), "inside\n");
     let changes = &applied.result("a")["changes"];
     assert_eq!(
         (&changes["stdout"], &changes["retcode"]),

@@ -33,7 +33,7 @@ impl Chroot {
 }
 
 impl Invocation {
-    /// Makes the command run in a chroot, where `runas` and `group` are looked up too.
+    /// Makes the command run in a chroot, where `cwd`, `runas` and `group` are looked up too.
     pub fn in_chroot(mut self, chroot: Chroot) -> Result<Self> {
         chroot.check()?;
         let Chroot { root, binds } = chroot;
@@ -52,6 +52,12 @@ impl Invocation {
         let mut words = Vec::from(unshare.map(String::from));
         words.extend([path("mount")?, path("chroot")?, root, user]);
         words.extend(binds.into_iter().chain(["--".into()]));
+        // chroot(8) always starts in the new root.
+        if let Some(cwd) = self.cwd.take().filter(|cwd| !cwd.as_os_str().is_empty()) {
+            ensure!(cwd.is_absolute(), "`cwd` must be an absolute path");
+            words.extend([shell, "-c", r#"cd "$0" && exec "$@""#].map(String::from));
+            words.push(cwd.to_string_lossy().into_owned());
+        }
         let CommandLine { text, arguments } = std::mem::take(&mut self.cmd);
         match arguments {
             Some(arguments) => words.extend([text].into_iter().chain(arguments)),
