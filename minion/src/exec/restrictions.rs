@@ -17,6 +17,9 @@ const BLACKOUT_EXEMPT: [&str; 2] = ["saltutil.refresh_grains", "saltutil.refresh
 /// `cmd.*` functions that run no command.
 const COMMAND_LOOKUPS: [&str; 4] = ["cmd.has_exec", "cmd.shells", "cmd.which", "cmd.which_bin"];
 
+/// The index of `template` among the positional arguments of `cmd.run`.
+const TEMPLATE_POSITION: usize = 9;
+
 pub(crate) async fn check_allowed(call: &Call, ctx: &CallContext) -> Result<()> {
     let (Process::Daemon(daemon), CallOrigin::Job(_) | CallOrigin::Schedule) =
         (&ctx.process, &ctx.origin)
@@ -72,9 +75,15 @@ fn command_rule(call: &Call, sources: Sources<'_>) -> Result<()> {
     if !call.function.starts_with("cmd.") || COMMAND_LOOKUPS.contains(&&*call.function) {
         return Ok(());
     }
-    let argument = |index: usize, name: &str| {
+    let find = |index: usize, name: &str| {
         let named = call.kwargs.iter().find(|(given, _)| given == name).map(|(_, it)| it);
-        let given = named.or(call.args.get(index))?;
+        named.or(call.args.get(index))
+    };
+    // A script's `template` applies to its content, which the lists do not cover.
+    let is_template = !call.function.starts_with("cmd.script")
+        && find(TEMPLATE_POSITION, "template").is_some_and(|it| !it.value.is_null());
+    let argument = |index: usize, name: &str| {
+        let given = find(index, name)?;
         Some(match given.value.is_array() && given.typed.is_none() {
             true => Vec::from_iter(as_strings(&given.value)).join(" "),
             false => data::text(given),
@@ -90,6 +99,7 @@ fn command_rule(call: &Call, sources: Sources<'_>) -> Result<()> {
     for (key, must_match) in [("cmd_blacklist_glob", false), ("cmd_whitelist_glob", true)] {
         let found = sources.iter().find_map(|(source, values)| Some((source, values.get(key)?)));
         let Some((source, globs)) = found.filter(|(_, it)| python::is_true(it)) else { continue };
+        ensure!(!is_template, "`template` cannot be used with `{key}` in the {source}");
         let mut matches = false;
         for glob in as_strings(globs) {
             matches |= Pattern::glob(&glob).matches(&line)?;

@@ -88,6 +88,11 @@ fn the_pillar_can_restrict_the_commands_of_jobs() {
     assert_eq!(master.job(&["a", "cmd.run", "echo 1/2"])["a"], "1/2");
     master.brine(&["a", "cmd.run_all", "cmd=id"]).fails(1, "`cmd_whitelist_glob` in the pillar");
     master.brine(&["a", "cmd.shell", "echo secret"]).fails(1, "`cmd_blacklist_glob`");
+    let run = ["a", "cmd.run", "echo {{ 'SECRET' | lower }}"];
+    let by_position = [&["None"; 7][..], &["False", "jinja"]].concat();
+    for template in [&["template=jinja"][..], &by_position] {
+        master.brine(&[&run[..], template].concat()).fails(1, "`template` cannot be used");
+    }
 }
 
 #[test]
