@@ -45,8 +45,10 @@ mod remove;
 mod upgrade;
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context as _, Result};
+use brine_runtime::locked::Locked;
 use brine_states::{ExtraArguments, Outcome};
 use brine_system::download::{download, save};
 use brine_system::packages::{ActionResult, Inventory, Options, Plan, RefreshResult, packages};
@@ -84,10 +86,14 @@ pub(super) fn refresh(
     wanted: Option<bool>,
     options: &Options,
 ) -> Result<RefreshResult> {
-    if context.test
-        || wanted == Some(false)
-        || !(context.set_once(REFRESHED) || wanted == Some(true))
-    {
+    static REFRESHING: Mutex<()> = Mutex::new(());
+
+    if context.test || wanted == Some(false) {
+        return Ok(RefreshResult::default());
+    }
+    // A parallel state that finds the flag set must not read the lists before they have arrived.
+    let _refreshing = REFRESHING.locked();
+    if !(context.set_once(REFRESHED) || wanted == Some(true)) {
         return Ok(RefreshResult::default());
     }
     packages(context.host)?.refresh(options)

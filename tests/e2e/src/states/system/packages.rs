@@ -51,6 +51,17 @@ fn change(name: &str, old: &str, new: &str) -> Value {
 }
 
 #[test]
+fn parallel_states_wait_for_the_one_refresh_of_their_run() {
+    let Some(host) = with_source(Sandbox::new()) else { return };
+    let hook = r#"APT::Update::Pre-Invoke {"echo run >> /tmp/runs; sleep 1";};"#;
+    host.write("/etc/apt/apt.conf.d/slow", hook);
+    let state = "{pkg.installed: [name: alpha, parallel: true]}";
+    host.write("/tmp/salt/case.sls", &format!("a: {state}\nb: {state}"));
+    host.call(&["state.apply", "case"]).ok();
+    assert_eq!(host.sh("dpkg -s alpha > /dev/null && wc -l < /tmp/runs"), "1");
+}
+
+#[test]
 fn packages_are_installed_upgraded_held_and_removed() {
     let Some(host) = with_source(Sandbox::new()) else { return };
     let converges = |state: &str, changes, then: &str| {
