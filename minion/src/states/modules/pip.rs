@@ -48,6 +48,9 @@ impl State<BlockingContext> for Installed {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let (install, wanted) = (&self.0, self.wanted()?);
+        if !wanted.is_empty() && lists_nothing(context) {
+            return Ok(Outcome::unchanged("`pkgs` is empty"));
+        }
         let fetch = |url: &str, file: &Path| pkg::fetch(context, url, file);
         if wanted.is_empty() {
             if context.test {
@@ -111,6 +114,13 @@ impl Installed {
             packages => packages.to_vec(),
         })
     }
+}
+
+/// Whether `pkgs` is an empty list and the name is only the state's id. Anyone can publish a package
+/// with that name.
+fn lists_nothing(context: &Context<'_>) -> bool {
+    let chunk = context.chunk;
+    chunk.name == chunk.id && chunk.arguments["pkgs"].as_array().is_some_and(Vec::is_empty)
 }
 
 const INSTALLED: &str = "Successfully installed ";
@@ -228,6 +238,9 @@ impl State<BlockingContext> for Removed {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let (uninstall, mut unwanted) = (&self.0, self.unwanted()?);
+        if lists_nothing(context) {
+            return Ok(Outcome::unchanged("`pkgs` is empty"));
+        }
         let absent = Outcome::unchanged("Package is not installed");
         if is_missing(uninstall.bin_env.as_deref(), uninstall.user.as_deref(), context) {
             return Ok(absent);

@@ -49,6 +49,7 @@ fn pip_installs_upgrades_and_removes_packages() {
         &has("1.9"),
     );
     host.assert_unchanged(&pip("name: my-lib"));
+    host.assert_unchanged(&pip("pkgs: []"));
     let upgraded = pip("pkgs: ['my_lib<2', tool], upgrade: true, replace: true");
     let changes = json!({"my-lib==1.10": "Installed", "tool==1.0": "Installed"});
     let done = host.assert_converges(&upgraded, changes, &has("1.10"));
