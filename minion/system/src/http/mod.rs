@@ -136,7 +136,8 @@ impl Request {
             result["error"] = format!("HTTP {}: {}", response.status, response.reason).into();
             return Ok(result);
         }
-        for path in self.text_out.iter().chain(self.decode_out.iter().filter(|_| self.decode)) {
+        let paths = self.text_out.iter().chain(self.decode_out.iter().filter(|_| self.decode));
+        for path in paths.filter(|_| !self.test) {
             write_atomically(path, &response.body, 0o644)?;
         }
         let decoded = if self.decode { self.decoded(&response, &body)? } else { None };

@@ -47,6 +47,10 @@ fn a_request_is_sent_as_given_and_its_secrets_stay_on_its_site() {
     let done = host.apply(&waits, false);
     assert!(done["result"] == true && done["warnings"].to_string().contains("`ssl`"), "{done:#}");
     assert_eq!(host.sh("wc -l < /tmp/asked"), "3");
+    let saves = format!("status: 200, test_url: '{SITE}/echo', text_out: /tmp/saved");
+    let predicted = host.apply(&state("query", &saves), true);
+    assert!(predicted["comment"].to_string().contains("as expected"), "{predicted:#}");
+    host.sh("test ! -e /tmp/saved");
     assert_eq!(
         host.apply(&state("query", "status: [204, 200], status_type: list"), false)["result"],
         true
