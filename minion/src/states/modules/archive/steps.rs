@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use brine_runtime::storage;
 use brine_states::Outcome;
+use brine_system::Exec;
 use brine_system::archive::{Destination, Format, Listing, Survey};
 use brine_system::filesystem::{Access, Kind, PathAt, SymlinkMode};
 use brine_wire::value::{Map, json};
