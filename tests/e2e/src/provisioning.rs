@@ -2,8 +2,9 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 
-use brine_harness::{Fleet, wait_until};
+use brine_harness::{Fleet, Outcome, wait_until};
 use serde_json::json;
 
 use crate::keys::{lists, pending_minion};
@@ -74,10 +75,22 @@ fn manage_down_deletes_only_the_keys_of_minions_that_no_member_reaches() {
     }
     m1.wait_for_answer(&["manage.down"], |down| *down == json!(["db", "web*"]));
     m1.wait_for_answer(&["manage.up"], |up| *up == json!(["web1"]));
-    assert_eq!(m1.answer(&["manage.down", "w*", "removekeys=True"]), json!(["web*"]));
-    wait_until("the deletion", || lists(&m2)[0] == json!(["db", "web1"]));
+
+    // A minion that reconnects while the runner waits keeps its key.
+    let mut late = fleet.minion("late", &[&m2], json!({}));
+    late.stop();
+    let mut runner = m1.command("brine-run");
+    runner.args(["--out=json", "manage.down", "late", "removekeys=True", "timeout=60"]);
+    let runner = runner.stdout(Stdio::piped()).spawn().unwrap();
+    m1.wait_for_answer(&["manage.down", "late"], |down| *down == json!(["late"]));
+    late.start();
+    assert_eq!(Outcome::from(runner.wait_with_output().unwrap()).ok().json(), json!([]));
+    wait_for_ping(&m1, "late");
+
+    assert_eq!(m1.answer(&["manage.down", "w*", "removekeys=True", "timeout=0.5"]), json!(["web*"]));
+    wait_until("the deletion", || lists(&m2)[0] == json!(["db", "late", "web1"]));
 
     m2.stop();
     m1.run(&["manage.down", "removekeys=True"]).fails(1, "no key was deleted");
-    assert_eq!(lists(&m1)[0], json!(["db", "web1"]));
+    assert_eq!(lists(&m1)[0], json!(["db", "late", "web1"]));
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use brine_matchers::{TargetKind, TargetSpec};
@@ -30,6 +30,11 @@ pub(super) const RUNNERS: &[Runner] = &[
 ];
 
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Twice the longest pause between a minion's attempts to connect.
+const RECONNECT_TIME: Duration = Duration::from_secs(20);
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Each minion's release, or `None` if it did not answer.
 type PingResults = BTreeMap<MinionId, Option<String>>;
@@ -86,13 +91,24 @@ impl Function<RunnerContext, ()> for Down {
     }
 }
 
-/// Deletes the keys of the minions that do not answer `ping`.
+/// Deletes the keys of the minions that stay down for the whole timeout. One ping is not enough,
+/// since running minions look down until they reconnect to a master that has restarted.
 async fn remove_down(ping: Ping, run: &RunnerContext) -> Result<PingResults> {
-    let Master { keys, cluster, raft, .. } = &run.master;
+    let Master { keys, cluster, raft, connections, .. } = &run.master;
     // Listing first leaves alone a key that is accepted during the ping.
     let mut listed = keys.list(cluster, &run.sink).await?;
     ensure_peers_answer(cluster).await?;
-    let results = ping.send(run).await?;
+    let (started, wait) = (Instant::now(), ping.timeout.as_ref().map_or(RECONNECT_TIME, |it| it.0));
+    let mut results = Ping { timeout: None, ..ping }.send(run).await?;
+    loop {
+        let down = Vec::from_iter(filter_by_up(&results, false).into_iter().cloned());
+        let left = wait.saturating_sub(started.elapsed());
+        if down.is_empty() || left.is_zero() {
+            break;
+        }
+        tokio::time::sleep(RETRY_INTERVAL).await;
+        results.extend(connections.ping_minions(down, left.max(PING_TIMEOUT)).await);
+    }
     ensure_peers_answer(cluster).await?;
     listed.retain(|key| results.get(&key.id).is_some_and(Option::is_none));
     keys.apply_action(Action::Delete, listed, cluster, raft, &run.sink).await?;
