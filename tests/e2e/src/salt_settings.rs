@@ -1,5 +1,6 @@
 //! Settings files that were written for Salt.
 
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use brine_harness::{Fleet, Outcome, Site, program, require, write_tree};
@@ -37,6 +38,10 @@ fn roots_may_be_relative_or_globs_and_ignored_files_are_not_served() {
     let fleet = Fleet::new();
     let names = ["a/kept", "a/x.swp", "a/secret/key", "f/one/1", "f/two/2", "f/two/.svn/entries"];
     write_tree(&fleet.dir().join("srv"), names.map(|name| (name, "text")));
+    write_tree(&fleet.dir().join("srv"), [("a/.git/config", "text")]);
+    for (link, target) in [("alias", "secret"), ("key", "secret/key"), ("git", ".git")] {
+        symlink(target, fleet.dir().join("srv/a").join(link)).unwrap();
+    }
     let settings = |prefix: &str| {
         let roots = ["srv/a", "srv/f/*", "srv/f/none-*"].map(|root| format!("{prefix}/{root}"));
         json!({
@@ -54,8 +59,8 @@ fn roots_may_be_relative_or_globs_and_ignored_files_are_not_served() {
         };
         assert_eq!(call(&["cp.list_master"]), json!(["1", "2", "kept"]));
         assert_eq!(call(&["cp.get_file_str", "salt://2"]), "text");
-        for path in ["salt://x.swp", "salt://secret/./key", "salt://.svn/entries"] {
-            assert_eq!(call(&["cp.get_file_str", path]), false, "{path}");
+        for path in ["x.swp", "secret/./key", ".svn/entries", "alias/key", "key", "git/config"] {
+            assert_eq!(call(&["cp.get_file_str", &format!("salt://{path}")]), false, "{path}");
         }
     }
     minion.configure(json!({"file_roots": {"base": [fleet.dir().join("unmounted/*")]}}));

@@ -53,8 +53,7 @@ impl Directory {
     }
 
     fn file(&self, path: &TreePath) -> Result<Option<File>> {
-        // A checkout's git configuration may contain a token.
-        if path.dir().split('/').any(|part| part == ".git") {
+        if is_in_git_directory(path.as_str()) {
             return Ok(None);
         }
         for (root, named) in self.roots.iter().zip(&self.named_roots) {
@@ -62,6 +61,9 @@ impl Directory {
                 continue;
             }
             let Some(real) = self.resolve(root, path)? else { continue };
+            if self.is_hidden(&real) {
+                continue;
+            }
             let file = open_without_links(&real)?;
             let kind = file.metadata()?.file_type();
             if kind.is_dir() {
@@ -103,6 +105,15 @@ impl Directory {
         kept
     }
 
+    /// Whether every root that has this canonical path hides it. A symlink must not reveal it.
+    fn is_hidden(&self, real: &Path) -> bool {
+        self.roots.iter().zip(&self.named_roots).all(|(root, named)| {
+            real.strip_prefix(root).ok().map(Path::to_string_lossy).is_none_or(|path| {
+                is_in_git_directory(&path) || self.ignored.contains(named, &path)
+            })
+        })
+    }
+
     fn is_inside_roots(&self, real: &Path) -> bool {
         self.roots.iter().any(|root| real.starts_with(root))
     }
@@ -121,6 +132,9 @@ impl Directory {
                 true => entry.path().canonicalize().ok().filter(|real| self.is_inside_roots(real)),
                 false => Some(entry.path()),
             };
+            if real.as_ref().is_some_and(|real| self.is_hidden(real) && !real.is_dir()) {
+                continue;
+            }
             if let Some(described) = found.described.as_mut().filter(|_| name != ".git") {
                 let link = fs::read_link(entry.path()).ok();
                 let it = describe(real.as_deref().unwrap_or(&entry.path()), link)?;
@@ -146,6 +160,11 @@ struct Found {
     entries: usize,
     /// `None` if only the names of the files are wanted.
     described: Option<Entries>,
+}
+
+/// A checkout's git configuration may contain a token.
+fn is_in_git_directory(file: &str) -> bool {
+    file.rsplit('/').skip(1).any(|part| part == ".git")
 }
 
 fn describe(real: &Path, link: Option<PathBuf>) -> Result<FileEntry> {
@@ -196,7 +215,9 @@ impl Tree for Directory {
         let roots = self.roots.iter().zip(&self.named_roots);
         for (root, named) in roots.filter(|_| !path.0.split('/').any(|part| part == ".git")) {
             let real = self.resolve(root, path).with_context(|| format!("cannot read {path}"))?;
-            let Some(real) = real else { continue };
+            let Some(real) = real.filter(|real| real.is_dir() || !self.is_hidden(real)) else {
+                continue;
+            };
             let entry = describe(&real, None)?;
             let is_directory = entry.is_directory;
             found.described.get_or_insert_default().entry(path.clone()).or_insert(entry);
