@@ -35,7 +35,8 @@ functions! {
     }
 
     /// Receives a piece of a file from brine-cp, and atomically writes the file after its last
-    /// piece. Without a `name`, it creates the directory `dest`.
+    /// piece. Without a `name`, it creates the directory `dest`. `source_mode` limits who can
+    /// read a new file or directory.
     "cp.recv_piece"(
         ctx,
         dest: PathBuf,
@@ -46,9 +47,16 @@ functions! {
         #[serde(default)] more: bool,
         #[serde(default)] makedirs: bool,
         mode: Option<Mode>,
+        source_mode: Option<Mode>,
     ) {
         let Some(name) = name else {
-            PathAt::create_parents(&destination(&dest.join(""), "child")?, &Access::default())?;
+            let child = destination(&dest.join(""), "child")?;
+            // The minion must be able to fill the directory, even if it is not root.
+            let mode = source_mode.map(|Mode(bits)| Mode(bits | 0o700));
+            if let Some(parent) = dest.parent() {
+                PathAt::create_parents(&parent.join("child"), &Access::default())?;
+            }
+            PathAt::create_parents(&child, &Access { mode, ..Access::default() })?;
             return Ok(written(&dest));
         };
         let path = destination(&dest, &name)?;
@@ -56,6 +64,8 @@ functions! {
             true => PathAt::create_parents(&path, &Access::default())?,
             false => _ = PathAt::resolve(&path, SymlinkMode::Follow)?,
         }
+        let if_new = source_mode.filter(|_| !path.exists());
+        let mode = mode.or(if_new.map(|Mode(bits)| Mode(bits & Mode::for_new_file().0)));
         let piece = STANDARD.decode(base64).ok().context("`base64` is not base64")?;
         let directory = ctx.data_dir().join("transfers");
         remove_abandoned(&directory);

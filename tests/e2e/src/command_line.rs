@@ -109,6 +109,9 @@ fn brine_cp_copies_files_of_any_size_and_directories() {
     write_tree(&to, [("run", "old")]);
     fs::create_dir(from.join("d/empty")).unwrap();
     fs::set_permissions(from.join("d/run"), Permissions::from_mode(0o4750)).unwrap();
+    for (private, mode) in [("large", 0o600), ("d/e", 0o700)] {
+        fs::set_permissions(from.join(private), Permissions::from_mode(mode)).unwrap();
+    }
     fs::set_permissions(to.join("run"), Permissions::from_mode(0o600)).unwrap();
     let at = |name: &str| format!("{}/{name}", to.display());
     let mode = |name: &str| to.join(name).metadata().unwrap().permissions().mode() & 0o7777;
@@ -126,7 +129,9 @@ fn brine_cp_copies_files_of_any_size_and_directories() {
 
     cp(&["-C", "--compound", "G@id:a", "d", &at("new")]).ok();
     assert!(to.join("new/d/empty").is_dir() && to.join("new/d/e/none").is_file());
-    assert_eq!(mode("new/d/run"), 0o750);
+    assert_eq!(["new/d/run", "new/d/e", "large"].map(mode), [0o750, 0o700, 0o600]);
+    cp(&["-C", "a", "d/e/", &at("new")]).ok();
+    assert_eq!(mode("new"), mode(""));
 
     let partly = cp(&["-L", "a,b", "d/run", &at("renamed")]).fails(1, "Not connected").json();
     assert_eq!(partly["a"], json!({at("renamed"): true}));

@@ -87,7 +87,10 @@ fn manage_down_deletes_only_the_keys_of_minions_that_no_member_reaches() {
     assert_eq!(Outcome::from(runner.wait_with_output().unwrap()).ok().json(), json!([]));
     wait_for_ping(&m1, "late");
 
-    assert_eq!(m1.answer(&["manage.down", "w*", "removekeys=True", "timeout=0.5"]), json!(["web*"]));
+    assert_eq!(
+        m1.answer(&["manage.down", "w*", "removekeys=True", "timeout=0.5"]),
+        json!(["web*"])
+    );
     wait_until("the deletion", || lists(&m2)[0] == json!(["db", "late", "web1"]));
 
     m2.stop();

@@ -118,7 +118,10 @@ struct Sender {
 
 impl Sender {
     fn send(&self, item: &Item) -> Result<Outcomes> {
-        let Some(source) = &item.file else { return self.run(json!({"dest": item.dest})) };
+        let mode = format!("{:o}", item.mode);
+        let Some(source) = &item.file else {
+            return self.run(json!({"dest": item.dest, "source_mode": mode}));
+        };
         let failed = || format!("cannot read {}", source.path.display());
         let file = File::open(&source.path).with_context(failed)?;
         let (transfer, mut offset) = (u64::from_le_bytes(brine_wire::random()) >> 1, 0);
@@ -130,7 +133,7 @@ impl Sender {
             let mut latest = self.run(json!({
                 "dest": item.dest, "name": source.name, "base64": STANDARD.encode(&piece),
                 "transfer": transfer, "offset": offset, "more": more, "makedirs": self.is_chunked,
-                "mode": self.is_chunked.then(|| format!("{:o}", source.mode)),
+                "mode": self.is_chunked.then_some(mode.as_str()), "source_mode": mode.as_str(),
             }))?;
             for (minion, earlier) in outcomes {
                 match earlier {

@@ -8,18 +8,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::cli::UsageError;
 
-/// A file to copy, or an empty directory to create.
+/// A file to copy, or a directory to create.
 pub(super) struct Item {
     /// A path on the minion. If it is a directory there, or ends with a slash, a file goes into it.
     pub(super) dest: String,
     pub(super) file: Option<SourceFile>,
+    /// Without the set-id bits, since the copy has another owner.
+    pub(super) mode: u32,
 }
 
 pub(super) struct SourceFile {
     pub(super) path: PathBuf,
     pub(super) name: String,
-    /// Without the set-id bits, since the copy has another owner.
-    pub(super) mode: u32,
 }
 
 impl Item {
@@ -64,10 +64,12 @@ pub(super) fn list(sources: &[String], dest: &str, takes_directories: bool) -> R
 /// Follows symlinks. A loop of them ends at the kernel's limit, with an error.
 fn walk(directory: &Path, dest: &str, items: &mut Vec<Item>) -> Result<()> {
     let entries = fs::read_dir(directory).and_then(|all| all.map(|it| Ok(it?.path())).collect());
-    let paths: BTreeSet<PathBuf> =
-        entries.with_context(|| format!("cannot list {}", directory.display()))?;
-    if paths.is_empty() {
-        items.push(Item { dest: dest.into(), file: None });
+    let failed = || format!("cannot list {}", directory.display());
+    let paths: BTreeSet<PathBuf> = entries.with_context(failed)?;
+    let mode = directory.metadata().with_context(failed)?.permissions().mode() & 0o777;
+    // A directory with the usual mode needs no job of its own, since its contents create it.
+    if paths.is_empty() || mode != 0o755 {
+        items.push(Item { dest: dest.into(), file: None, mode });
     }
     for path in paths {
         if path.is_dir() {
@@ -85,7 +87,7 @@ fn file(path: &Path, dest: &str) -> Result<Item> {
     ensure!(metadata.is_file(), "{} is not a regular file", path.display());
     fs::File::open(path).with_context(failed)?;
     let (name, mode) = (name_of(path)?.into(), metadata.permissions().mode() & 0o777);
-    Ok(Item { dest: dest.into(), file: Some(SourceFile { path: path.into(), name, mode }) })
+    Ok(Item { dest: dest.into(), file: Some(SourceFile { path: path.into(), name }), mode })
 }
 
 fn name_of(path: &Path) -> Result<&str> {
