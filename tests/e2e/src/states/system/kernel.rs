@@ -354,12 +354,6 @@ fn firewall_rules_are_added_once_and_saved() {
         ]),
         r#"-p tcp --dport 20:21 -m comment --comment "ftp" --jump ACCEPT"#
     );
-    root.assert_converges(
-        "iptables.append chain: INPUT, protocol: tcp, match: 'tcp,conntrack --ctstate NEW,RELATED',
-            jump: REJECT --reject-with tcp-reset",
-        changes(),
-        "--ctstate NEW,RELATED -j REJECT --reject-with tcp-reset",
-    );
     root.assert_all_fail(&[
         ("iptables.append chain: INPUT, jump: -F", "its value has an option"),
         ("iptables.append chain: INPUT, source: 10.0.0.1 -j ACCEPT", "its value has an option"),
@@ -399,5 +393,11 @@ fn firewall_rules_are_added_once_and_saved() {
         "iptables.delete chain: OUTPUT, jump: ACCEPT",
         changes(),
         "-A OUTPUT -j LOG\n-P",
+    );
+    root.assert_converges(
+        "iptables.append chain: INPUT, protocol: tcp, match: 'tcp,conntrack --ctstate NEW,RELATED',
+            jump: REJECT --reject-with tcp-reset",
+        changes(),
+        "--ctstate NEW,RELATED -j REJECT --reject-with tcp-reset",
     );
 }
