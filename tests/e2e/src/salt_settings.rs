@@ -38,7 +38,7 @@ fn roots_may_be_relative_or_globs_and_ignored_files_are_not_served() {
     let fleet = Fleet::new();
     let names = ["a/kept", "a/x.swp", "a/secret/key", "f/one/1", "f/two/2", "f/two/.svn/entries"];
     write_tree(&fleet.dir().join("srv"), names.map(|name| (name, "text")));
-    write_tree(&fleet.dir().join("srv"), [("a/.git/config", "text")]);
+    write_tree(&fleet.dir().join("srv/a/.git"), [("config", "text")]);
     for (link, target) in [("alias", "secret"), ("key", "secret/key"), ("git", ".git")] {
         symlink(target, fleet.dir().join("srv/a").join(link)).unwrap();
     }
