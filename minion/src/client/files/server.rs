@@ -29,7 +29,7 @@ pub(crate) struct FileServer {
 
 enum Source {
     Local(EnvironmentRoots),
-    Remote(RemoteSource),
+    Remote(Box<RemoteSource>),
 }
 
 struct RemoteSource {
@@ -76,7 +76,7 @@ impl FileServer {
             (nodegroups != "{}").then(|| serde_json::from_str(&nodegroups)).transpose()?;
         let tree_settings = serde_json::from_str(tree_settings.as_deref().unwrap_or("{}"))
             .context("the master's settings for top files cannot be read")?;
-        let source = Source::Remote(RemoteSource { client, view, nodegroups, tree_settings });
+        let source = Source::Remote(Box::new(RemoteSource { client, view, nodegroups, tree_settings }));
         Ok(Self { data: data.into(), source, environments, trees: Mutex::default() })
     }
 
@@ -178,7 +178,8 @@ impl FileServer {
                     tree.with_context(|| format!("file_roots has no environment {environment:?}"))?;
                 OpenTree::Local(Arc::new(tree))
             }
-            Source::Remote(RemoteSource { client, view, .. }) => {
+            Source::Remote(master) => {
+let RemoteSource { client, view, .. } = &**master;
                 let location = FileEnvironment { view: *view, environment: environment.into() };
                 let cache = Cache::new(&self.data, environment);
                 OpenTree::Remote(Arc::new(RemoteTree::new(client.clone(), location, cache)))

@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brine_runtime::python;
 use brine_sls::tree::Content;
-use brine_states::{ExtraArguments, Outcome, State};
+use brine_states::{Outcome, State};
 use brine_system::filesystem::{AbsolutePath, Access, Algorithm, PathAt, PathLock, SymlinkMode};
 use brine_wire::value::json;
 use serde::Deserialize;

@@ -80,9 +80,8 @@ impl Managed {
             ("key_text", self.key_text.is_some()),
         ];
         let mut unused = Vec::from_iter(given.into_iter().filter(|it| it.1).map(|it| it.0));
-        if !unused.is_empty()
-            && !(is_public_ppa && self.key_url.is_none() && self.key_text.is_none())
-        {
+        let uses_launchpads_key = is_public_ppa && self.key_url.is_none() && self.key_text.is_none();
+        if !unused.is_empty() && !uses_launchpads_key {
             unused.remove(0);
         }
         let is_used = self.keyid.is_some() && !unused.contains(&"keyid");
