@@ -20,6 +20,9 @@ const NOT_NEEDED: &str = "
     tcp_master_publish_pull tcp_master_pull_port tcp_master_workers tcp_pub_port tcp_pull_port
     transport worker_threads zmq_backlog zmq_filtering zmq_monitor";
 
+/// Modules read these with `config.option`, since grains and pillar can set them too.
+const MODULE_OPTIONS: &str = "aliases.file hosts.file iptables.save_filters";
+
 /// Unsupported Salt settings that affect what is applied or trusted. They are accepted only when
 /// false or empty.
 const HARMLESS_IF_OFF: &str = "
@@ -32,8 +35,8 @@ const HARMLESS_IF_OFF: &str = "
     gitfs_disable_saltenv_mapping gitfs_fallback gitfs_remotes
     fileserver_ignoresymlinks gitfs_env_blacklist gitfs_env_whitelist gitfs_saltenv grains_blacklist
     global_state_conditions mine_get pillar_raise_on_missing umask whitelist_state_modules
-    gitfs_saltenv_blacklist gitfs_saltenv_whitelist jinja_env jinja_lstrip_blocks jinja_sls_env
-    jinja_trim_blocks lock_saltenv master_tops module_executors open_mode
+    gitfs_saltenv_blacklist gitfs_saltenv_whitelist
+    lock_saltenv master_tops module_executors open_mode
     pillarenv pillarenv_from_saltenv providers
     publisher_acl publisher_acl_blacklist renderer_blacklist renderer_whitelist saltenv ssl
     state_events sudo_user test verify_master_pubkey_sign whitelist_modules";
@@ -60,7 +63,7 @@ pub(super) fn check(settings: &Settings) -> anyhow::Result<Vec<String>> {
     let (mut warnings, mut errors) = (Vec::new(), Vec::new());
     for (key, value) in settings.values() {
         let listed = |names: &str| names.split_whitespace().any(|name| key == name);
-        if declared.contains_key(key.as_str()) || listed(NOT_NEEDED) {
+        if declared.contains_key(key.as_str()) || listed(NOT_NEEDED) || listed(MODULE_OPTIONS) {
             continue;
         }
         let harmless = match HARMLESS_IF.iter().find(|(name, _)| key == name) {
