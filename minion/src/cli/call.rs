@@ -69,14 +69,15 @@ pub fn main() -> Result<ExitCode> {
     let mut settings = flags.common.start(Role::Minion, Program::Client)?;
     flags.overrides.apply(&mut settings, flags.local)?;
     let config = Config::read(settings)?;
-    if flags.overrides.has_roots() && !flags.local && !config.exec.pillar.is_local() {
+    let local = flags.local || config.exec.masters.are_disabled;
+    if flags.overrides.has_roots() && !local && !config.exec.pillar.is_local() {
         let why = "--file-root and --pillar-root need --local, or the master's files would be used";
         bail!(UsageError(why.into()));
     }
     let target = flags.resources.target(&config.exec.nodegroups.get())?;
     let mut printer = flags.output.open(Some(&flags.function), config.output.clone())?;
     let call = flags.parsing.parse(&flags.function, &flags.arguments)?;
-    let process = Process::OneShot { local: flags.local, timeout: flags.timeout };
+    let process = Process::OneShot { local, timeout: flags.timeout };
     let states = declared_states();
     config.exec.disabled.remove_from(&config.functions, &states);
     let ctx = CallContext::new(config.exec, config.functions, states, process);

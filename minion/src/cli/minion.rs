@@ -36,6 +36,10 @@ pub fn main() -> Result<ExitCode> {
     let check = |settings: &Settings| Config::read_strictly(settings.clone()).map(drop);
     if let Some((settings, reloads)) = daemon_flags.start(Role::Minion, check, help_sections)? {
         let config = Config::read(settings)?;
+        anyhow::ensure!(
+            !config.exec.masters.are_disabled,
+            "the daemon needs a master, and `master_type` is `disable`; use brine-call on this host"
+        );
         daemon::run(1, crate::daemon::run(config, reloads, systemd, parent))?;
     }
     Ok(ExitCode::SUCCESS)

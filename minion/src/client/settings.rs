@@ -25,7 +25,7 @@ settings! {
     struct LinkSettings {
         /// The masters, as HOST or HOST:PORT: one or a list. The default is localhost.
         master: Option<OneOrMany<Address>> = None,
-        /// `str` keeps a link to every master, and `failover` to one at a time.
+        /// `str` keeps a link to every master, and `failover` to one at a time. `disable` makes every brine-call local.
         master_type: MasterType = MasterType::Str,
         /// Under failover, shuffle the masters.
         random_master: bool = false,
@@ -48,6 +48,7 @@ settings! {
 enum MasterType {
     Str,
     Failover,
+    Disable,
 }
 
 brine_runtime::shown_by_name!(MasterType);
@@ -60,6 +61,8 @@ pub(crate) struct Masters {
     pub(super) paths: Paths,
     pub(super) fingerprints: Vec<Fingerprint>,
     pub(super) heartbeat: Duration,
+    /// Whether `master_type` forbids connecting to them.
+    pub(crate) are_disabled: bool,
     /// Set if the masters are used one at a time.
     pub(crate) failover: Option<Failover>,
 }
@@ -90,7 +93,8 @@ impl Masters {
         let default_heartbeat = if failover.is_some() { FAILOVER_HEARTBEAT } else { HEARTBEAT };
         let heartbeat =
             link.heartbeat_interval.map_or(default_heartbeat, |Seconds(interval)| interval);
-        Ok(Self { addresses, minion, paths, fingerprints, heartbeat, failover })
+        let are_disabled = link.master_type == MasterType::Disable;
+        Ok(Self { addresses, minion, paths, fingerprints, heartbeat, are_disabled, failover })
     }
 
     pub(crate) fn uses_failover(&self) -> bool {

@@ -85,3 +85,11 @@ fn a_disabled_module_runs_as_no_function_state_or_condition() {
     }
     site.apply("{{ grains.id }}: test.nop", &[]).assert_summary(&format!("{}.lan:ok", Site::ID));
 }
+
+#[test]
+fn a_minion_whose_master_is_disabled_makes_local_calls_and_runs_no_daemon() {
+    let mut site = brine_harness::Site::masterless();
+    site.minion.configure(json!({"master_type": "disable"}));
+    assert_eq!(site.minion.answer(&["pillar.keys"]), json!(["root"]));
+    site.minion.client("brine-minion", &[]).fails(1, "`master_type` is `disable`");
+}
