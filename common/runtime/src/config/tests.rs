@@ -158,8 +158,9 @@ fn utf16_reads_the_same_as_utf8() {
 
 #[test]
 fn an_undeclared_setting_is_warned_of_or_stops_the_start() {
-    let settings =
-        minion("ret_prot: 1\nid: a\nworker_threads: 5\nhosts.file: /h\nopen_mode: no\nrenderer: jinja|yaml");
+    let settings = minion(
+        "ret_prot: 1\nid: a\nworker_threads: 5\nhosts.file: /h\nopen_mode: no\nrenderer: jinja|yaml",
+    );
     settings.section::<Example>().unwrap();
     let warnings = undeclared::check(&settings).unwrap();
     assert_eq!(warnings.len(), 1);

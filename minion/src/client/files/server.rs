@@ -76,7 +76,8 @@ impl FileServer {
             (nodegroups != "{}").then(|| serde_json::from_str(&nodegroups)).transpose()?;
         let tree_settings = serde_json::from_str(tree_settings.as_deref().unwrap_or("{}"))
             .context("the master's settings for top files cannot be read")?;
-        let source = Source::Remote(Box::new(RemoteSource { client, view, nodegroups, tree_settings }));
+        let source =
+            Source::Remote(Box::new(RemoteSource { client, view, nodegroups, tree_settings }));
         Ok(Self { data: data.into(), source, environments, trees: Mutex::default() })
     }
 
@@ -179,7 +180,7 @@ impl FileServer {
                 OpenTree::Local(Arc::new(tree))
             }
             Source::Remote(master) => {
-let RemoteSource { client, view, .. } = &**master;
+                let RemoteSource { client, view, .. } = &**master;
                 let location = FileEnvironment { view: *view, environment: environment.into() };
                 let cache = Cache::new(&self.data, environment);
                 OpenTree::Remote(Arc::new(RemoteTree::new(client.clone(), location, cache)))

@@ -80,7 +80,8 @@ impl Managed {
             ("key_text", self.key_text.is_some()),
         ];
         let mut unused = Vec::from_iter(given.into_iter().filter(|it| it.1).map(|it| it.0));
-        let uses_launchpads_key = is_public_ppa && self.key_url.is_none() && self.key_text.is_none();
+        let uses_launchpads_key =
+            is_public_ppa && self.key_url.is_none() && self.key_text.is_none();
         if !unused.is_empty() && !uses_launchpads_key {
             unused.remove(0);
         }

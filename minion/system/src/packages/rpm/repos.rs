@@ -148,8 +148,13 @@ impl<'a> RpmRepos<'a> {
             fs::create_dir_all(&self.directories[0])
                 .context("cannot create the repositories' directory")?;
             // The programs also read the repositories for users other than root.
-            let has_password = ["password", "proxy_password"].iter().any(|key| edited.get(id, key).is_some());
-            write_atomically(&path, edited.text().as_bytes(), if has_password { 0o600 } else { 0o644 })?;
+            let has_password =
+                ["password", "proxy_password"].iter().any(|key| edited.get(id, key).is_some());
+            write_atomically(
+                &path,
+                edited.text().as_bytes(),
+                if has_password { 0o600 } else { 0o644 },
+            )?;
         } else {
             file.save(&edited.text(), &Backup::NONE, false)?;
         }
