@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use brine_runtime::config::OneOrMany;
 use brine_sls::tree::Content;
 use brine_system::Exec;
@@ -107,7 +108,7 @@ impl Signing<'_> {
             // The whole file is used, and gpg skips what surrounds a signed message.
             ensure!(
                 !matches!(self.signature, Signature::Inline) || is_one_message(&read_all(content)?),
-                "it has text outside of the signed message"
+                "it is binary, or has text outside of the signed message; use a detached signature"
             );
             Ok(())
         };
@@ -202,18 +203,38 @@ fn signers(status: &str) -> Vec<&str> {
     signers
 }
 
-/// Whether these are binary packets, or one armored message with only white space around it.
+/// Whether this is one armored or clear-signed message, without any of the text that gpg skips. A
+/// binary message does not count, because gpg ignores what follows its compressed data.
 fn is_one_message(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes.trim_ascii());
-    if !text.contains("-----BEGIN PGP ") {
-        return true;
+    let mut lines = text.lines().map(str::trim_ascii_end);
+    let end = match lines.next() {
+        Some("-----BEGIN PGP MESSAGE-----") => "-----END PGP MESSAGE-----",
+        Some("-----BEGIN PGP SIGNED MESSAGE-----") => {
+            let has_plain_headers = skip_headers(&mut lines, "Hash: ");
+            // In the signed text, a leading dash is escaped.
+            let next_marker = lines.find(|line| line.starts_with("-----"));
+            if !has_plain_headers || next_marker != Some("-----BEGIN PGP SIGNATURE-----") {
+                return false;
+            }
+            "-----END PGP SIGNATURE-----"
+        }
+        _ => return false,
+    };
+    if !skip_headers(&mut lines, "Version: ") || lines.next_back() != Some(end) {
+        return false;
     }
-    let starts = ["-----BEGIN PGP SIGNED MESSAGE-----", "-----BEGIN PGP MESSAGE-----"];
-    let ends = ["-----END PGP SIGNATURE-----", "-----END PGP MESSAGE-----"];
-    let mut lines = text.lines().map(str::trim_end);
-    lines.next().is_some_and(|line| starts.contains(&line))
-        && lines.any(|line| ends.contains(&line))
-        && lines.next().is_none()
+    let mut body = Vec::from_iter(lines);
+    let checksum = body.pop_if(|line| line.len() == 5 && line.starts_with('='));
+    let is_base64 = |text: &str| BASE64_STANDARD.decode(text).is_ok();
+    is_base64(&body.concat()) && checksum.is_none_or(|line| is_base64(&line[1..]))
+}
+
+/// Reads up to the empty line, and returns whether each header is `prefix` and plain words.
+fn skip_headers(lines: &mut dyn Iterator<Item = &str>, prefix: &str) -> bool {
+    let is_plain = |it: char| it.is_ascii_alphanumeric() || " ,-./()".contains(it);
+    let mut headers = lines.take_while(|line| !line.is_empty());
+    headers.all(|line| line.strip_prefix(prefix).is_some_and(|value| value.chars().all(is_plain)))
 }
 
 fn listed(keys: Option<&OneOrMany<String>>) -> &[String] {

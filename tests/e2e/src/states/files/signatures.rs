@@ -19,6 +19,10 @@ g -u eve@test -o eve.sig -b data
 g -u ann@test -o app.sig -b app.tar
 sha256sum data app.tar | g -u bob@test --clearsign >sums
 { sha256sum other; cat sums; } >extended
+g -u ann@test -o armored -a -s data
+g -u ann@test -o binary.zip -s data; echo unsigned >>binary.zip
+sed '$i unsigned line' sums >in_armor
+sed '/BEGIN PGP SIGNATURE/a Comment: unsigned' sums >in_header
 "#;
 
 #[test]
@@ -42,6 +46,9 @@ fn only_what_a_known_key_has_signed_is_used() {
         ("source: '@/data', signature: '@/absent'".into(), "there is no file"),
         ("source: '@/data', signature: True".into(), "could not be verified"),
         ("source: '@/extended', signature: True".into(), "outside of the signed message"),
+        ("source: '@/binary.zip', signature: True".into(), "could not be verified"),
+        ("source: '@/in_armor', signature: True".into(), "could not be verified"),
+        ("source: '@/in_header', signature: True".into(), "outside of the signed message"),
         (format!("source: '@/other', {listed}"), "has no digest"),
         (format!("source: '@/data', {listed}, skip_verify: True"), "`source_hash_sig` needs"),
         (format!("{signed}, signed_by_any: '{bob}'"), "`signed_by_any`"),
@@ -57,6 +64,8 @@ fn only_what_a_known_key_has_signed_is_used() {
     }
     let result = apply("archive.extracted", "out", "source: '@/app.tar', signature: '@/data.sig'");
     assert!(result["comment"].as_str().unwrap().contains("BAD signature"), "{result:#}");
+    let result = apply("archive.extracted", "out", "source: '@/binary.zip', signature: True");
+    assert!(result["comment"].as_str().unwrap().contains("could not be verified"), "{result:#}");
     host.sh("test ! -e out");
 
     let accepted = [
@@ -67,6 +76,7 @@ fn only_what_a_known_key_has_signed_is_used() {
         ),
         ("file.managed", "b", format!("source: '@/data', {listed}, signed_by_all: '{bob}'")),
         ("file.managed", "c", "source: '@/sums', signature: True".into()),
+        ("file.managed", "f", "source: '@/armored', signature: True".into()),
         ("archive.extracted", "d", "source: '@/app.tar', signature: '@/app.sig'".into()),
         ("archive.extracted", "e", format!("source: '@/app.tar', {listed}")),
     ];
