@@ -86,7 +86,8 @@ impl Managed {
         wanted: &RepoEntry,
         file: Option<&Path>,
     ) -> Result<Outcome> {
-        let key = self.key(wanted)?;
+        // A PPA's entry that is being disabled may be another program's, with a shared keyring.
+        let key = if wanted.disabled && self.ppa()?.is_some() { None } else { self.key(wanted)? };
         let written = file.into_iter().chain(key.iter().map(|key| &*key.keyring));
         let mut sources = AptSources::read(context.host, &Vec::from_iter(written))?;
         let file = file.map(|file| sources.locate(file)).transpose()?;

@@ -66,6 +66,11 @@ fn a_ppa_is_added_with_its_key_and_removed() {
     host.write(list, &format!("deb {line}\n# deb-src {line}\n"));
     host.assert_unchanged(state);
     host.assert_converges(absent, removed, &format!("[ ! -e {list} ]"));
+
+    host.write("/tmp/shared.gpg", "other keys\n");
+    host.write(list, &format!("deb [signed-by=/tmp/shared.gpg] {line}\n"));
+    host.apply(&format!("{state}, disabled: true"), false);
+    host.sh(&format!("grep '^# deb' {list} && grep -x 'other keys' /tmp/shared.gpg"));
     drop(host);
     server.wait().unwrap();
 }
