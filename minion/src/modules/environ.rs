@@ -58,7 +58,7 @@ functions! {
         if clear_all {
             changes.clear_others(&ctx.environment, false_unsets);
         }
-        if update_minion && let Some(answer) = ctx.forward_to_daemon().await? {
+        if update_minion && let Some(answer) = ctx.forward_to_daemon_unless_local().await? {
             ensure!(answer.retcode == 0, "brine-minion did not set them: {}", answer.value);
         }
         changes.apply(&ctx.environment, update_minion);

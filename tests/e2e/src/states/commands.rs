@@ -112,6 +112,7 @@ bad: {environ.setenv: [name: 'A=B', value: c]}
     let minion = fleet.minion("web", &[&master], json!({}));
     master.job(&["web", "environ.setenv", "{A: job}"]);
     minion.answer(&["environ.setenv", "{B: daemon}", "update_minion=True"]);
+    minion.answer(&["--local", "environ.setenv", "{A: local}", "update_minion=True"]);
     assert_eq!(master.job(&["web", "cmd.run", "echo [$A][$B]"]), json!({"web": "[][daemon]"}));
 }
 
