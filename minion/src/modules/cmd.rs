@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use brine_runtime::arguments::Keywords;
 use brine_runtime::config::OneOrMany;
 use brine_runtime::function::{Function, Return};
@@ -96,6 +96,7 @@ fn run_code(
     kwargs.push(("cwd".into(), Value::from(cwd).into()));
     let invocation = bind_options(ctx.call_ctx.function_name(), kwargs)?
         .with_program(lang, [path.to_owned()].into_iter().chain(arguments).collect());
+    ensure!(!invocation.is_template(), "the argument `template` is not supported");
     script.run_with(ctx, ctx.call_ctx.with_defaults(invocation))
 }
 

@@ -58,6 +58,8 @@ quiet: {cmd.run: [name: exit 3, ignore_retcode: True]}
     assert!(answer(&["disk.percent", "/"]).as_str().unwrap().ends_with('%'));
     assert!(answer(&["status.nproc"]).as_u64().unwrap() > 0);
     site.call(&["cmd.run", "echo why; exit 2", "raise_err=True"]).fails(1, "status 2: why");
+    site.call(&["cmd.exec_code", "sh", "echo a", "template=jinja"])
+        .fails(1, "`template` is not supported");
     let mine = json!({"mine_functions": {"test.ping": [], "no.such": [], "hi": {"mine_function": "test.echo", "text": "a"}}});
     site.set_pillar(&mine);
     assert_eq!(
