@@ -116,6 +116,9 @@ pub fn execute(
     };
     let mut report = ReportOptions::read(&*loader.runtime)?;
     report.state_data = options.terse.then(|| "terse".into()).or(report.state_data);
+    if options.returns_unchanged {
+        report.state_data = None;
+    }
     let run_options = RunOptions {
         failhard: options.failhard.unwrap_or(settings.failhard),
         mock: options.mock,

@@ -40,6 +40,9 @@ pub struct Options {
     pub concurrent: bool,
     pub(crate) mock: bool,
     pub(crate) terse: bool,
+    /// Overrides `terse` and `state_data`.
+    #[serde(skip)]
+    pub returns_unchanged: bool,
     /// The only SLS names to take from the top file, if there are any.
     pub(crate) whitelist: OneOrMany<String>,
     /// Replaces `state_top`.

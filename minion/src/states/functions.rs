@@ -59,7 +59,8 @@ functions! {
     /// Applies one state, given as a map of `state`, `fun`, `name` and its arguments, and returns
     /// its result. It takes the keywords of state.apply.
     async "state.low"(ctx, data: Map, args: Rest, kwargs: Keywords) -> Return {
-        let options = options(keywords(QUEUE, args, kwargs)?, &ctx)?;
+        let mut options = options(keywords(QUEUE, args, kwargs)?, &ctx)?;
+        options.returns_unchanged = true;
         let command = StateCommand::Apply(low_state(data)?);
         run_command(command, options, ctx, |outcome, _, _| {
             let only = outcome.value.as_object().and_then(|results| results.values().next());
