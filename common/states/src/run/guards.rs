@@ -37,7 +37,9 @@ impl Guards {
         runtime: &dyn Runtime,
     ) -> Result<Self> {
         let read = |name: &str, all: Vec<Value>| {
+            // As in Salt, an empty map does not keep the state from running.
             all.into_iter()
+                .filter(|it| !matches!(it, Value::Object(map) if map.is_empty()))
                 .map(Condition::parse)
                 .collect::<Result<_>>()
                 .with_context(|| format!("in `{name}`"))

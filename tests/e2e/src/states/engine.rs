@@ -299,6 +299,10 @@ absent: {test.succeed_with_changes: [onlyif: no-such-program]}";
     site.apply(sls, &[]).assert_summary("cwd:failed user:failed killed:failed absent:ok");
     site.apply(sls, &["test=True"]).assert_summary("cwd:would user:would killed:failed absent:ok");
 
+    let sls = "empty: {test.succeed_with_changes: [onlyif: {}, unless: [{}]]}
+no_fun: {test.succeed_with_changes: [onlyif: {args: [a]}]}";
+    site.apply(sls, &[]).assert_summary("empty:changed no_fun:failed");
+
     site.apply("a: {test.succeed_with_changes: [onlyif: 'true']}", &[]).assert_summary("a:changed");
     let mut failures = 0;
     for descriptors in 8..40 {
