@@ -52,6 +52,7 @@ impl Guarded {
             .map_err(|why| RenderError::new(path, why))?;
         let pipeline = Pipeline::of(&source).and_then(|it| {
             ensure!(!it.decrypts_text && !it.decrypts_data, "gpg cannot be used here");
+            ensure!(!it.python, "the renderer `py` is not supported here");
             Ok(it)
         });
         let pipeline = pipeline.map_err(|why| RenderError::new(path, why).at(1, &**tree))?;

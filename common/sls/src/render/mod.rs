@@ -47,6 +47,7 @@ enum File {
     Absent,
     Data(Document),
     Template(Pipeline, Arc<Mutex<Option<Output>>>),
+    Python(Pipeline, Arc<str>),
 }
 
 /// A template's last output, cached because the next minion often gets the same.
@@ -86,7 +87,7 @@ impl Renderer {
 
     pub(crate) fn has_file(&self, path: &TreePath) -> anyhow::Result<bool> {
         let files = || self.files.read().unwrap_or_else(PoisonError::into_inner);
-        let is_known = matches!(files().get(path), Some(File::Data(_) | File::Template(..)));
+        let is_known = !matches!(files().get(path), None | Some(File::Absent));
         Ok(is_known || self.tree().read(path)?.is_some())
     }
 
@@ -136,6 +137,9 @@ impl Renderer {
         match self.file(path)? {
             File::Absent => Ok(None),
             File::Data(data) => Ok(Some(data)),
+            File::Python(pipeline, source) => {
+                self.run_python(path, pipeline, &source, &scope()).map(Some)
+            }
             File::Template(pipeline, last) => {
                 let rendered = self.templates.render(path, &scope())?;
                 let last = || last.locked();
@@ -169,7 +173,9 @@ impl Renderer {
                 // Options can change the delimiters.
                 let has_options =
                     !self.templates.options().are_default() || template::has_header(&source);
-                if pipeline.jinja && (has_tags || has_options) {
+                if pipeline.python {
+                    File::Python(pipeline, source.into())
+                } else if pipeline.jinja && (has_tags || has_options) {
                     File::Template(pipeline, Arc::default())
                 } else {
                     File::Data(
@@ -183,6 +189,26 @@ impl Renderer {
             .unwrap_or_else(PoisonError::into_inner)
             .insert(path.clone(), file.clone());
         Ok(file)
+    }
+
+    fn run_python(
+        &self,
+        path: &TreePath,
+        pipeline: Pipeline,
+        source: &str,
+        scope: &Scope,
+    ) -> Result<Document, RenderError> {
+        let whole_file = |error: anyhow::Error| RenderError::new(path, error);
+        if !matches!(pipeline.format, Format::Python) {
+            let text = scope.run_python_to_text(path.as_str(), source).map_err(whole_file)?;
+            return self.read(path, pipeline, &text, |_, _| Some((path.as_str(), 1)));
+        }
+        let mut value = scope.run_python(path.as_str(), source).map_err(whole_file)?;
+        let mut secrets = Vec::new();
+        if pipeline.decrypts_data {
+            self.gpg.decrypt_data(&mut value, &mut secrets).map_err(whole_file)?;
+        }
+        Ok(Document { data: Arc::new(value), secrets: secrets.into() })
     }
 
     /// Runs the stages after Jinja. `origin` maps a position in `text` to its source file and line.
@@ -218,6 +244,7 @@ impl Renderer {
             Format::Yaml => yaml::load(text).map_err(|error| {
                 at(error.line, error.column, format!("bad YAML: {}", error.problem))
             })?,
+            Format::Python => text.into(),
             Format::Json if text.trim().is_empty() => Value::Null,
             Format::Json => match text::parse(text) {
                 Ok(value) if value.depth() <= DEPTH => value,

@@ -37,6 +37,9 @@ impl Renderer {
         let (Document { data, secrets }, rendered) = match self.file(path)? {
             File::Absent => return Ok(None),
             File::Data(data) => (data, None),
+            File::Python(pipeline, source) => {
+                (self.run_python(path, pipeline, &source, scope)?, None)
+            }
             File::Template(pipeline, _) => {
                 let rendered = self.templates.render(path, scope)?;
                 let origin = |line, column| rendered.origin(line, column);

@@ -40,7 +40,8 @@ fn the_first_line_chooses_the_renderers() {
 #[test]
 fn other_renderers_are_refused_by_name() {
     for (source, reason) in [
-        ("#!py\ndef run(): pass", "line 1: the renderer `py` is not supported"),
+        ("#!mako\na: 1", "line 1: the renderer `mako` is not supported"),
+        ("#!py\ndef run(): pass", "the renderer `py` is not supported here"),
         ("#!mako|yaml\n", "the renderer `mako`"),
         ("#!yaml|jinja\n", "jinja before it"),
         ("#!jinja\n", "must be yaml or json"),

@@ -38,11 +38,16 @@ pub(super) fn render(templates: &Templates, mut scope: Scope, mut arguments: Arg
     }
     let source = text.clone();
     let (shebang_bytes, names) = stages(&source, default.text_or("jinja|yaml")?);
+    if names == ["py"] {
+        let data =
+            scope.run_python(label, &source).map_err(|why| Error::new(format!("{why:#}")))?;
+        return convert::from_data_metered(&data, Order::Insertion);
+    }
     let (has_jinja, format) = match names[..] {
         ["jinja"] => (true, None),
         ["jinja", format @ ("yaml" | "json")] => (true, Some(format)),
         [format @ ("yaml" | "json")] => (false, Some(format)),
-        _ => fail!("the renderers here must be jinja, yaml or json, or jinja and one of those"),
+        _ => fail!("the renderers here must be py, jinja, yaml or json, or jinja and yaml or json"),
     };
     if has_jinja {
         let name = label.rsplit('/').next().unwrap_or_default();

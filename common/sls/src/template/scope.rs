@@ -150,6 +150,10 @@ impl Scope {
         self.variables.get("sls").and_then(Value::as_str).is_some_and(|name| !name.is_empty())
     }
 
+    pub(super) fn functions(&self) -> &dyn Functions {
+        &*self.salt.functions
+    }
+
     pub(super) fn variables(&self) -> Variables {
         self.variables.clone()
     }

@@ -23,6 +23,7 @@ use brine_wire::value::Value as Data;
 
 pub use self::portable::PortableFunction;
 pub(super) use self::slsutil::RENDERER;
+use super::PythonSource;
 use super::convert::{self, Order};
 
 /// The functions that a template can call through `salt`.
@@ -31,10 +32,21 @@ pub trait Functions: Send + Sync {
 
     /// Also called for an unknown name, in which case the error says why it is unavailable.
     fn call(&self, call: &Call) -> anyhow::Result<Data>;
+
+    /// Whether a custom module may replace this function. Then [`call`](Self::call) gets it, even if
+    /// templates have their own.
+    fn may_override(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// The `py` renderer. Returns what the file's `run()` does.
+    fn run_python(&self, _source: &PythonSource<'_>) -> anyhow::Result<Data> {
+        anyhow::bail!("the renderer `py` is not supported here")
+    }
 }
 
 pub(super) struct Salt {
-    functions: Arc<dyn Functions>,
+    pub(super) functions: Arc<dyn Functions>,
     /// `grains`, `pillar` and `opts`.
     shared: RefCell<Variables>,
 }
@@ -66,11 +78,13 @@ impl Salt {
     }
 
     pub(super) fn call(&self, function: &str, arguments: Arguments) -> Result {
-        if let Some(portable) = PortableFunction::find(function) {
-            return (portable.run)(arguments);
-        }
-        if let Some(answer) = lookups::try_call(self, function, &arguments)? {
-            return Ok(answer);
+        if !self.functions.may_override(function) {
+            if let Some(portable) = PortableFunction::find(function) {
+                return (portable.run)(arguments);
+            }
+            if let Some(answer) = lookups::try_call(self, function, &arguments)? {
+                return Ok(answer);
+            }
         }
         let argument = |value| convert::to_data(value).map(Into::into);
         let named =
