@@ -41,15 +41,20 @@ impl Login {
         [("BRINE_GIT_USER", &self.user), ("BRINE_GIT_PASSWORD", self.password.expose())]
     }
 
+    /// The variable that names the user for the host of `url`, as a user in the URL would.
+    pub fn user_variable(&self, url: &str) -> (&'static str, String) {
+        let setting = format!("credential.{}username={}", scope(Some(url)), self.user);
+        ("GIT_CONFIG_PARAMETERS", format!("'{}'", setting.replace('\'', r"'\''")))
+    }
+
     /// Values for `git -c` that make git read the [`environment`](Self::environment). They contain
     /// no secret. With a URL, which must have no credentials, they apply only to its host.
     pub fn settings(url: Option<&str>) -> [String; 2] {
-        let scope = url.and_then(site).map(|(scheme, site)| format!("{scheme}://{site}."));
         // The first value disables the user's own credential helpers, which would store the
         // password.
         [
             "credential.helper=".into(),
-            format!("credential.{}helper={HELPER}", scope.unwrap_or_default()),
+            format!("credential.{}helper={HELPER}", scope(url)),
         ]
     }
 }
@@ -58,6 +63,11 @@ impl Login {
 /// still lets an `insteadOf` setting name an http mirror.
 pub fn https_only(url: &str) -> Option<&'static str> {
     url.starts_with("https://").then_some("protocol.http.allow=user")
+}
+
+/// The part of a `credential.` key that limits it to the host of a URL.
+fn scope(url: Option<&str>) -> String {
+    url.and_then(site).map(|(scheme, site)| format!("{scheme}://{site}.")).unwrap_or_default()
 }
 
 /// The scheme and the authority of an HTTP URL.

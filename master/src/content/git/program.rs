@@ -97,10 +97,22 @@ impl GitCommand<'_> {
         let Remote { login, key, passphrase, ssl_verify, .. } = self.remote;
         let (url, login_in_url) = self.remote.split_url()?;
         git.args(https_only(&url).into_iter().flat_map(|setting| ["-c", setting]));
-        let scope = login_in_url.as_ref().map(|_| url.as_str());
         let configured = login.as_ref().map(|(user, password)| Login::new(user, password.expose()));
-        if let Some(login) = login_in_url.or(configured.transpose()?) {
-            git.args(Login::settings(scope).iter().flat_map(|setting| ["-c", setting]));
+        let chosen = match (login_in_url, configured.transpose()?) {
+            (Some(login), _) if login.has_password() => {
+                Some((login, Vec::from(Login::settings(Some(&url)))))
+            }
+            (_, Some(login)) => Some((login, Login::settings(None).into())),
+            // A user alone is a token, unless git's own credential helpers have its password.
+            (Some(login), None) => {
+                let [_, helper] = Login::settings(Some(&url));
+                git.envs([login.user_variable(&url)]);
+                Some((login, vec![helper]))
+            }
+            (None, None) => None,
+        };
+        if let Some((login, settings)) = chosen {
+            git.args(settings.iter().flat_map(|setting| ["-c", setting]));
             git.envs(login.environment());
         }
         if let Some(key) = key {

@@ -293,14 +293,9 @@ impl Remote {
         self.url.expose()
     }
 
-    /// Returns the URL without its password, for git's command line, and the login removed from it.
-    /// A user without a password stays in the URL, because git's credential helpers use it to find
-    /// the password.
+    /// Returns the URL without its login, for git's command line, and that login.
     pub(super) fn split_url(&self) -> Result<(String, Option<Login>)> {
-        Ok(match Login::split_from(self.url())? {
-            (url, Some(login)) if login.has_password() => (url, Some(login)),
-            _ => (self.url().into(), None),
-        })
+        Login::split_from(self.url())
     }
 
     pub(super) fn dir_name(&self) -> String {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use brine_runtime::accounts;
 use nix::unistd::Uid;
 
-use super::Git;
+use super::{Git, failure};
 use crate::Exec;
 use crate::accounts::AccountName;
 
@@ -63,10 +63,15 @@ impl<'a> Config<'a> {
     /// Replaces the values of `key`, or with `adds` keeps them.
     pub fn set(&self, key: &str, values: &[String], adds: bool) -> Result<()> {
         ensure!(!values.is_empty(), "give `value` or `multivar`");
-        for (index, value) in values.iter().enumerate() {
-            let action = if adds || index > 0 { "--add" } else { "--replace-all" };
-            self.git.run(&["config", self.scope, action, "--", key, value])?;
-        }
+        ensure!(values.iter().all(|it| !it.contains('\0')), "a value cannot hold a NUL");
+        let action = if adds { "--add" } else { "--replace-all" };
+        let placeholder = format!("brine{:032x}", fastrand::u128(..));
+        let lines = String::from_iter(values.iter().map(|value| quoted(value) + "\n"));
+        let command = self.git.command(self.git.directory).stdin(lines);
+        let script = ["sh", "-c", include_str!("set_config.sh"), "sh"];
+        let output =
+            self.git.ctx.run(command.args(script).args([self.scope, action, key, &placeholder]))?;
+        ensure!(output.succeeded(), failure(&["config"], &output.stderr));
         Ok(())
     }
 
@@ -78,4 +83,12 @@ impl<'a> Config<'a> {
         let args = ["config", self.scope, "--unset-all", "--", key].into_iter().chain(value_regex);
         self.git.run(&Vec::from_iter(args)).map(drop)
     }
+}
+
+/// A value as it is written in git's configuration, on one line.
+fn quoted(value: &str) -> String {
+    let escaped =
+        value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('\t', r"\t");
+    let is_plain = value.trim() == value && !value.contains([';', '#', '\r']);
+    if is_plain { escaped } else { format!("\"{escaped}\"") }
 }

@@ -163,17 +163,21 @@ impl<'a> Git<'a> {
         Ok(path)
     }
 
+    /// Begins a command whose further arguments are git, or a program that runs it.
+    fn command(&self, directory: &Path) -> SystemCommand {
+        let command =
+            SystemCommand::new("env").args(UNSET_VARIABLES.iter().flat_map(|name| ["-u", name]));
+        self.environment
+            .iter()
+            .fold(command, |command, (name, value)| command.env(name, value))
+            .cwd(directory)
+            .runas(self.user.map(|user| &**user))
+    }
+
     /// Runs git. Returns its stdout, or its exit status and stderr if it fails.
     fn try_run(&self, directory: &Path, args: &[&str]) -> Result<Result<String, (i32, String)>> {
-        let mut command =
-            SystemCommand::new("env").args(UNSET_VARIABLES.iter().flat_map(|name| ["-u", name]));
-        command = self
-            .environment
-            .iter()
-            .fold(command, |command, (name, value)| command.env(name, value));
-        command = command.arg("git").args(&self.options);
-        command = command.args(args.iter().copied());
-        let output = self.ctx.run(command.cwd(directory).runas(self.user.map(|user| &**user)))?;
+        let command = self.command(directory).arg("git").args(&self.options);
+        let output = self.ctx.run(command.args(args.iter().copied()))?;
         Ok(match output.function_retcode {
             0 => Ok(output.stdout),
             status if output.stderr.is_empty() => Err((status, output.stdout)),

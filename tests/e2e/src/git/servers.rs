@@ -97,7 +97,7 @@ fn an_ssh_remote_supports_an_encrypted_key_and_user_settings_and_checks_the_host
 #[test]
 fn an_http_remote_takes_a_password_which_is_never_shown() {
     let (fleet, password) = (Fleet::new(), "hunter2 $(x) \\n '\"");
-    let users = format!("/:deploy:{}\n/:token:s3cret\n", password.replace(' ', ""));
+    let users = format!("/:deploy:{}\n/:token:s3cret\n/:s3cret:\n", password.replace(' ', ""));
     let Some(httpd) = serve_http(&fleet, &users) else { return };
     let (repository, address) = (Repository::new(&fleet, "pillar"), httpd.address);
     repository.commit(&pillar_files(1));
@@ -117,6 +117,17 @@ fn an_http_remote_takes_a_password_which_is_never_shown() {
     master.restart();
     master.run(&["git_pillar.update"]).fails(1, "Authentication failed");
     assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(1));
+
+    // A user alone is a token, or has its password in a credential helper.
+    let helper = r#"!f() { grep -qx username=token && echo password=s3cret; }; f"#;
+    let config = fleet.write("gitconfig", format!("[credential]\nhelper = \"{helper}\"\n"));
+    master.set_env("GIT_CONFIG_GLOBAL", config.to_str().unwrap());
+    for user in ["s3cret", "token"] {
+        master.configure(from_main(&format!("http://{user}@{address}/cgi-bin/git/pillar")));
+        master.restart();
+        master.answer(&["git_pillar.update"]);
+        assert_eq!(master.answer(&["pillar.show_pillar"]), expected_pillar(2));
+    }
 
     master.configure(from_main(&format!("http://token:s3cret@{address}/cgi-bin/git/pillar")));
     master.restart();

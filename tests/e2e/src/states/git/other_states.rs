@@ -116,4 +116,16 @@ fn a_repository_is_created_and_configured() {
         ("git.config_unset a.b cwd=/srv/repo all=True", json!(true)),
         ("git.config_get a.b /srv/repo", json!(null)),
     ]);
+
+    host.write("/usr/local/bin/git", "#!/bin/sh\necho \"$@\" >> /tmp/words; exec /usr/bin/git \"$@\"\n");
+    host.sh("chmod +x /usr/local/bin/git; chmod 640 /srv/repo/config");
+    let values = json!([" s3cret; #\"\\n\n\t$(x) %s\r ", "", "s3cret\\"]);
+    host.assert_converges(
+        &format!("git.config_set name: a.token, repo: /srv/repo, multivar: {values}"),
+        json!({"a.token": {"new": values}}),
+        "grep -q a.token /tmp/words && ! grep s3cret /tmp/words && stat -c %a /srv/repo/config | grep 640",
+    );
+    host.sh("touch /srv/repo/config.lock");
+    host.assert_fails(set, "config.lock");
+    host.sh("rm /srv/repo/config.lock");
 }
