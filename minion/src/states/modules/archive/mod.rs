@@ -4,7 +4,7 @@ mod record;
 mod source;
 mod steps;
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use brine_runtime::config::{OneOrMany, Secret};
@@ -192,10 +192,14 @@ impl Extracted {
         Ok(options)
     }
 
-    /// Everything but the content that a listing depends on, and the destination.
-    fn record_key<'a>(&'a self, source: &'a Source) -> Vec<&'a str> {
-        let fixed =
-            ["listing", self.name.to_str().unwrap_or_default(), &source.address, &self.options];
-        fixed.into_iter().chain(self.excludes.0.iter().map(String::as_str)).collect()
+    /// The file for a source's record. Its name covers the destination, and everything but the
+    /// content that a listing and its verification depend on.
+    fn record_path(&self, source: &Source, context: &Context<'_>) -> PathBuf {
+        let signing = self.signing();
+        let mut key =
+            vec!["listing", self.name.to_str().unwrap_or_default(), &source.address, &self.options];
+        key.extend(self.excludes.0.iter().map(String::as_str));
+        key.extend(signing.source_requirements());
+        record::path(context.host.data_dir(), &key)
     }
 }

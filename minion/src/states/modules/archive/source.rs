@@ -5,12 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use brine_sls::tree::Content;
-use brine_system::Exec;
 use brine_system::archive::{Archive, Options};
 use brine_system::filesystem::Algorithm;
 
 use super::Extracted;
-use super::record::{self, Record};
+use super::record::Record;
 use crate::states::modules::file::checksum::Checksum;
 use crate::states::modules::file::signature::Signing;
 use crate::states::modules::file::source::{Scheme, Source};
@@ -40,7 +39,7 @@ impl<'a> Chosen<'a> {
                 Checksum::find(hash, name, "".as_ref(), source, true, &signing, context)
             };
             let checksum = state.hash_of(source).map(find).transpose()?;
-            let record_path = record::path(context.host.data_dir(), &state.record_key(source));
+            let record_path = state.record_path(source, context);
             let old = Record::load(&record_path);
             let digest = checksum.as_ref().map(|it| it.digest.clone());
             let is_known = old.as_ref().is_some_and(|it| Some(&it.fingerprint) == digest.as_ref());

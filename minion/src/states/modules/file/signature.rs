@@ -84,6 +84,12 @@ impl Signing<'_> {
             );
             return Ok(());
         }
+        // An empty list is often a missing pillar value, and must not widen the trust.
+        let lists = [self.signed_by_any, self.signed_by_all];
+        ensure!(
+            lists.iter().all(Option::is_none) || lists.iter().any(|it| !listed(*it).is_empty()),
+            "`signed_by_any` or `signed_by_all` is empty; omit it to trust every key in the keyring"
+        );
         let backend = self.sig_backend.unwrap_or("gpg");
         ensure!(backend == "gpg", "the `sig_backend` {backend} is not supported; use gpg");
         ensure!(!hashes.is_empty(), "`signature` and `source_hash_sig` need a `source`");
@@ -94,6 +100,22 @@ impl Signing<'_> {
             "`source_hash_sig` needs the address of a file in `source_hash`, and no `skip_verify`"
         );
         Ok(())
+    }
+
+    /// Everything that the verification of a source depends on, besides its content and the keys.
+    pub(in crate::states::modules) fn source_requirements(&self) -> Vec<&str> {
+        let signature = match self.signature {
+            Signature::Unsigned => return Vec::new(),
+            Signature::Inline => "",
+            Signature::Detached(source) => source.address.as_str(),
+        };
+        let home = self.gnupghome.and_then(|it| it.to_str()).unwrap_or_default();
+        let mut all = vec![signature, home, self.keyring.unwrap_or_default()];
+        for keys in [self.signed_by_any, self.signed_by_all] {
+            all.push("");
+            all.extend(listed(keys).iter().map(String::as_str));
+        }
+        all
     }
 
     pub(in crate::states::modules) fn verify_source(

@@ -195,7 +195,15 @@ impl Fetch<'_> {
                 (Scheme::Web, _, None) if !self.skip_verify && !self.use_etag => {
                     bail!("{} needs a `source_hash`, or `skip_verify`", source.redacted())
                 }
-                (Scheme::Web, None, Some(sum)) if !is_needed(sum)? => return Ok((source, None)),
+                (Scheme::Web, None, Some(sum)) if !is_needed(sum)? => {
+                    if self.signing.signature.is_required()
+                        && let Some((path_at, _)) = PathAt::existing(name, SymlinkMode::Follow)?
+                    {
+                        let present = Content::File(path_at.open()?);
+                        self.signing.verify_source(&present, source, verify_ssl, context)?;
+                    }
+                    return Ok((source, None));
+                }
                 (Scheme::Web, ..) => self.download(source, context).unwrap_or_else(|error| {
                     failure = Some(error);
                     None

@@ -53,6 +53,8 @@ fn only_what_a_known_key_has_signed_is_used() {
         (format!("source: '@/data', {listed}, skip_verify: True"), "`source_hash_sig` needs"),
         (format!("{signed}, signed_by_any: '{bob}'"), "`signed_by_any`"),
         (format!("{signed}, signed_by_all: ['{ann}', '{bob}']"), bob.as_str()),
+        (format!("{signed}, signed_by_any: []"), "is empty"),
+        (format!("{signed}, signed_by_all: []"), "is empty"),
         (format!("{signed}, sig_backend: other"), "is not supported"),
         (format!("source: '@/data', signed_by_any: '{ann}'"), "need `signature`"),
         ("contents: a, signature: True".into(), "need a `source`"),
@@ -88,4 +90,16 @@ fn only_what_a_known_key_has_signed_is_used() {
         }
     }
     host.sh("test $(cat a) = 2 && cmp b data && cmp c sums && cmp d/app/data data && cmp e/app/data data");
+
+    // Content that is already in place is verified too, without a download.
+    let digest = host.sh("sha256sum data | cut -c -64");
+    let present = format!("source: 'http://127.0.0.1:1/data', source_hash: '{}'", digest.trim());
+    for (function, name, arguments, is_accepted) in [
+        ("file.managed", "b", format!("{present}, signature: '@/data.sig'"), true),
+        ("file.managed", "b", format!("{present}, signature: '@/eve.sig'"), false),
+        ("archive.extracted", "e", format!("source: '@/app.tar', {listed}, signature: '@/eve.sig'"), false),
+    ] {
+        let result = apply(function, name, &arguments);
+        assert_eq!(result["result"], is_accepted, "{arguments}: {result:#}");
+    }
 }
