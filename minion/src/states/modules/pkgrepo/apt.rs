@@ -47,17 +47,29 @@ impl Managed {
             self.gpgcheck.as_ref().filter(|it| boolean(it) != Some(true)).map(|_| "gpgcheck"),
         );
         ignored.extend(self.unused_key_arguments()?);
-        let wanted = self.entry(ubuntu_codename)?;
+        let mut wanted = self.entry(ubuntu_codename)?;
         let Some(ppa) = self.ppa()? else {
             return Ok(with_ignored(self.put(context, &wanted, self.file.as_deref())?, &ignored));
         };
         let file = self.file.clone().unwrap_or_else(|| ppa.list_file(&wanted.suite));
         // An entry that another program wrote has its key somewhere else, and maybe another URI.
-        let foreign = AptSources::read(context.host, &[])?.entries().map(|it| it.1).find(|it| {
+        let sources = AptSources::read(context.host, &[])?;
+        let mut enabled = Vec::from_iter(sources.entries().map(|it| it.1).filter(|it| {
             (!it.disabled && ppa.is_source_of(it))
                 && (&it.kind, &it.suite) == (&wanted.kind, &wanted.suite)
-                && it.options.get("signed-by") != wanted.options.get("signed-by")
-        });
+        }));
+        drop(sources);
+        // `signedby` replaces that key, and the URI stays so that no second entry is added.
+        if self.signedby.is_some() && !wanted.disabled {
+            let keeps_uri = self.uri.is_none() && self.ppa_auth.is_none();
+            if let Some(entry) = enabled.first().filter(|_| keeps_uri) {
+                wanted.uri.clone_from(&entry.uri);
+            }
+            enabled.clear();
+        }
+        let foreign = enabled
+            .into_iter()
+            .find(|it| it.options.get("signed-by") != wanted.options.get("signed-by"));
         let mut outcome = match foreign {
             Some(entry) if wanted.disabled => {
                 // A key embedded in a stanza cannot be written in a one-line entry.

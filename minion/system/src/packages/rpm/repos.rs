@@ -1,5 +1,6 @@
 //! The repositories of dnf, yum and zypper, which are sections of `.repo` files.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -144,18 +145,22 @@ impl<'a> RpmRepos<'a> {
             return Ok(changes);
         }
         let before = file.exists().then(|| fs::read(&path)).transpose()?;
+        // Without a password, the programs also read the repositories for users other than root.
+        let has_login = |text: String| without_credentials(&text) != text;
+        let has_password =
+            ["password", "proxy_password"].iter().any(|key| edited.get(id, key).is_some())
+                || LOCATIONS.iter().chain(&["proxy"]).any(|key| edited.get(id, key).is_some_and(|it| it.contains('@') && has_login(it)));
         if before.is_none() {
             fs::create_dir_all(&self.directories[0])
                 .context("cannot create the repositories' directory")?;
-            // The programs also read the repositories for users other than root.
-            let has_password =
-                ["password", "proxy_password"].iter().any(|key| edited.get(id, key).is_some());
-            write_atomically(
-                &path,
-                edited.text().as_bytes(),
-                if has_password { 0o600 } else { 0o644 },
-            )?;
+            let mode = if has_password { 0o600 } else { 0o644 };
+            write_atomically(&path, edited.text().as_bytes(), mode)?;
         } else {
+            if has_password {
+                let mode = fs::metadata(&path)?.permissions().mode() & !0o007;
+                fs::set_permissions(&path, fs::Permissions::from_mode(mode))
+                    .with_context(|| format!("cannot make {} private", path.display()))?;
+            }
             file.save(&edited.text(), &Backup::NONE, false)?;
         }
         // Without the rollback, the next run would find nothing to change and import no key.

@@ -50,6 +50,13 @@ fn a_ppa_is_added_with_its_key_and_removed() {
     let added = json!({"repo": "ppa:team/tools", "key": keyring});
     host.assert_converges(state, added, &format!("grep signed-by={keyring} {list}"));
     host.assert_unchanged("pkgrepo.managed name: 'ppa:team/tools'");
+    host.assert_converges(
+        &format!("{state}, signedby: /etc/apt/keyrings/other.gpg"),
+        json!({"key": "/etc/apt/keyrings/other.gpg"}),
+        &format!("grep signed-by=/etc/apt/keyrings/other.gpg {list} && [ $(grep -c deb {list}) = 1 ]"),
+    );
+    host.apply(&format!("{state}, signedby: {keyring}"), false);
+    host.sh("rm /etc/apt/keyrings/other.gpg");
     assert_eq!(
         host.apply("pkg.installed name: alpha", false)["changes"],
         change("alpha", "", "1.5")

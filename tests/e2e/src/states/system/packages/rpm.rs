@@ -272,6 +272,16 @@ fn a_repo_file_keeps_what_the_state_does_not_manage() {
     host.assert_converges("pkgrepo.absent name: one", json!({"repo": "one"}), "true");
     assert_eq!(content(), format!(r"# Z\xfcrich\r\n{rest}"));
 
+    for (id, arguments, mode) in [
+        ("a", "baseurl: 'file:///a', password: secret", "600"),
+        ("b", "baseurl: 'http://u:secret@127.0.0.1/b'", "600"),
+        ("c", "baseurl: 'file:///c'", "644"),
+        ("c", "proxy_password: secret", "640"),
+    ] {
+        host.apply(&format!("pkgrepo.managed name: {id}, {arguments}"), false);
+        assert_eq!(host.sh(&format!("stat -c %a /etc/yum.repos.d/{id}.repo")), mode, "{arguments}");
+    }
+
     let lines =
         r#"pkgrepo.managed name: 'a:b', baseurl: 'file:///a', humanname: "A\n[other]\ngpgcheck=0""#;
     host.assert_converges(
