@@ -60,7 +60,12 @@ impl Functions for ReadOnlyFunctions {
             && (call.kwargs.iter().any(|it| it.0 == "delete" || it.0 == "args")
                 || call.args.iter().any(|it| it.value == "delete"));
         if is_read_only && !deletes && self.all.has(name) {
-            return self.all.call(call);
+            let mut call = call.clone();
+            if ["pkg.latest_version", "pkg.available_version"].contains(&name.as_str()) {
+                call.kwargs.retain(|it| it.0 != "refresh");
+                call.kwargs.push(("refresh".into(), Value::from(false).into()));
+            }
+            return self.all.call(&call);
         }
         if !name.starts_with("log.") {
             self.not_run.locked().insert(name.clone());

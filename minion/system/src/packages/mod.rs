@@ -22,6 +22,7 @@ use brine_wire::value::{Map, Value, json};
 
 use super::{check_characters, checked_text};
 use crate::Exec;
+use crate::filesystem::{PathLock, SymlinkMode};
 
 pub use apt::Apt;
 pub use inventory::{InstallStatus, Inventory, Package};
@@ -119,6 +120,8 @@ pub struct Step {
 pub trait PackageManager {
     fn kind(&self) -> Kind;
 
+    fn ctx(&self) -> &dyn Exec;
+
     fn inventory(&self) -> Result<Inventory>;
 
     /// Returns the name that the inventory would use for a package.
@@ -180,7 +183,13 @@ pub struct ActionResult {
 }
 
 impl dyn PackageManager + '_ {
+    /// Keeps other states and jobs from changing packages, so that none reports another's changes.
+    pub fn lock(&self) -> Result<PathLock> {
+        PathLock::acquire(self.ctx(), Path::new("/run/brine-packages"), SymlinkMode::NoFollow)
+    }
+
     pub fn track_changes(&self, action: impl FnOnce() -> Result<()>) -> Result<ActionResult> {
+        let _lock = self.lock()?;
         let before = self.inventory()?;
         let result = action();
         Ok(ActionResult {
@@ -197,10 +206,14 @@ impl dyn PackageManager + '_ {
         purge: bool,
         options: &Options,
     ) -> Result<ActionResult> {
+        let _lock = self.lock()?;
         let before = self.inventory()?;
-        let mut action = self.track_changes(|| self.remove(steps, purge, options))?;
+        let result = self.remove(steps, purge, options);
+        let after = self.inventory()?;
+        let mut action =
+            ActionResult { changes: before.changes(&after, InstallStatus::Installed), result };
         if purge && self.kind() == Kind::Apt {
-            let removed = before.changes(&self.inventory()?, InstallStatus::ConfigFiles);
+            let removed = before.changes(&after, InstallStatus::ConfigFiles);
             let parts = [("installed", action.changes), ("removed", removed)];
             let any = action.result.is_ok() || parts.iter().any(|(_, part)| !part.is_empty());
             let parts = parts.into_iter().filter(|_| any);

@@ -211,6 +211,7 @@ impl State<BlockingContext> for Downloaded {
         let options = Options { reinstall: false, hold: false, ..self.0.all_options() };
         let mut specs =
             packages.canonical_specs(self.0.specs(false)?, &packages.inventory()?, &options)?;
+        let _lock = (!context.test).then(|| packages.lock()).transpose()?;
         let before = query::downloaded(&*packages);
         let plan = self.0.plan(context, &mut specs, (&*packages, &before), &options)?;
         if plan.is_empty() {

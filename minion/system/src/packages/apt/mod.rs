@@ -149,6 +149,10 @@ impl PackageManager for Apt<'_> {
         Kind::Apt
     }
 
+    fn ctx(&self) -> &dyn Exec {
+        self.ctx
+    }
+
     fn inventory(&self) -> Result<Inventory> {
         let format = "${Version} ${Architecture} ${Package} ${Status}\n";
         // The pattern also lists packages that are held but not installed. Status 1 means no match.

@@ -167,6 +167,10 @@ impl PackageManager for Rpm<'_> {
         self.kind
     }
 
+    fn ctx(&self) -> &dyn Exec {
+        self.ctx
+    }
+
     fn inventory(&self) -> Result<Inventory> {
         let query = ["--query", "--all", "--nodigest", "--nosignature", "--queryformat", FORMAT];
         let printed = self.ctx.output(SystemCommand::new("rpm").args(query))?;

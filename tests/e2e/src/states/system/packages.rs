@@ -56,8 +56,13 @@ fn parallel_states_wait_for_the_one_refresh_of_their_run() {
     let hook = r#"APT::Update::Pre-Invoke {"echo run >> /tmp/runs; sleep 1";};"#;
     host.write("/etc/apt/apt.conf.d/slow", hook);
     let state = "{pkg.installed: [name: alpha, parallel: true]}";
-    host.write("/tmp/salt/case.sls", &format!("a: {state}\nb: {state}"));
-    host.call(&["state.apply", "case"]).ok();
+    let other = state.replace("alpha", "gamma");
+    host.write("/tmp/salt/case.sls", &format!("a: {state}\nb: {state}\nc: {other}"));
+    let results = host.answer(&["state.apply", "case"]);
+    let changes = |key: &str| results[format!("pkg_|-{key}_|-installed").as_str()]["changes"].clone();
+    assert_eq!(changes("c_|-gamma"), change("gamma", "", "1.0"));
+    let (both, once) = ([changes("a_|-alpha"), changes("b_|-alpha")], change("alpha", "", "1.5"));
+    assert!(both.contains(&once) && both.contains(&json!({})), "{results:#}");
     assert_eq!(host.sh("dpkg -s alpha > /dev/null && wc -l < /tmp/runs"), "1");
 }
 
@@ -120,6 +125,10 @@ fn package_functions_answer_as_salts_do_and_a_run_fetches_the_lists_once() {
         "/etc/apt/apt.conf.d/count",
         r#"APT::Update::Pre-Invoke { "echo >> /tmp/count"; };"#,
     );
+    let lookups = "{{ salt.pkg.latest_version('alpha', refresh=True) }}{{ salt.pkg.available_version('alpha') }}";
+    host.write("/tmp/salt/lookups.sls", &format!("# {lookups}\na: test.nop"));
+    host.call(&["state.check"]).ok();
+    host.sh("test ! -e /tmp/count");
     let tree = declare("alpha", "pkg.installed ") + &declare("gamma", "pkg.latest ");
     for (test, count) in [(true, "0"), (false, "1")] {
         host.apply_tree(&tree, test);
