@@ -2,20 +2,24 @@
 //!
 //! Its name starts with a dot and ends with a tilde, so that sudo, cron, apt, logrotate and globs
 //! such as `*.conf` ignore it.
+//!
+//! A file that is a mount point, such as `/etc/hosts` in a container, cannot be renamed over, and is
+//! overwritten in place.
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::{self, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_sls::tree::Content;
-use rustix::fs::{self, AtFlags, OFlags, XattrFlags};
+use rustix::fs::{self, AtFlags, FallocateFlags, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::content::copy_content;
-use super::{Access, FileStatus, Kind, Mode, PathAt, PathContext, effects};
+use super::{Access, FileStatus, Kind, Mode, PathAt, PathContext, SymlinkMode, effects};
 
 /// How many numbered temporary names a directory has. A writer takes the first one that no live
 /// writer has locked, which also removes files left by a crash.
@@ -38,21 +42,33 @@ pub struct TempFile<'a> {
     file: File,
     location: PathAt,
     destination: &'a PathAt,
+    /// False if the destination's directory is read-only, and the file is in the temporary one.
+    is_beside: bool,
 }
 
 impl<'a> TempFile<'a> {
     pub fn new(path_at: &'a PathAt, content: &Content) -> Result<Self> {
-        let mut temp_file = Self::create_locked(path_at).path_context("write", path_at)?;
+        let created = Self::create_locked(path_at, path_at).or_else(|error| {
+            if !is_errno(&error, Errno::ROFS) || path_at.open_with(OFlags::WRONLY).is_err() {
+                return Err(error);
+            }
+            let elsewhere = std::env::temp_dir().join("brine");
+            let elsewhere = PathAt::resolve(&elsewhere, SymlinkMode::NoFollow)?;
+            let mut temp_file = Self::create_locked(&elsewhere, path_at)?;
+            temp_file.is_beside = false;
+            Ok(temp_file)
+        });
+        let mut temp_file = created.path_context("write", path_at)?;
         copy_content(content, &mut temp_file.file).path_context("write", path_at)?;
         Ok(temp_file)
     }
 
-    fn create_locked(path_at: &'a PathAt) -> Result<Self> {
-        let name = |number| path_at.sibling(format!(".brine-{number}~"));
+    fn create_locked(beside: &PathAt, destination: &'a PathAt) -> Result<Self> {
+        let name = |number| beside.sibling(format!(".brine-{number}~"));
         for number in 0..MAX_NAMES {
             let location = name(number);
             clear_if_abandoned(&location);
-            let file = match location.open_with(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL) {
+            let file = match location.open_with(OFlags::RDWR | OFlags::CREATE | OFlags::EXCL) {
                 Err(Errno::EXIST) => continue,
                 file => File::from(file?),
             };
@@ -64,7 +80,7 @@ impl<'a> TempFile<'a> {
                     }
                     next += 1;
                 }
-                return Ok(Self { file, location, destination: path_at });
+                return Ok(Self { file, location, destination, is_beside: true });
             }
         }
         bail!("all temporary file names, such as .brine-0~, are in use in its directory")
@@ -82,10 +98,35 @@ impl<'a> TempFile<'a> {
             None | Some(Kind::Symlink) => None,
             Some(_) => bail!("{} is not a regular file", self.destination),
         };
-        self.install_like(old.as_ref(), access)
+        if self.is_beside {
+            match self.install_like(old.as_ref(), access) {
+                Err(error) if old.is_some() && is_errno(&error, Errno::BUSY) => {}
+                installed => return installed,
+            }
+        }
+        self.overwrite(access).path_context("write", self.destination)
     }
 
-    pub(super) fn install_like(self, original: Option<&File>, access: &Access) -> Result<()> {
+    fn overwrite(&self, access: &Access) -> Result<()> {
+        let mut file = File::from(self.destination.open_with(OFlags::WRONLY)?);
+        let length = self.file.metadata()?.len();
+        // Reserve the space, so that a full disk leaves the old content. Not every file system can.
+        if let Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) =
+            fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length)
+        {
+            return Err(error.into());
+        }
+        // The old mode must not expose the new content.
+        access.apply(self.destination)?;
+        effects::record(self.destination.path(), "written");
+        (&self.file).rewind()?;
+        io::copy(&mut &self.file, &mut file)?;
+        file.set_len(length)?;
+        self.destination.warn_if_unsynced(file.sync_all());
+        Ok(())
+    }
+
+    pub(super) fn install_like(&self, original: Option<&File>, access: &Access) -> Result<()> {
         self.finish(original, access).path_context("write", self.destination)?;
         ensure!(
             is_linked_at(&self.location, &self.file),
@@ -124,6 +165,10 @@ impl Drop for TempFile<'_> {
             let _ = self.location.remove();
         }
     }
+}
+
+fn is_errno(error: &anyhow::Error, errno: Errno) -> bool {
+    error.downcast_ref::<Errno>() == Some(&errno)
 }
 
 pub(super) fn is_temp_file(name: &OsStr) -> bool {

@@ -218,7 +218,12 @@ impl PathAt {
 
     /// The size, times and inode of an existing entry. A symlink is not followed.
     pub fn metadata(&self) -> Result<Metadata> {
-        Ok(File::from(self.open_with(OFlags::PATH).path_context("stat", self)?).metadata()?)
+        Ok(self.handle()?.metadata()?)
+    }
+
+    /// A descriptor that only refers to the entry. A symlink is not followed.
+    pub(crate) fn handle(&self) -> Result<File> {
+        self.open_with(OFlags::PATH).map(File::from).path_context("stat", self)
     }
 
     pub fn kind(&self) -> Result<Option<Kind>> {
@@ -283,8 +288,10 @@ impl PathAt {
 
     pub fn rename(&self, to: &Self) -> Result<()> {
         let renamed = fs::renameat(&self.directory, &self.name, &to.directory, &to.name);
-        ensure!(renamed != Err(Errno::BUSY), "{to} is a mount point, and cannot be replaced");
-        renamed.with_context(|| format!("cannot rename {self} to {to}"))?;
+        renamed.with_context(|| match renamed {
+            Err(Errno::BUSY) => format!("{to} is a mount point, and cannot be replaced"),
+            _ => format!("cannot rename {self} to {to}"),
+        })?;
         effects::record(&self.path, "renamed");
         effects::record(&to.path, "written");
         to.sync_directory();

@@ -401,3 +401,23 @@ fn firewall_rules_are_added_once_and_saved() {
         "--ctstate NEW,RELATED -j REJECT --reject-with tcp-reset",
     );
 }
+
+#[test]
+fn a_file_that_is_a_mount_point_is_written_in_place() {
+    let Some(host) = Host::on(Sandbox::new()) else { return };
+    let observe = "stat -c %a /tmp/hosts; cat /tmp/hosts; ls -A /etc /tmp | grep brine-.~ || true";
+    let root = Privileged { host, privilege: Privilege::Mounts, observe };
+    root.host.privileged_sh(
+        Privilege::Mounts,
+        "echo '10.0.0.1 a' > /tmp/hosts; mount --bind /tmp/hosts /etc/hosts
+        mkdir /srv/ro; mount -t tmpfs none /srv/ro; touch /srv/ro/hosts
+        mount -o remount,ro /srv/ro; mount --bind /tmp/hosts /srv/ro/hosts",
+    );
+    root.assert_converges("host.present name: b, ip: 10.0.0.1", json!({"added": {"10.0.0.1": ["b"]}}), "10.0.0.1 a b");
+    for (name, mode) in [("/etc/hosts", "640"), ("/srv/ro/hosts", "600")] {
+        let state = format!("file.managed name: {name}, contents: '#{mode}', mode: {mode}");
+        root.assert_converges(&state, json!({"mode": format!("0{mode}")}), mode);
+        assert_eq!(root.observed(), format!("{mode}\n#{mode}"));
+    }
+    root.assert_all_fail(&[("file.managed name: /srv/ro/new, contents: a", "Read-only")]);
+}
