@@ -20,7 +20,7 @@ const TYPES_WITHOUT_DEVICE: [&str; 8] =
 
 /// A line of `/proc/self/mountinfo`.
 pub struct ActiveMount {
-    id: String,
+    pub(super) id: String,
     parent_id: String,
     /// The device's number, as `major:minor`.
     number: String,
@@ -123,7 +123,7 @@ fn real_path(path: &str) -> PathBuf {
 }
 
 /// Fails if a user's symlink leads to another's file, where `mount` and `umount` would follow it.
-pub(super) fn trusted_real_path(path: &str) -> Result<PathBuf> {
+fn trusted_real_path(path: &str) -> Result<PathBuf> {
     let real = real_path(path);
     if real != Path::new(path) {
         PathAt::find(path.as_ref(), SymlinkMode::Follow)?;

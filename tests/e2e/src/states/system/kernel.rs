@@ -225,6 +225,20 @@ fn mounts_and_the_fstab_follow_their_states() {
     assert_eq!(root.apply(share, false)["result"], true);
     root.host
         .sh("grep '^secret //nas/a /mnt -o rw,user=a' /tmp/helper; ! grep password /tmp/helper");
+    let helper = r#"echo "$PASSWD $(cat /tmp/.brine-tmp-* 2>/dev/null) $*" > /tmp/helper; /bin/mount -t tmpfs none "$2""#;
+    install_script(&root.host, "/usr/local/bin/mount", r#"echo "$@" >> /tmp/words; exec /bin/mount "$@""#);
+    for (fstype, opts, received) in [
+        ("cifs", "password=s3cret,,x,ro", "^s3cret,x .* -o ro$"),
+        ("cifs", "user=a%s3cret", "^s3cret .* -o rw,user=a$"),
+        ("ceph", "secret=s3cret", "^ s3cret .* -o rw,secretfile=[^,]*$"),
+        ("other", "token=s3cret", " -o rw,token=s3cret$"),
+    ] {
+        install_script(&root.host, &format!("/sbin/mount.{fstype}"), helper);
+        let state = format!("mount.mounted name: /mnt, device: 'nas:/a', fstype: {fstype}, opts: '{opts}', persist: false");
+        let done = root.apply(&state, false);
+        assert_eq!(done["result"], true, "{done:#}");
+        root.host.sh(&format!("cat /tmp/helper; grep '{received}' /tmp/helper && grep -q /mnt /tmp/words && ! grep s3cret /tmp/words"));
+    }
 
     install_script(&root.host, "/sbin/mount.nfs", r#"mount -t tmpfs "$@""#);
     let export = "mount.mounted name: /srv/nfs, device: 'nas:/b', fstype: nfs, mkmnt: true";
@@ -420,4 +434,28 @@ fn a_file_that_is_a_mount_point_is_written_in_place() {
         assert_eq!(root.observed(), format!("{mode}\n#{mode}"));
     }
     root.assert_all_fail(&[("file.managed name: /srv/ro/new, contents: a", "Read-only")]);
+}
+
+#[test]
+fn a_directory_that_is_swapped_for_a_symlink_does_not_redirect_a_mount() {
+    let Some(host) = Host::on(Sandbox::new()) else { return };
+    host.sh("mkdir -p /srv/user/dir/point /srv/other/point /srv/data; chown -R nobody /srv/user");
+    // The swap comes after Brine's checks, and is undone before it looks at the result.
+    for program in ["mount", "umount"] {
+        let script = format!(
+            r#"cd /srv/user; mv dir moved; ln -s /srv/other dir; trap 'rm dir; mv moved dir' EXIT
+            /bin/{program} "$@""#
+        );
+        install_script(&host, &format!("/usr/local/bin/{program}"), &script);
+    }
+    let observe = "findmnt -rno TARGET,OPTIONS | grep ^/srv || true";
+    let root = Privileged { host, privilege: Privilege::Mounts, observe };
+    root.host.privileged_sh(Privilege::Mounts, "/bin/mount -t tmpfs none /srv/other/point");
+    let (before, point) = (root.observed(), "name: /srv/user/dir/point, persist: false");
+    for what in ["device: none, fstype: tmpfs, opts: ro", "device: /srv/data, fstype: none, opts: [bind, ro]"] {
+        let state = format!("mount.mounted {point}, {what}");
+        root.assert_converges(&state, json!({"mount": true}), "/srv/user/dir/point ro");
+        root.assert_converges(&format!("mount.unmounted {point}"), json!({"umount": true}), "");
+        assert_eq!(root.observed(), before);
+    }
 }
