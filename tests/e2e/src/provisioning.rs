@@ -71,7 +71,9 @@ fn manage_down_deletes_only_the_keys_of_minions_that_no_member_reaches() {
     let [m1, mut m2] = fleet.cluster(json!({}));
     let _up = fleet.minion("web1", &[&m2], json!({}));
     for id in ["web*", "db"] {
-        fleet.minion(id, &[&m1], json!({})).stop();
+        let mut minion = fleet.minion(id, &[&m1], json!({}));
+        m1.wait_for_answer(&["cache.grains"], |all| all[id].get("kernel").is_some());
+        minion.stop();
     }
     m1.wait_for_answer(&["manage.down"], |down| *down == json!(["db", "web*"]));
     m1.wait_for_answer(&["manage.up"], |up| *up == json!(["web1"]));
@@ -93,7 +95,14 @@ fn manage_down_deletes_only_the_keys_of_minions_that_no_member_reaches() {
     );
     wait_until("the deletion", || lists(&m2)[0] == json!(["db", "late", "web1"]));
 
+    // A minion that has never connected keeps its key.
+    let keys = fleet.dir().join("keys");
+    m1.key(&["--gen-keys", "new", "--gen-keys-dir", keys.to_str().unwrap()]).ok();
+    fs::copy(keys.join("new.pub"), m1.pki_dir().join("minions/new")).unwrap();
+    m1.key(&["-L"]).ok();
+    m1.wait_for_answer(&["manage.down", "new", "removekeys=True", "timeout=0.1"], |down| *down == json!(["new"]));
+
     m2.stop();
     m1.run(&["manage.down", "removekeys=True"]).fails(1, "no key was deleted");
-    assert_eq!(lists(&m1)[0], json!(["db", "late", "web1"]));
+    assert_eq!(lists(&m1)[0], json!(["db", "late", "new", "web1"]));
 }

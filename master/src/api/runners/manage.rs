@@ -97,6 +97,9 @@ async fn remove_down(ping: Ping, run: &RunnerContext) -> Result<PingResults> {
     let Master { keys, cluster, raft, connections, .. } = &run.master;
     // Listing first leaves alone a key that is accepted during the ping.
     let mut listed = keys.list(cluster, &run.sink).await?;
+    // A key that was accepted ahead of its host's first start is still needed.
+    let awaited = minions(ping.tgt.clone(), ping.tgt_type, run).await?.without_grains();
+    listed.retain(|key| !awaited.contains(&key.id));
     ensure_peers_answer(cluster).await?;
     let (started, wait) = (Instant::now(), ping.timeout.as_ref().map_or(RECONNECT_TIME, |it| it.0));
     let mut results = Ping { timeout: None, ..ping }.send(run).await?;

@@ -90,6 +90,11 @@ impl Resolved {
         &self.unindexed.undecided
     }
 
+    /// The selected minions that have sent no grains, as before their first connection.
+    pub(crate) fn without_grains(&self) -> BTreeSet<MinionId> {
+        self.unindexed.selected.iter().map(|scope| scope.minion.clone()).collect()
+    }
+
     /// Counts the selection by type, omitting zero counts. Minions count under the type `minion`.
     pub(crate) fn count_by_type(&self) -> BTreeMap<ResourceType, u64> {
         let mut counts = self.snapshot.count_by_type(&self.selection);
