@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use brine_runtime::config::OneOrMany;
+use brine_runtime::function::Return;
 use brine_system::accounts::{AccountName, groups, names};
 use brine_system::argument_types::Unsupported;
 
@@ -27,8 +28,9 @@ functions! {
         name: AccountName,
         #[serde(default, rename = "root")] _root: Unsupported,
         #[serde(default, rename = "local")] _local: Unsupported,
-    ) {
-        groups::delete(ctx, &name).map(|()| true)
+    ) -> Return {
+        let deleted = groups::delete(ctx, &name).inspect_err(|error| tracing::error!("{error:#}"));
+        Ok(Return { value: deleted.is_ok().into(), retcode: deleted.is_err().into() })
     }
 
     /// Sets a group's gid.

@@ -29,15 +29,19 @@ impl JinjaOptions {
 /// Finds the header, on the first line or after the renderer line, and parses its options. As in
 /// Salt, `#jinja2:` without a JSON object is ordinary text.
 fn find(source: &str) -> Option<(Range<usize>, Map)> {
-    let mut lines = source.split_inclusive('\n').peekable();
-    let start = lines
-        .next_if(|line| line.starts_with("#!") && !line.starts_with("#!/"))
-        .map_or(0, str::len);
-    let line = lines.next()?;
+    let first = first_line(source);
+    let start = if first.starts_with("#!") && !first.starts_with("#!/") { first.len() } else { 0 };
+    let line = first_line(&source[start..]);
     let Value::Object(options) = text::parse(line.strip_prefix("#jinja2:")?).ok()? else {
         return None;
     };
     Some((start..start + line.len(), options))
+}
+
+/// The line includes its end, which is LF, CRLF or CR.
+fn first_line(text: &str) -> &str {
+    let Some(end) = text.find(['\r', '\n']) else { return text };
+    &text[..end + if text[end..].starts_with("\r\n") { 2 } else { 1 }]
 }
 
 pub fn has_header(source: &str) -> bool {

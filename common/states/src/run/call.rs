@@ -1,5 +1,7 @@
 //! Runs one state: its guards, its slots, its function, `check_cmd` and retries.
 
+use std::cell::Cell;
+
 use anyhow::{Result, anyhow};
 use brine_runtime::python;
 use brine_wire::value::{Map, Value};
@@ -33,11 +35,13 @@ pub(super) struct Called {
     pub(super) outcome: Outcome,
     /// The chunk with the values of its slots, if it has any.
     pub(super) resolved: Option<Box<Chunk>>,
+    /// The state was applied without changes, and then reacted to a watch.
+    pub(super) was_called_twice: bool,
 }
 
 impl From<Outcome> for Called {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, resolved: None }
+        Self { outcome, resolved: None, was_called_twice: false }
     }
 }
 
@@ -103,7 +107,7 @@ fn attempt(
         Some(skipped) => skipped.into(),
         None if mode == CallMode::Mock => Outcome::unchanged("Not called, mocked").into(),
         None if bound.slot_functions.is_empty() => {
-            invoke(runtime, (&*bound.function, &bound.arguments), context, mode).into()
+            invoke(runtime, (&*bound.function, &bound.arguments), context, mode)
         }
         None => invoke_with_slots(runtime, bound, context, mode)?,
     };
@@ -139,8 +143,8 @@ fn invoke_with_slots(
     extra.iter_mut().try_for_each(|(name, value)| resolve(name, value))?;
     chunk.name = python::text(&chunk.arguments["name"]);
     let context = Context { chunk: &chunk, extra: &extra, ..*context };
-    let outcome = invoke(runtime, (&*bound.function, &arguments), &context, mode);
-    Ok(Called { outcome, resolved: Some(chunk.into()) })
+    let called = invoke(runtime, (&*bound.function, &arguments), &context, mode);
+    Ok(Called { resolved: Some(chunk.into()), ..called })
 }
 
 fn invoke(
@@ -148,9 +152,10 @@ fn invoke(
     (function, arguments): (&dyn StateFunction, &Map),
     context: &Context<'_>,
     mode: CallMode,
-) -> Outcome {
+) -> Called {
+    let was_called_twice = Cell::new(false);
     let react = || function.react(arguments, context).map(|it| it.unwrap_or_else(failure));
-    runtime.track_effects(context.chunk, &|| {
+    let outcome = runtime.track_effects(context.chunk, &|| {
         if mode == CallMode::React {
             return react().unwrap_or_else(|| {
                 failure(anyhow!("{} has nothing to do for `listen`", context.chunk.full_function()))
@@ -159,8 +164,11 @@ fn invoke(
         let applied = function.apply(arguments, context).unwrap_or_else(failure);
         let should_react =
             mode == CallMode::ApplyThenReact && !applied.has_changes() && !applied.has_failed();
-        should_react.then(react).flatten().unwrap_or(applied)
-    })
+        let reacted = should_react.then(react).flatten();
+        was_called_twice.set(reacted.is_some());
+        reacted.unwrap_or(applied)
+    });
+    Called { was_called_twice: was_called_twice.get(), ..outcome.into() }
 }
 
 pub(super) fn failure(error: anyhow::Error) -> Outcome {

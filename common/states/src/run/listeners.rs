@@ -22,7 +22,7 @@ impl Run<'_, '_> {
             let changed = Vec::from_iter(changed.into_iter().map(|chunk| self.chunk(chunk)));
             let task = Task { chunk, test: self.loader.test, required: Vec::new(), changed };
             let call = StateCall::new(chunk, CallMode::React, self.runtime());
-            let Called { mut outcome, resolved } = task.run(call, self.loader, self.shared);
+            let Called { mut outcome, resolved, .. } = task.run(call, self.loader, self.shared);
             self.reload(chunk, &mut outcome);
             let name = &resolved.as_deref().unwrap_or(chunk).name;
             self.results.add((&chunk.as_listener(), name), &StepResult::executed(outcome), &timer);

@@ -197,13 +197,17 @@ impl<'env> Run<'_, 'env> {
     }
 
     /// Records a step that was called.
-    fn finish(&mut self, step: Step, Called { mut outcome, resolved }: Called, timer: &Timer) {
+    fn finish(&mut self, step: Step, called: Called, timer: &Timer) {
+        let Called { mut outcome, resolved, was_called_twice } = called;
         if step.is_probe {
             self.step_results.insert(step, StepResult::executed(outcome));
             return;
         }
         if let Some(chunk) = resolved {
             self.shared.resolved[step.chunk].get_or_init(|| chunk);
+        }
+        if was_called_twice {
+            self.results.skip_number();
         }
         self.add_share(step.chunk, &mut outcome);
         self.reload(&self.plan.chunks[step.chunk], &mut outcome);

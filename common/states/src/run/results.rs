@@ -20,6 +20,7 @@ pub(super) struct Results<'a> {
     /// By tag, in the order in which the states started. A state that is still running has only its
     /// number.
     entries: Map,
+    skipped_numbers: usize,
 }
 
 #[derive(Clone)]
@@ -33,12 +34,21 @@ pub(super) struct Timer {
 
 impl<'a> Results<'a> {
     pub(super) fn new(runtime: &'a dyn Runtime, revision: Option<Value>) -> Self {
-        Self { runtime, revision, entries: Map::new() }
+        Self { runtime, revision, entries: Map::new(), skipped_numbers: 0 }
+    }
+
+    /// Salt numbers each call of a function, so a state that reacts to a watch uses up two numbers.
+    pub(super) fn skip_number(&mut self) {
+        self.skipped_numbers += 1;
+    }
+
+    fn next_number(&self) -> usize {
+        self.entries.len() + self.skipped_numbers
     }
 
     /// Keeps the next position for a state whose result comes later.
     pub(super) fn reserve(&mut self, chunk: &Chunk) {
-        let number = self.entries.len();
+        let number = self.next_number();
         self.entries.insert(chunk.tag(), number.into());
     }
 
@@ -53,11 +63,11 @@ impl<'a> Results<'a> {
         let name = if chunk.has_flag("no_log") { &chunk.name } else { name };
         let tag = chunk.tag();
         let number = self.entries.get(&tag).and_then(Value::as_u64);
-        let number = number.unwrap_or(self.entries.len() as u64);
+        let number = number.unwrap_or(self.next_number() as u64);
         let duration = timer.parallel_duration.unwrap_or_else(|| timer.started.elapsed());
         let mut result = json!({
             "name": name, "changes": outcome.changes, "result": outcome.result, "comment": outcome.comment,
-            "__sls__": chunk.sls, "__run_num__": number,
+            "__sls__": (!chunk.sls.is_empty()).then_some(chunk.sls.as_str()), "__run_num__": number,
             "start_time": timer.clock, "duration": duration.as_micros() as f64 / 1000.0,
             "__id__": chunk.id,
         });
@@ -88,7 +98,7 @@ impl<'a> Results<'a> {
         let result = json!({
             "name": format!("listen_{module}:{name}"), "changes": {}, "result": false,
             "comment": format!("Referenced state {module}: {name} does not exist"),
-            "__run_num__": self.entries.len(),
+            "__run_num__": self.next_number(),
         });
         let tag = format!("Listen_Error_|-listen_{name}_|-listen_{module}_|-Listen_Error");
         self.entries.entry(tag).or_insert(result);

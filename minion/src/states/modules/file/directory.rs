@@ -131,7 +131,12 @@ impl Directory {
         let what = if is_link { "link" } else { "file" };
         match &self.backupname {
             Some(backupname) => {
+                let backup = path_at.path().with_file_name(backupname);
+                let replaces_backup = backup.symlink_metadata().is_ok();
                 move_to_backup(&path_at, backupname, self.force, false, context)?;
+                if replaces_backup {
+                    changes.insert("forced", format!("Replace the backup {}", backup.display()).into());
+                }
                 changes.insert("backup", json!(backupname.to_string_lossy()));
             }
             None if self.force => {

@@ -186,6 +186,7 @@ impl State<BlockingContext> for Managed {
             backup: self.backup,
             hides_changes: self.hides_changes(),
             new_file_diff: self.new_file_diff,
+            is_copy: !self.sources().is_empty(),
             check: self.check_cmd(),
         };
         // The lock is not held while fetching, since a template may itself change the file.

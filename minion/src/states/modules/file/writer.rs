@@ -28,6 +28,8 @@ pub(super) struct FileWriter<'a> {
     pub(super) backup: BackupMode,
     pub(super) hides_changes: bool,
     pub(super) new_file_diff: bool,
+    /// The content comes from a source file.
+    pub(super) is_copy: bool,
     pub(super) check: CheckCmd<'a>,
 }
 
@@ -156,7 +158,11 @@ impl FileWriter<'_> {
                 changes.extend(owner.as_ref().map(|owner| (key.to_owned(), json!(owner.name))));
             }
             let mode = self.access.mode.unwrap_or_else(Mode::for_new_file);
-            changes.insert("mode", mode.to_string().into());
+            // Salt reports the mode if it differs from the one that it creates the file with.
+            let is_default = self.access.mode.is_none() && !self.is_copy;
+            if !is_default && mode != Mode(0o600) {
+                changes.insert("mode", mode.to_string().into());
+            }
             if let Some(attributes) = self.attributes {
                 changes.extend(self.attribute_change(Some(path_at.attributes()?)));
                 path_at.set_attributes(attributes)?;

@@ -87,6 +87,10 @@ fn users_and_groups_are_added_changed_and_removed() {
         ("user.info bob", json!({"uid": 4001, "gid": 4200, "groups": ["crew", "users"]})),
         ("user.chgroups bob crew", json!(true)),
         ("group.info crew", json!({"gid": 4200, "members": ["bob"]})),
+    ]);
+    let refused = host.call(&["group.delete", "crew"]).fails(1, "primary group");
+    assert_eq!(refused.json()["local"], false);
+    host.assert_answers(&[
         ("user.delete bob", json!(true)),
         ("user.info bob", json!({})),
         ("group.delete crew", json!(true)),

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use brine_runtime::arguments;
 use brine_sls::tree::FileEntry;
 use brine_states::{Chunk, State};
-use brine_system::filesystem::Mode;
+use brine_system::filesystem::{Mode, normalized};
 
 use super::{FileMode, Recurse, Source};
 use crate::states::table::Context;
@@ -63,8 +63,17 @@ fn url_below(source: &Source, relative: Option<&Path>) -> String {
 
 /// Whether an item that is already listed is at or below `path`, or is a file or a link above it.
 fn is_shadowed(path: &Path, items: &Items) -> bool {
-    let next = items.range(path.to_owned()..).next();
-    next.is_some_and(|(next, _)| next.starts_with(path)) || is_below_file(path, items)
+    is_listed(path, items) || is_below_file(path, items)
+}
+
+/// Whether an item is at or below `path`.
+fn is_listed(path: &Path, items: &Items) -> bool {
+    items.range(path.to_owned()..).next().is_some_and(|(next, _)| next.starts_with(path))
+}
+
+/// The target of the link at `relative`, relative to the same directory.
+fn link_target(relative: &str, link: &str) -> String {
+    normalized(&Path::new(relative).with_file_name(link).to_string_lossy())
 }
 
 fn is_below_file(path: &Path, items: &Items) -> bool {
@@ -112,6 +121,7 @@ impl Recurse {
         let link_at =
             |relative: &str| entries.get(relative)?.link.clone().filter(|_| self.keep_symlinks);
         let links = entries.keys().filter_map(|it| Some((it, Item::Symlink(link_at(it)?))));
+        let has_file = |relative: &String| files.contains(relative);
         let files = files.iter().map(|relative| {
             let mode = match self.file_mode {
                 Some(FileMode::Keep) => entries.get(relative).map(|it| FileMode::kept(it.mode)),
@@ -125,7 +135,22 @@ impl Recurse {
         for (relative, item) in links.chain(files).chain(directories) {
             let mut parents = relative.match_indices('/').map(|(at, _)| &relative[..at]);
             let path = self.name.join(relative);
-            let is_taken = match item {
+            let is_taken = match &item {
+                // As in Salt, a link is dropped if an earlier source changes its target's type.
+                Item::Symlink(link) => {
+                    let target = self.name.join(link_target(relative, link));
+                    let is_file = match items.get(&target) {
+                        Some(Item::Symlink(_)) => None,
+                        Some(Item::File(..)) => Some(true),
+                        _ => is_listed(&target, items).then_some(false),
+                    };
+                    is_shadowed(&path, items)
+                        || match entries[relative].is_directory {
+                            true => is_file == Some(true),
+                            false => is_file == Some(false) && has_file(relative),
+                        }
+                }
+                _ if link_at(relative).is_some() => true,
                 Item::Directory => is_below_file(&path, items),
                 _ => is_shadowed(&path, items),
             };
@@ -137,7 +162,24 @@ impl Recurse {
                 items.insert(path, item);
             }
         }
+        self.drop_dangling_links(entries, items);
         Ok(())
+    }
+
+    /// Drops the links to directories of the source that are not copied, such as empty ones.
+    fn drop_dangling_links(&self, entries: &BTreeMap<String, FileEntry>, items: &mut Items) {
+        loop {
+            let dangling = entries.iter().find_map(|(relative, entry)| {
+                let target = link_target(relative, entry.link.as_ref()?);
+                let path = self.name.join(relative);
+                let is_kept = matches!(items.get(&path)?, Item::Symlink(it) if entry.link.as_ref() == Some(it));
+                let is_lost = entries.get(&target)?.is_directory
+                    && !is_shadowed(&self.name.join(target), items);
+                (is_kept && is_lost).then_some(path)
+            });
+            let Some(path) = dangling else { return };
+            items.remove(&path);
+        }
     }
 
     fn includes(&self, relative: &str) -> Result<bool> {

@@ -242,7 +242,7 @@ impl Recurse {
         if !target.exists() && self.create == Some(false) {
             return Ok(None);
         }
-        let writer = FileWriter {
+        let writer = FileWriter { is_copy: true,
             access,
             backup: self.backup,
             hides_changes: [self.show_changes, self.show_diff].contains(&Some(false)),
