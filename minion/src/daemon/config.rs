@@ -67,7 +67,7 @@ impl Config {
         // The order of these reads is the order of the settings in `--describe`.
         let paths = Paths::new(&settings)?;
         let masters = Arc::new(Masters::read(&settings, id.clone(), paths.clone())?);
-        let grains = grains::StaticGrains::read(&settings)?;
+        let grains = grains::StaticGrains::read(&settings, &paths.data)?;
         let sources = Reloadable::new(sources::from_settings(&settings)?);
         let inventory = settings.section()?;
         let outbox = settings.section()?;

@@ -4,18 +4,16 @@ mod file;
 pub(crate) mod interfaces;
 mod machine;
 pub(crate) mod network;
+mod programs;
 pub(crate) mod routes;
 mod software;
 pub(crate) mod system;
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::OnceLock;
 
 use anyhow::ensure;
 use brine_runtime::config::Settings;
-use brine_runtime::process::which;
 use brine_runtime::{accounts, settings};
 use brine_wire::MinionId;
 use brine_wire::value::{Map, Value, json};
@@ -43,10 +41,11 @@ pub(crate) struct StaticGrains {
     setting: Map,
     /// The `master` setting, as it is written.
     master: Value,
+    data_dir: PathBuf,
 }
 
 impl StaticGrains {
-    pub(crate) fn read(settings: &Settings) -> anyhow::Result<Self> {
+    pub(crate) fn read(settings: &Settings, data_dir: &Path) -> anyhow::Result<Self> {
         let GrainsSettings { grains } = settings.section()?;
         let default_path = settings.dir().join("grains");
         let (file, read_only) = match separate_root(settings) {
@@ -55,13 +54,13 @@ impl StaticGrains {
         };
         let master = settings.values().get("master").filter(|it| !it.is_null());
         let master = master.cloned().unwrap_or("localhost".into());
-        Ok(Self { file, read_only, setting: grains, master })
+        Ok(Self { file, read_only, setting: grains, master, data_dir: data_dir.into() })
     }
 
     /// Loads all grains. The file overrides core grains and the setting overrides both, replacing
     /// whole values. `id` is always the minion's id.
     pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map> {
-        let mut grains = core();
+        let mut grains = core(&self.data_dir);
         grains.insert("server_id", server_id(id).into());
         grains.insert("master", self.master.clone());
         grains.extend(self.read_only_grains()?);
@@ -116,9 +115,8 @@ pub(crate) fn separate_root(settings: &Settings) -> Option<PathBuf> {
 
 /// Returns the host's core grains, omitting any that cannot be determined. Makes no DNS queries, so
 /// it is fast even when the network is down.
-pub(crate) fn core() -> Map {
+fn core(data_dir: &Path) -> Map {
     let host = this_host();
-    let systemd = software::SystemdQuery::start(host);
     let text = |paths: &[&str]| host.text(paths).unwrap_or_default();
     let names = kernel_names();
     let [kernel, nodename, release, version, machine] =
@@ -138,7 +136,7 @@ pub(crate) fn core() -> Map {
         machine: &machine,
     });
     grains.extend(system::distribution(&releases, &machine));
-    system::add_packaging_grains(&mut grains, &text(&["etc/debian_version"]), package_architecture);
+    system::add_packaging_grains(&mut grains, &text(&["etc/debian_version"]), |manager| package_architecture(manager, data_dir));
     grains.extend(system::processors(&text(&["proc/cpuinfo"])));
     grains.extend(system::memory(&text(&["proc/meminfo"])));
     let flags = grains["cpu_flags"].as_array();
@@ -155,7 +153,7 @@ pub(crate) fn core() -> Map {
     }
     grains.extend(process());
     grains.extend(software::grains(host));
-    grains.extend(systemd.finish().map(|grain| ("systemd", grain)));
+    grains.extend(software::systemd(host, data_dir).map(|grain| ("systemd", grain)));
     grains
 }
 
@@ -166,19 +164,12 @@ pub(crate) fn fqdn() -> String {
     network::qualified(&kernel_names().nodename().to_string_lossy(), &hosts).to_owned()
 }
 
-/// Asks the package manager for its architecture. The first successful result is cached.
-fn package_architecture(manager: PackageManager) -> Option<String> {
-    static CACHED: OnceLock<String> = OnceLock::new();
-    if let Some(arch) = CACHED.get() {
-        return Some(arch.clone());
-    }
+fn package_architecture(manager: PackageManager, data_dir: &Path) -> Option<String> {
     let (program, arguments): (_, &[_]) = match manager {
         PackageManager::Dpkg => ("dpkg", &["--print-architecture"]),
         PackageManager::Rpm => ("rpm", &["--eval", "%{_host_cpu}"]),
     };
-    let output = Command::new(which(program.as_ref())?).args(arguments).output().ok()?;
-    let arch = String::from_utf8(output.stdout).ok().filter(|_| output.status.success())?;
-    Some(CACHED.get_or_init(|| arch.trim().to_owned()).clone())
+    Some(programs::output(data_dir, program, arguments)?.trim().into())
 }
 
 fn this_host() -> Machine<'static> {
@@ -232,12 +223,12 @@ mod tests {
 
     fn static_grains(dir: &Path, setting: &str) -> StaticGrains {
         fs::write(dir.join("minion"), setting).unwrap();
-        StaticGrains::read(&Settings::load(Some(dir), Role::Minion).unwrap()).unwrap()
+        StaticGrains::read(&Settings::load(Some(dir), Role::Minion).unwrap(), dir).unwrap()
     }
 
     #[test]
     fn the_core_grains_describe_this_host() {
-        let grains = core();
+        let grains = core(tempfile::tempdir().unwrap().path());
         assert_eq!(grains["kernel"], "Linux");
         assert_eq!(grains["fqdn"], fqdn());
         assert_eq!(grains["ip4_interfaces"]["lo"][0], "127.0.0.1");

@@ -1,8 +1,6 @@
 //! Grains about the host's boot, locale, systemd and Python.
 
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
 use std::{env, fs};
 
 use brine_runtime::process::which;
@@ -11,14 +9,12 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::machine::Machine;
-use super::object;
+use super::{object, programs};
 
 const PYTHON: &str = "/usr/bin/python3";
 
 /// The Python whose behaviour Brine's templates have.
 const TEMPLATE_PYTHON: (u8, u8) = (3, 11);
-
-static SYSTEMD: OnceLock<Value> = OnceLock::new();
 
 pub(super) fn grains(host: Machine<'_>) -> Map {
     let variables = host.0.join("sys/firmware/efi/efivars");
@@ -94,27 +90,11 @@ fn raid_devices(mdstat: &str) -> Value {
     devices.into()
 }
 
-/// A run of `systemctl --version`, which goes on while the other grains are read. There is one for
-/// each process.
-pub(super) struct SystemdQuery(Option<Child>);
-
-impl SystemdQuery {
-    pub(super) fn start(host: Machine<'_>) -> Self {
-        let is_needed = SYSTEMD.get().is_none() && host.0.join("run/systemd/system").exists();
-        let program = is_needed.then(|| which("systemctl".as_ref())).flatten();
-        Self(program.and_then(|program| {
-            let mut command = Command::new(program);
-            command.arg("--version").stdin(Stdio::null()).stderr(Stdio::null());
-            command.stdout(Stdio::piped()).spawn().ok()
-        }))
-    }
-
-    /// The `systemd` grain, if systemd is the init system.
-    pub(super) fn finish(self) -> Option<Value> {
-        let Some(child) = self.0 else { return SYSTEMD.get().cloned() };
-        let text = String::from_utf8(child.wait_with_output().ok()?.stdout).ok()?;
-        let mut lines = text.strip_prefix("systemd ")?.lines();
-        let (version, features) = (lines.next()?.split(' ').next()?, lines.next()?);
-        Some(SYSTEMD.get_or_init(|| json!({"version": version, "features": features})).clone())
-    }
+/// The `systemd` grain, if systemd is the init system.
+pub(super) fn systemd(host: Machine<'_>, data_dir: &Path) -> Option<Value> {
+    let is_booted = host.0.join("run/systemd/system").exists();
+    let text = is_booted.then(|| programs::output(data_dir, "systemctl", &["--version"]))??;
+    let mut lines = text.strip_prefix("systemd ")?.lines();
+    let (version, features) = (lines.next()?.split(' ').next()?, lines.next()?);
+    Some(json!({"version": version, "features": features}))
 }

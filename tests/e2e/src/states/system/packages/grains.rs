@@ -20,3 +20,19 @@ fn osarch_is_dpkgs_and_debian_testing_has_a_release() {
         "linux32 /run/programs/brine-call -c /tmp/brine --local --out=json grains.get osarch";
     assert!(host.sh(call).contains(&format!("{:?}", host.sh("dpkg --print-architecture"))));
 }
+
+#[test]
+fn a_program_is_asked_for_its_grain_again_only_when_it_changes() {
+    let Some(host) = Host::on(Sandbox::new()) else { return };
+    host.apply("test.nop name: a", false);
+    host.sh("mkdir -p /run/systemd/system");
+    for version in ["300", "301"] {
+        let script = format!("#!/bin/sh\necho >> /tmp/runs; printf 'systemd {version} (x)\\n+PAM\\n'\n");
+        host.write("/usr/local/bin/systemctl", &script);
+        host.sh("chmod +x /usr/local/bin/systemctl");
+        for _ in 0..2 {
+            assert_eq!(host.answer(&["grains.get", "systemd:version"]), version);
+        }
+    }
+    assert_eq!(host.sh("wc -l < /tmp/runs"), "2");
+}
