@@ -123,21 +123,33 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     wait_for_output(&root, "brine web1 test.ping", "True");
 }
 
+/// The host's files are Debian's, so rpm's database does not know them. This package provides what a
+/// minimal RPM system has, and so any further requirement fails the installation.
+const INSTALL_BASE_RPM: &str = r#"mkdir /tmp/base; cd /tmp/base
+    printf 'Name: base\nVersion: 1\nRelease: 1\nLicense: MIT\nSummary: Base\n' > base.spec
+    { echo 'coreutils /bin/sh /usr/sbin/groupadd /usr/sbin/useradd rtld(GNU_HASH)'
+        /usr/lib/rpm/elfdeps --provides /lib/*-linux-gnu/libc.so.6 /lib/*-linux-gnu/libm.so.6 \
+            /lib/*-linux-gnu/libgcc_s.so.1 /lib/*-linux-gnu/ld-linux*
+    } | sed 's/^/Provides: /' >> base.spec
+    printf '%%description\nBase\n%%files\n' >> base.spec
+    rpmbuild --quiet -bb --define '_topdir /tmp/base' base.spec
+    rpm -i RPMS/*/base-*.rpm"#;
+
 #[test]
 fn the_rpms_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     require!(Command::new("rpmbuild").arg("--version").output().is_ok(), "rpmbuild");
     let Some(root) = Sandbox::booted() else { return };
     build_as("rpm", &root, "1", "/tmp/1");
     build_as("rpm", &root, "2", "/tmp/2");
-    // The libraries here are Debian's, so rpm's database does not know them.
-    let install = "rpm -U --nodeps";
-    root.sh("rpm -qp --requires /tmp/1/brine-minion-1-1.*.rpm | grep ^libc.so.6");
+    let install = "rpm -U";
+    root.sh("rpm -U --test /tmp/1/brine-minion-*.rpm 2>&1 | grep 'libc.so.6.* is needed'");
+    root.sh(INSTALL_BASE_RPM);
     root.sh(&format!("{install} /tmp/1/brine-minion-*.rpm"));
     let state = "systemctl show -P ActiveState -P UnitFileState brine-minion";
     assert_eq!(root.sh(state), "inactive\ndisabled");
 
     root.sh(&format!("rpm -e brine-minion; {install} /tmp/1/*.rpm"));
-    root.sh("rpm -V --nodeps brine-master brine-minion");
+    root.sh("rpm -V brine-master brine-minion");
     assert_eq!(root.sh(state), "active\nenabled");
     assert_eq!(root.sh("stat -c %U /proc/$(systemctl show -P MainPID brine-master)"), "brine");
     wait_for_output(&root, "brine-key -l unaccepted", "web1");
