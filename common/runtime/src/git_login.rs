@@ -52,10 +52,7 @@ impl Login {
     pub fn settings(url: Option<&str>) -> [String; 2] {
         // The first value disables the user's own credential helpers, which would store the
         // password.
-        [
-            "credential.helper=".into(),
-            format!("credential.{}helper={HELPER}", scope(url)),
-        ]
+        ["credential.helper=".into(), format!("credential.{}helper={HELPER}", scope(url))]
     }
 }
 

@@ -136,7 +136,9 @@ fn core(data_dir: &Path) -> Map {
         machine: &machine,
     });
     grains.extend(system::distribution(&releases, &machine));
-    system::add_packaging_grains(&mut grains, &text(&["etc/debian_version"]), |manager| package_architecture(manager, data_dir));
+    system::add_packaging_grains(&mut grains, &text(&["etc/debian_version"]), |manager| {
+        package_architecture(manager, data_dir)
+    });
     grains.extend(system::processors(&text(&["proc/cpuinfo"])));
     grains.extend(system::memory(&text(&["proc/meminfo"])));
     let flags = grains["cpu_flags"].as_array();

@@ -22,9 +22,8 @@ pub(super) fn output(data_dir: &Path, name: &str, arguments: &[&str]) -> Option<
     if let Some((_, answer)) = ANSWERS.locked().iter().find(|(known, _)| *known == key) {
         return Some(answer.clone());
     }
-    let record = |answer: &str| {
-        format!("{key} {:08x}\n{answer}", crc32fast::hash(answer.as_bytes()))
-    };
+    let record =
+        |answer: &str| format!("{key} {:08x}\n{answer}", crc32fast::hash(answer.as_bytes()));
     let path = data_dir.join(format!("{name}.answer"));
     let stored = fs::read_to_string(&path).ok().and_then(|text| {
         let answer = text.split_once('\n')?.1;

@@ -100,7 +100,9 @@ fn manage_down_deletes_only_the_keys_of_minions_that_no_member_reaches() {
     m1.key(&["--gen-keys", "new", "--gen-keys-dir", keys.to_str().unwrap()]).ok();
     fs::copy(keys.join("new.pub"), m1.pki_dir().join("minions/new")).unwrap();
     m1.key(&["-L"]).ok();
-    m1.wait_for_answer(&["manage.down", "new", "removekeys=True", "timeout=0.1"], |down| *down == json!(["new"]));
+    m1.wait_for_answer(&["manage.down", "new", "removekeys=True", "timeout=0.1"], |down| {
+        *down == json!(["new"])
+    });
 
     m2.stop();
     m1.run(&["manage.down", "removekeys=True"]).fails(1, "no key was deleted");

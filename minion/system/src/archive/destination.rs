@@ -2,12 +2,13 @@
 //! [`Destination::locate`], which keeps it inside.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
+use rustix::fs::{AtFlags, statat};
+use rustix::io::Errno;
 
 use super::read::{Member, MemberKind};
 use super::{Archive, EntryKind, Listing, Options};
@@ -60,20 +61,23 @@ impl Destination {
     /// Compares the kinds of the files, and not their contents, with the listing.
     pub fn survey<'a>(&self, listing: &'a Listing) -> Result<Survey<'a>> {
         let (mut survey, mut skipped) = (Survey::default(), None);
+        let directory = self.0.handle()?;
         for (relative, kind) in &listing.entries {
             if skipped.is_some_and(|parent: &PathBuf| relative.starts_with(parent)) {
                 continue;
             }
-            let path = self.0.path().join(relative);
-            match fs::symlink_metadata(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => survey.lacks_entries = true,
+            match statat(&directory, relative, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::NOENT) => survey.lacks_entries = true,
                 found => {
-                    let found = found.with_context(|| format!("cannot stat {}", path.display()))?;
+                    let found = found.with_context(|| {
+                        format!("cannot stat {}", self.0.path().join(relative).display())
+                    })?;
+                    let found = Kind::from_raw_mode(found.st_mode);
                     let is_right = match kind {
-                        EntryKind::Parent if found.is_symlink() => self.is_directory(relative),
-                        EntryKind::Directory | EntryKind::Parent => found.is_dir(),
-                        EntryKind::File => !found.is_dir() && !found.is_symlink(),
-                        EntryKind::Symlink => found.is_symlink(),
+                        EntryKind::Parent if found == Kind::Symlink => self.is_directory(relative),
+                        EntryKind::Directory | EntryKind::Parent => found == Kind::Directory,
+                        EntryKind::File => !matches!(found, Kind::Directory | Kind::Symlink),
+                        EntryKind::Symlink => found == Kind::Symlink,
                     };
                     if is_right {
                         continue;

@@ -31,7 +31,15 @@ const PROPAGATION: [&str; 4] = ["shared", "slave", "private", "unbindable"];
 
 /// The same for a bind mount.
 const BIND_FLAGS: [&str; 9] = [
-    "ro", "nosuid", "nodev", "noexec", "noatime", "nodiratime", "relatime", "strictatime", "nosymfollow",
+    "ro",
+    "nosuid",
+    "nodev",
+    "noexec",
+    "noatime",
+    "nodiratime",
+    "relatime",
+    "strictatime",
+    "nosymfollow",
 ];
 
 /// What to mount, and where.
@@ -98,7 +106,11 @@ impl Mount<'_> {
         if is_root(self.user) && options.iter().any(|it| is_secret(it)) {
             let fstype = if self.fstype.is_empty() { "auto" } else { self.fstype };
             let mut fstab = temporary_file(&std::env::temp_dir(), "")?;
-            writeln!(fstab, "{}", [device, point, fstype, &options.join(",")].map(escape).join(" "))?;
+            writeln!(
+                fstab,
+                "{}",
+                [device, point, fstype, &options.join(",")].map(escape).join(" ")
+            )?;
             let path = fstab.path().to_string_lossy();
             return ctx.output(command.args(["--fstab", &path, "--target", point])).map(drop);
         }
@@ -129,7 +141,8 @@ pub fn mount_listed(
         let entry = Fstab::open(ctx, config)?.at(point);
         let entry = entry.with_context(|| format!("{point} is not in the fstab"))?;
         let device = &Field::try_from(escape(&entry.device))?;
-        return Mount { point, device, fstype: &entry.fstype, options: &entry.options, user }.mount(ctx);
+        return Mount { point, device, fstype: &entry.fstype, options: &entry.options, user }
+            .mount(ctx);
     }
     let mut command = SystemCommand::new("mount").runas(user);
     if let Some(config) = config {

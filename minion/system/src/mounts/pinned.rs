@@ -79,5 +79,6 @@ impl PinnedPath {
 /// Whether only root and this process's user can write the directories above `path`.
 fn is_protected(path: &Path) -> bool {
     let mut directories = path.ancestors().skip(1).filter_map(|it| fs::metadata(it).ok());
-    directories.all(|it| [0, Uid::effective().as_raw()].contains(&it.uid()) && it.mode() & 0o022 == 0)
+    directories
+        .all(|it| [0, Uid::effective().as_raw()].contains(&it.uid()) && it.mode() & 0o022 == 0)
 }

@@ -36,7 +36,9 @@ impl HelperSecrets {
         } else if ["cifs", "smb3"].contains(&fstype) {
             return Ok(Self { password: take_cifs_password(options), _file: None });
         }
-        for [_, name, file_option, prefix] in FILE_OPTIONS.iter().filter(|it| is_root && it[0] == fstype) {
+        for [_, name, file_option, prefix] in
+            FILE_OPTIONS.iter().filter(|it| is_root && it[0] == fstype)
+        {
             for option in options.iter_mut() {
                 let Some(secret) = option.strip_prefix(name) else { continue };
                 let mut file = temporary_file(&std::env::temp_dir(), "")?;

@@ -45,6 +45,7 @@ impl<'a> Chosen<'a> {
             let is_known = old.as_ref().is_some_and(|it| Some(&it.fingerprint) == digest.as_ref());
             let opened = match source.scheme {
                 Scheme::Web if is_known => None,
+                Scheme::Salt if is_known && state.source.0.len() == 1 => None,
                 Scheme::Web if context.test => return Ok(None),
                 _ => match source.open(true, context) {
                     Ok(None) => continue,

@@ -32,10 +32,11 @@ impl Steps<'_> {
     pub(super) fn run(&self, mut chosen: Chosen<'_>, changes: &mut Map) -> Result<Outcome> {
         let (state, test, source) = (self.state, self.context.test, chosen.source.redacted());
         let listing = &chosen.record.listing;
-        let latest = self.latest_hash_files(listing);
-        let has_same_hash = chosen.digest().map(|digest| {
+        let compares_hash = state.skip_files_list_verify || state.source_hash_update;
+        let has_same_hash = chosen.digest().filter(|_| compares_hash).map(|digest| {
             let is_other = |path| std::fs::read_to_string(path).is_ok_and(|it| it != digest);
-            digest == chosen.record.extracted && !latest.iter().any(is_other)
+            digest == chosen.record.extracted
+                && !self.latest_hash_files(listing).into_iter().any(is_other)
         });
         let is_settled = has_same_hash == Some(true) && !chosen.is_new && !self.is_unfinished;
         if state.skip_files_list_verify && is_settled {
@@ -87,6 +88,7 @@ impl Steps<'_> {
         self.extract(&chosen, destination, &doomed, changes)?;
         chosen.record.extracted = chosen.digest().unwrap_or_default().into();
         chosen.record.save(&chosen.record_path)?;
+        let latest = self.latest_hash_files(&chosen.record.listing);
         latest.iter().try_for_each(|it| record::write(it, chosen.record.extracted.as_bytes()))?;
         storage::remove(&self.marker)?;
         let trimmed =

@@ -135,7 +135,10 @@ impl Directory {
                 let replaces_backup = backup.symlink_metadata().is_ok();
                 move_to_backup(&path_at, backupname, self.force, false, context)?;
                 if replaces_backup {
-                    changes.insert("forced", format!("Replace the backup {}", backup.display()).into());
+                    changes.insert(
+                        "forced",
+                        format!("Replace the backup {}", backup.display()).into(),
+                    );
                 }
                 changes.insert("backup", json!(backupname.to_string_lossy()));
             }

@@ -149,7 +149,9 @@ impl<'a> RpmRepos<'a> {
         let has_login = |text: String| without_credentials(&text) != text;
         let has_password =
             ["password", "proxy_password"].iter().any(|key| edited.get(id, key).is_some())
-                || LOCATIONS.iter().chain(&["proxy"]).any(|key| edited.get(id, key).is_some_and(|it| it.contains('@') && has_login(it)));
+                || LOCATIONS.iter().chain(&["proxy"]).any(|key| {
+                    edited.get(id, key).is_some_and(|it| it.contains('@') && has_login(it))
+                });
         if before.is_none() {
             fs::create_dir_all(&self.directories[0])
                 .context("cannot create the repositories' directory")?;

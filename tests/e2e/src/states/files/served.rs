@@ -116,8 +116,10 @@ fn a_cached_download_is_reused_while_its_etag_or_digest_holds() {
 #[test]
 fn kept_links_need_their_targets_and_changes_have_salts_keys() {
     let host = Host(Site::masterless());
-    host.sh("touch in_the_way old; cd ../states; mkdir -p a/empty a/y b/x; touch a/x a/y/f b/x/f b/y
-        ln -s empty a/e; ln -s e a/ee; ln -s y a/kept; ln -s x b/to_x; ln -s y b/to_y");
+    host.sh(
+        "touch in_the_way old; cd ../states; mkdir -p a/empty a/y b/x; touch a/x a/y/f b/x/f b/y
+        ln -s empty a/e; ln -s e a/ee; ln -s y a/kept; ln -s x b/to_x; ln -s y b/to_y",
+    );
     let sls = "r: {file.recurse: [name: @ROOT@/t, source: [salt://a, salt://b], merge: True, keep_symlinks: True]}
 plain: {file.managed: [name: @ROOT@/plain, contents: a]}
 private: {file.managed: [name: @ROOT@/private, source: salt://a/x, mode: 600]}
@@ -126,7 +128,8 @@ d: {file.directory: [name: @ROOT@/in_the_way, backupname: old, force: True]}";
     assert!(host.0.apply(sls, &["test=True"]).result("d")["changes"]["forced"].is_string());
     let run = host.0.apply(sls, &[]);
     assert_eq!(host.sh("ls t | xargs"), "kept x y\n");
-    let has_mode = ["plain", "private", "copy"].map(|id| run.result(id)["changes"].get("mode").is_some());
+    let has_mode =
+        ["plain", "private", "copy"].map(|id| run.result(id)["changes"].get("mode").is_some());
     assert_eq!(has_mode, [false, false, true]);
     let header = r"a: {test.nop: [name: {{ salt.slsutil.renderer(string='#jinja2: {}\rb\r', default_renderer='jinja') | trim | json }}]}";
     assert_eq!(host.0.apply(header, &[]).result("a")["name"], "b");

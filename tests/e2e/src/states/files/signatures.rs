@@ -97,7 +97,12 @@ fn only_what_a_known_key_has_signed_is_used() {
     for (function, name, arguments, is_accepted) in [
         ("file.managed", "b", format!("{present}, signature: '@/data.sig'"), true),
         ("file.managed", "b", format!("{present}, signature: '@/eve.sig'"), false),
-        ("archive.extracted", "e", format!("source: '@/app.tar', {listed}, signature: '@/eve.sig'"), false),
+        (
+            "archive.extracted",
+            "e",
+            format!("source: '@/app.tar', {listed}, signature: '@/eve.sig'"),
+            false,
+        ),
     ] {
         let result = apply(function, name, &arguments);
         assert_eq!(result["result"], is_accepted, "{arguments}: {result:#}");

@@ -117,7 +117,10 @@ fn a_repository_is_created_and_configured() {
         ("git.config_get a.b /srv/repo", json!(null)),
     ]);
 
-    host.write("/usr/local/bin/git", "#!/bin/sh\necho \"$@\" >> /tmp/words; exec /usr/bin/git \"$@\"\n");
+    host.write(
+        "/usr/local/bin/git",
+        "#!/bin/sh\necho \"$@\" >> /tmp/words; exec /usr/bin/git \"$@\"\n",
+    );
     host.sh("chmod +x /usr/local/bin/git; chmod 640 /srv/repo/config");
     let values = json!([" s3cret; #\"\\n\n\t$(x) %s\r ", "", "s3cret\\"]);
     host.assert_converges(

@@ -226,7 +226,11 @@ fn mounts_and_the_fstab_follow_their_states() {
     root.host
         .sh("grep '^secret //nas/a /mnt -o rw,user=a' /tmp/helper; ! grep password /tmp/helper");
     let helper = r#"echo "$PASSWD $(cat /tmp/.brine-tmp-* 2>/dev/null) $*" > /tmp/helper; /bin/mount -t tmpfs none "$2""#;
-    install_script(&root.host, "/usr/local/bin/mount", r#"echo "$@" >> /tmp/words; exec /bin/mount "$@""#);
+    install_script(
+        &root.host,
+        "/usr/local/bin/mount",
+        r#"echo "$@" >> /tmp/words; exec /bin/mount "$@""#,
+    );
     for (fstype, opts, received) in [
         ("cifs", "password=s3cret,,x,ro", "^s3cret,x .* -o ro$"),
         ("cifs", "user=a%s3cret", "^s3cret .* -o rw,user=a$"),
@@ -234,7 +238,9 @@ fn mounts_and_the_fstab_follow_their_states() {
         ("other", "token=s3cret", " -o rw,token=s3cret$"),
     ] {
         install_script(&root.host, &format!("/sbin/mount.{fstype}"), helper);
-        let state = format!("mount.mounted name: /mnt, device: 'nas:/a', fstype: {fstype}, opts: '{opts}', persist: false");
+        let state = format!(
+            "mount.mounted name: /mnt, device: 'nas:/a', fstype: {fstype}, opts: '{opts}', persist: false"
+        );
         let done = root.apply(&state, false);
         assert_eq!(done["result"], true, "{done:#}");
         root.host.sh(&format!("cat /tmp/helper; grep '{received}' /tmp/helper && grep -q /mnt /tmp/words && ! grep s3cret /tmp/words"));
@@ -427,7 +433,11 @@ fn a_file_that_is_a_mount_point_is_written_in_place() {
         mkdir /srv/ro; mount -t tmpfs none /srv/ro; touch /srv/ro/hosts
         mount -o remount,ro /srv/ro; mount --bind /tmp/hosts /srv/ro/hosts",
     );
-    root.assert_converges("host.present name: b, ip: 10.0.0.1", json!({"added": {"10.0.0.1": ["b"]}}), "10.0.0.1 a b");
+    root.assert_converges(
+        "host.present name: b, ip: 10.0.0.1",
+        json!({"added": {"10.0.0.1": ["b"]}}),
+        "10.0.0.1 a b",
+    );
     for (name, mode) in [("/etc/hosts", "640"), ("/srv/ro/hosts", "600")] {
         let state = format!("file.managed name: {name}, contents: '#{mode}', mode: {mode}");
         root.assert_converges(&state, json!({"mode": format!("0{mode}")}), mode);
@@ -452,7 +462,10 @@ fn a_directory_that_is_swapped_for_a_symlink_does_not_redirect_a_mount() {
     let root = Privileged { host, privilege: Privilege::Mounts, observe };
     root.host.privileged_sh(Privilege::Mounts, "/bin/mount -t tmpfs none /srv/other/point");
     let (before, point) = (root.observed(), "name: /srv/user/dir/point, persist: false");
-    for what in ["device: none, fstype: tmpfs, opts: ro", "device: /srv/data, fstype: none, opts: [bind, ro]"] {
+    for what in [
+        "device: none, fstype: tmpfs, opts: ro",
+        "device: /srv/data, fstype: none, opts: [bind, ro]",
+    ] {
         let state = format!("mount.mounted {point}, {what}");
         root.assert_converges(&state, json!({"mount": true}), "/srv/user/dir/point ro");
         root.assert_converges(&format!("mount.unmounted {point}"), json!({"umount": true}), "");

@@ -59,7 +59,8 @@ fn parallel_states_wait_for_the_one_refresh_of_their_run() {
     let other = state.replace("alpha", "gamma");
     host.write("/tmp/salt/case.sls", &format!("a: {state}\nb: {state}\nc: {other}"));
     let results = host.answer(&["state.apply", "case"]);
-    let changes = |key: &str| results[format!("pkg_|-{key}_|-installed").as_str()]["changes"].clone();
+    let changes =
+        |key: &str| results[format!("pkg_|-{key}_|-installed").as_str()]["changes"].clone();
     assert_eq!(changes("c_|-gamma"), change("gamma", "", "1.0"));
     let (both, once) = ([changes("a_|-alpha"), changes("b_|-alpha")], change("alpha", "", "1.5"));
     assert!(both.contains(&once) && both.contains(&json!({})), "{results:#}");

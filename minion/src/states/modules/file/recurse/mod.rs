@@ -242,7 +242,8 @@ impl Recurse {
         if !target.exists() && self.create == Some(false) {
             return Ok(None);
         }
-        let writer = FileWriter { is_copy: true,
+        let writer = FileWriter {
+            is_copy: true,
             access,
             backup: self.backup,
             hides_changes: [self.show_changes, self.show_diff].contains(&Some(false)),

@@ -27,7 +27,8 @@ fn a_program_is_asked_for_its_grain_again_only_when_it_changes() {
     host.apply("test.nop name: a", false);
     host.sh("mkdir -p /run/systemd/system");
     for version in ["300", "301"] {
-        let script = format!("#!/bin/sh\necho >> /tmp/runs; printf 'systemd {version} (x)\\n+PAM\\n'\n");
+        let script =
+            format!("#!/bin/sh\necho >> /tmp/runs; printf 'systemd {version} (x)\\n+PAM\\n'\n");
         host.write("/usr/local/bin/systemctl", &script);
         host.sh("chmod +x /usr/local/bin/systemctl");
         for _ in 0..2 {

@@ -53,7 +53,9 @@ fn a_ppa_is_added_with_its_key_and_removed() {
     host.assert_converges(
         &format!("{state}, signedby: /etc/apt/keyrings/other.gpg"),
         json!({"key": "/etc/apt/keyrings/other.gpg"}),
-        &format!("grep signed-by=/etc/apt/keyrings/other.gpg {list} && [ $(grep -c deb {list}) = 1 ]"),
+        &format!(
+            "grep signed-by=/etc/apt/keyrings/other.gpg {list} && [ $(grep -c deb {list}) = 1 ]"
+        ),
     );
     host.apply(&format!("{state}, signedby: {keyring}"), false);
     host.sh("rm /etc/apt/keyrings/other.gpg");
