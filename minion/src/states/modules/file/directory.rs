@@ -131,7 +131,7 @@ impl Directory {
         let what = if is_link { "link" } else { "file" };
         match &self.backupname {
             Some(backupname) => {
-                let backup = path_at.path().with_file_name(backupname);
+                let backup = path_at.path().with_file_name(backupname.as_os_str());
                 let replaces_backup = backup.symlink_metadata().is_ok();
                 move_to_backup(&path_at, backupname, self.force, false, context)?;
                 if replaces_backup {
