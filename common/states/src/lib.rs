@@ -19,6 +19,7 @@ mod run;
 mod runtime;
 mod state;
 mod table;
+pub mod time_zone;
 mod top;
 mod url;
 mod verdict;

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::{env, fs};
 
 use brine_runtime::process::which;
+use brine_states::time_zone;
 use brine_wire::value::{Map, Value, json};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 use super::machine::Machine;
 use super::{object, programs};
@@ -57,10 +57,7 @@ fn locale() -> Value {
         (language, "utf8" | "utf-8" | "UTF8") => (language, "UTF-8"),
         other => other,
     };
-    // Asking for the system's zone by name would load the index of every zone.
-    let zone = fs::read("/etc/localtime").ok().and_then(|data| TimeZone::tzif("local", &data).ok());
-    let zone =
-        zone.unwrap_or(TimeZone::UTC).to_offset_info(Timestamp::now()).abbreviation().to_owned();
+    let zone = time_zone::local().to_offset_info(Timestamp::now()).abbreviation().to_owned();
     json!({
         "defaultlanguage": language,
         "defaultencoding": encoding,

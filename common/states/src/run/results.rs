@@ -10,6 +10,7 @@ use brine_wire::value::{Map, Value, json};
 use super::decision::StepResult;
 use crate::compile::{AbsentListen, Chunk};
 use crate::runtime::Runtime;
+use crate::time_zone;
 
 /// The maximum number of bytes of a state's name in an event tag. A name can be a whole script.
 const MAX_NAME_IN_TAG: usize = 200;
@@ -121,7 +122,8 @@ impl<'a> Results<'a> {
 
 impl Timer {
     pub(super) fn start() -> Self {
-        let clock = jiff::ZonedDateTime::now().strftime("%H:%M:%S%.6f").to_string();
+        let now = time_zone::local().to_datetime(jiff::Timestamp::now());
+        let clock = now.strftime("%H:%M:%S%.6f").to_string();
         Self { started: Instant::now(), clock, parallel_duration: None }
     }
 
