@@ -27,6 +27,7 @@ mod provisioning;
 mod reactor;
 mod register_calls;
 mod registration;
+mod salt_package;
 mod salt_settings;
 mod schedule;
 mod schedule_editing;

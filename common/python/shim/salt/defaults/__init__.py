@@ -1,0 +1,4 @@
+"""Default values."""
+
+DEFAULT_TARGET_DELIM = ":"
+NOT_SET = object()

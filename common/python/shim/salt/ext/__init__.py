@@ -1,0 +1,1 @@
+"""Libraries that older versions of Salt included."""

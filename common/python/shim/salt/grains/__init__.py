@@ -1,0 +1,1 @@
+"""Brine's own grains."""

@@ -1,0 +1,5 @@
+"""Ordered maps."""
+
+from collections import OrderedDict
+
+__all__ = ["OrderedDict"]
