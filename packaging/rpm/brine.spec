@@ -16,6 +16,7 @@ Summary: Master that runs commands and states on a fleet
 Requires(pre): coreutils /usr/sbin/groupadd /usr/sbin/useradd
 Provides: user(brine) group(brine)
 Recommends: git-core /usr/bin/ssh
+Suggests: python3
 
 %description
 Brine is a master and minion in the manner of SaltStack. This package has the
@@ -28,6 +29,7 @@ set -e
 %global settings_group root
 Summary: Minion that lets Brine's masters manage this host
 Recommends: /usr/bin/curl bzip2 xz zstd
+Suggests: python3
 OrderWithRequires: brine-master
 
 %description

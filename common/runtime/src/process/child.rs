@@ -89,8 +89,8 @@ impl Drop for Child {
 
 /// Builds a process that joins `group` and kills it when its own input closes,
 /// which happens however this process exits. A parent-death signal would not reach the leader's
-/// children.
-pub(super) fn reaper(group: Pid) -> Command {
+/// children. With the group 0 it leads a new one.
+pub fn reaper(group: Pid) -> Command {
     let mut reaper = Command::new("/bin/sh");
     reaper
         .args(["-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"])

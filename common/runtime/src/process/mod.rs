@@ -17,7 +17,7 @@ mod terminal;
 
 pub use blocking::BlockingChild;
 pub use capture::{Capture, CaptureError, Limits, Output, leave_commands_running, run_blocking};
-pub use child::{Child, Isolation};
+pub use child::{Child, Isolation, reaper};
 pub use exit::{StderrTail, describe_exit};
 pub use search_path::{SYSTEM_PATH, is_program, which};
 pub use session::{Identity, Session};

@@ -1,0 +1,12 @@
+"""Starts the worker. Any Python can parse this file, so an old one gets a clear error."""
+
+import sys
+
+if __name__ == "__main__":
+    version = sys.version_info[:2]
+    if version < (3, 8):
+        sys.exit("it is Python " + ".".join(map(str, version)))
+
+    from brine_worker import server
+
+    server.main()
