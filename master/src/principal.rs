@@ -10,6 +10,8 @@ pub(crate) enum Principal {
     SocketUser { uid: Uid },
     /// A rule of the reactor, named by its file.
     Reactor { rule: String },
+    /// The code of a minion's pillar.
+    Pillar,
 }
 
 impl Principal {
@@ -20,6 +22,7 @@ impl Principal {
             Self::SocketUser { .. } => None,
             // As in Salt.
             Self::Reactor { .. } => Some("Reactor"),
+            Self::Pillar => Some("Pillar"),
         }
     }
 }
@@ -29,6 +32,7 @@ impl fmt::Display for Principal {
         match self {
             Self::SocketUser { uid } => write!(f, "a client of the socket with uid {uid}"),
             Self::Reactor { rule } => write!(f, "the reactor's rule {rule}"),
+            Self::Pillar => f.write_str("a pillar's code"),
         }
     }
 }

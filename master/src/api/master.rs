@@ -14,6 +14,7 @@ use crate::cluster::raft::RaftHandle;
 use crate::content::files::Files;
 use crate::content::git::Git;
 use crate::content::pillar::Pillars;
+use crate::content::python::MasterPython;
 use crate::events::EventLog;
 use crate::inventory::registry::Registry;
 use crate::jobs::Jobs;
@@ -33,6 +34,7 @@ pub(crate) struct Master {
     pub(crate) conflicts: ConflictMonitor,
     pub(crate) pillars: Pillars,
     pub(crate) files: Files,
+    pub(crate) python: MasterPython,
     pub(crate) git: Git,
     pub(crate) keys: Keys,
     pub(crate) connections: Connections,

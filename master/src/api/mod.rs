@@ -1,9 +1,10 @@
-//! Handles clients' requests. [`handle`] is the only entry point, for both the Unix socket and the
-//! reactor.
+//! Handles clients' requests. [`handle`] is the only entry point, for the Unix socket, the reactor
+//! and the master's Python.
 
 pub(crate) mod backup;
 pub(crate) mod cluster;
 mod master;
+mod python_client;
 mod reactor_client;
 pub(crate) mod request;
 pub(crate) mod runners;
@@ -14,6 +15,7 @@ use anyhow::Result;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::value::json;
 pub(crate) use master::Master;
+pub(crate) use python_client::for_python;
 use request::{KeyList, Request};
 use runners::{Lossless, ReplyItem};
 
@@ -46,7 +48,7 @@ pub(crate) async fn handle(
             sink.send(ReplyItem::Value(Lossless(ids))).await
         }
         Request::Run { call, wants_json } => {
-            runners::run(&call, wants_json, master.clone(), sink).await
+            runners::run(&call, wants_json, master.clone(), principal, sink).await
         }
         Request::Preview(spec) => resolver.preview(&spec, sink).await,
         Request::Explain(spec) => resolver.explain(&spec, sink).await,

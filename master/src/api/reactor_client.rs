@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use brine_runtime::ipc::ReplySink;
-use brine_wire::value::Value;
+use brine_wire::value::{Map, Value};
 use brine_wire::{Call, codec};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -77,6 +77,9 @@ async fn collect_reply(
             ReplyItem::ReturnsOf(_) => {}
             ReplyItem::Value(whole) => value = whole.0,
             ReplyItem::Entries(entries) => {
+                if value.is_null() {
+                    value = Map::new().into();
+                }
                 entries.into_iter().for_each(|(key, it)| value[&*key] = it.0)
             }
             ReplyItem::Text(more) => value = [value.as_str().unwrap_or(""), &more].concat().into(),

@@ -5,14 +5,16 @@ use std::process::ExitCode;
 use anyhow::Result;
 use brine_runtime::arguments::ArgumentFlags;
 use brine_runtime::cli::{self, CommonFlags};
-use brine_runtime::config::Role;
+use brine_runtime::config::{Role, Settings};
 use brine_runtime::logging::Program;
 use brine_runtime::output::{Format, LargeMap, OutputFlags};
+use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 use clap::Parser;
 
 use crate::api::request::Request;
 use crate::api::runners::{RUNNERS, ReplyItem};
+use crate::content::python::RunnerOptions;
 
 /// Runs a function on the master
 #[derive(Parser)]
@@ -41,7 +43,7 @@ pub fn main() -> Result<ExitCode> {
     let function = flags.function.unwrap_or_default();
     let mut printer = flags.output.open(None, settings.section()?)?;
     if flags.doc {
-        printer.print(&documentation(&function))?;
+        printer.print(&documentation(&function, &settings))?;
     } else {
         let call = flags.parsing.parse(&function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);
@@ -72,8 +74,26 @@ pub fn main() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn documentation(prefix: &str) -> Value {
-    let runners = RUNNERS.entries().filter(|runner| runner.name.starts_with(prefix));
-    let texts = runners.map(|runner| (runner.name.to_owned(), runner.documentation().into()));
-    texts.collect::<Map>().into()
+fn documentation(prefix: &str, settings: &Settings) -> Value {
+    let texts = RUNNERS.entries().map(|runner| (runner.name, runner.documentation().into()));
+    let mut all: Map = texts.collect();
+    match with_custom_runners(settings) {
+        Ok(Some(complete)) => all = complete,
+        Ok(None) => {}
+        Err(error) => tracing::warn!("the custom runners are left out: {error:#}"),
+    }
+    all.retain(|name, _| name.starts_with(prefix));
+    all.into()
+}
+
+/// Asks the daemon, which has the state tree, if it may have custom runners.
+fn with_custom_runners(settings: &Settings) -> Result<Option<Map>> {
+    if !settings.section::<RunnerOptions>()?.runner_python {
+        return Ok(None);
+    }
+    let call = Call { function: "doc.runner".into(), ..Call::default() };
+    match (Request::Run { call, wants_json: false }).send::<ReplyItem>(settings)?.only_item()? {
+        ReplyItem::Value(value) => Ok(value.0.as_object().cloned()),
+        _ => Ok(None),
+    }
 }

@@ -50,7 +50,7 @@ pub(crate) use reaction::ReactionJob;
 pub(crate) use recent_keys::RecentKeys;
 
 pub(crate) use report::{JobHeader, JobOptions, NoReturn};
-pub(crate) use request::Progress;
+pub(crate) use request::{NoTargets, Progress};
 use results::ReadMode;
 pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
 use tokio::sync::{oneshot, watch};

@@ -25,6 +25,12 @@ pub(crate) enum Progress {
     Outcomes(Vec<Outcome>),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "No minions matched the target, nor any resource, so nothing was run. `brine --explain` shows why."
+)]
+pub(crate) struct NoTargets;
+
 impl Jobs {
     /// Starts a job. If there is a ticket, streams outcomes until every target has one.
     pub(crate) async fn run(
@@ -91,9 +97,7 @@ impl Jobs {
         .await?;
         match plan.header.skipped.values().sum() {
             _ if plan.header.targets > 0 => Ok(plan),
-            0 => bail!(
-                "No minions matched the target, nor any resource, so nothing was run. `brine --explain` shows why."
-            ),
+            0 => bail!(NoTargets),
             1 => bail!(
                 "nothing was run: the resource that matches does not have {}",
                 plan.header.call.function

@@ -15,6 +15,7 @@ use crate::cluster::membership::{ClusterSettings, PeerConfig, Routing};
 use crate::content::files::FileSettings;
 use crate::content::git::GitSettings;
 use crate::content::pillar::PillarSettings;
+use crate::content::python::MasterPythonSettings;
 use crate::events::LogSettings;
 use crate::inventory::registry::RegistrySettings;
 use crate::jobs::JobSettings;
@@ -85,6 +86,7 @@ pub(crate) struct Config {
     pub(crate) jobs: JobSettings,
     pub(crate) mine: MineSettings,
     pub(crate) pillar: PillarSettings,
+    pub(crate) python: MasterPythonSettings,
     pub(crate) files: FileSettings,
     pub(crate) git: GitSettings,
     pub(crate) reactor: Rules,
@@ -103,7 +105,8 @@ impl Config {
             resource_collectors,
             http_listen,
         } = settings.section()?;
-        let git = GitSettings::read(settings)?;
+        let pillar = PillarSettings::read(settings)?;
+        let git = GitSettings::read(settings, &pillar.code.git_remotes)?;
         let config = Self {
             id: id.map_or_else(host_name, Ok)?,
             interface,
@@ -117,7 +120,8 @@ impl Config {
             events: settings.section()?,
             jobs: settings.section()?,
             mine: settings.section()?,
-            pillar: PillarSettings::read(settings)?,
+            python: MasterPythonSettings::read(settings)?,
+            pillar,
             files: FileSettings::read(settings, &git)?,
             git,
             reactor: Rules::read(settings)?,

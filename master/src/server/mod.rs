@@ -23,13 +23,14 @@ use brine_transport::{LinkError, Listener};
 
 use crate::api::{self, Master, backup, runners, status};
 use crate::automation::plans::Planner;
-use crate::automation::reactor::{Reactor, ReactorDeps};
+use crate::automation::reactor::{Reactor, ReactorDeps, RunnerExists};
 use crate::cluster::banks::Banks;
 use crate::cluster::membership::{self, Cluster, StoredState, SyncDigest};
 use crate::cluster::raft::RaftStorage;
 use crate::content::files::Files;
 use crate::content::git::Git;
 use crate::content::pillar::Pillars;
+use crate::content::python::MasterPython;
 use crate::data_dir::{stamp, store_id};
 use crate::events::EventLog;
 use crate::inventory::placement::Placement;
@@ -100,7 +101,16 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     let nodegroups = Reloadable::new(config.nodegroups);
     let git = Git::start(data, config.git, &cluster, &events)?;
     let cache = (&banks.pillar, &sync_digest, keys.epochs());
-    let pillars = Pillars::start(config.pillar, git.pillar.clone(), nodegroups.clone(), cache)?;
+    let files = Files::new(config.files, git.files.clone());
+    let python =
+        MasterPython::new(config.python, &config.pillar.code, &config.id, data, files.clone());
+    let pillars = Pillars::start(
+        config.pillar,
+        git.pillar.clone(),
+        python.clone(),
+        nodegroups.clone(),
+        cache,
+    )?;
     let collectors = Reloadable::new(config.collectors);
     let resolver = Resolver {
         nodegroups: nodegroups.clone(),
@@ -130,7 +140,8 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         )?,
         mine: Mine::start(&banks.mine, &config.mine, &sync_digest, keys.epochs(), resolver.clone()),
         pillars,
-        files: Files::new(config.files, git.files.clone()),
+        files,
+        python,
         git,
         paths: Arc::new(config.paths.clone()),
         nodegroups,
@@ -148,6 +159,8 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         banks,
         reactor,
     };
+    let pillar_api = api::for_python(&master, Principal::Pillar);
+    master.pillars.connect(&pillar_api);
     startup::finish_start(data, keys_revision)?;
     tokio::spawn(master.keys.clone().confirm_from_peers(master.cluster.clone()));
     master.banks.start();
@@ -233,7 +246,10 @@ async fn serve_clients(socket: ipc::Server, master: Master) {
 
 fn reactor_deps(master: &Master) -> ReactorDeps {
     let Master { cluster, raft, events, files, jobs, .. } = master.clone();
-    let (client, runner_exists) = (Arc::new(master.clone()), runners::exists);
+    let client = Arc::new(master.clone());
+    // Whether there is a custom runner is known only once its module has run.
+    let runner_exists: RunnerExists =
+        if master.python.has_runners { |_| true } else { runners::exists };
     ReactorDeps { cluster, raft, events, files, jobs, client, runner_exists }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_matchers::Nodegroups;
+use brine_pillar_python::LocalPillar;
 use brine_runtime::config::Settings;
 use brine_runtime::daemon::blocking;
 use brine_runtime::{secrets, settings};
@@ -60,11 +61,16 @@ enum FileClient {
 pub(crate) struct PillarSettings {
     options: PillarOptions,
     roots: Roots,
+    local: LocalPillar,
 }
 
 impl PillarSettings {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        Ok(Self { options: settings.section()?, roots: Roots::read(settings)? })
+        Ok(Self {
+            options: settings.section()?,
+            roots: Roots::read(settings)?,
+            local: LocalPillar::read(settings)?,
+        })
     }
 
     pub(crate) fn environment(&self) -> Option<&str> {
@@ -85,10 +91,9 @@ impl PillarSettings {
         subject: Subject,
         nodegroups: &Arc<Nodegroups>,
     ) -> Result<CompiledPillar, PillarError> {
-        let compile =
-            || pillar::compile(&[self.roots.open()?], subject, nodegroups, &self.roots.rules);
+        let compiled = self.local.compile(&self.roots, subject, nodegroups);
         let compiled =
-            compile().map_err(|error| PillarError::Compile(anyhow!(error.to_string())))?;
+            compiled.map_err(|error| PillarError::Compile(anyhow!(error.to_string())))?;
         secrets::register(compiled.secrets());
         Ok(CompiledPillar { values: compiled.into_values(), revision: Revision::new() })
     }

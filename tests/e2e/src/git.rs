@@ -173,7 +173,10 @@ fn anything_missing_or_broken_is_an_error_and_never_an_empty_pillar() {
 fn an_invalid_remote_fails_startup_with_the_reason() {
     let fleet = Fleet::new();
     for (settings, why) in [
-        (json!({"ext_pillar": [{"vault": "secret/salt"}]}), "no vault pillar"),
+        (
+            json!({"ext_pillar": [{"vault": "secret/salt"}]}),
+            "no vault pillar without `pillar_python: true`",
+        ),
         (from_git(json!([{"main /srv/p.git": [{"refspecs": "x"}]}])), "refspecs"),
         (from_git(json!([{"main /srv/p.git": [{"root": "../x"}]}])), "out of the root"),
         (

@@ -24,6 +24,7 @@ mod operating;
 mod output;
 mod pillar;
 mod provisioning;
+mod python;
 mod reactor;
 mod register_calls;
 mod registration;

@@ -100,6 +100,8 @@ class Session:
         }
         if kind == "states":
             dunders["__states__"] = self.functions("states")
+        if kind == "runners":
+            dunders["__jid_event__"] = importlib.import_module("brine_worker.clients").JidEvent()
         return {**dunders, **self.variables}
 
     @contextlib.contextmanager

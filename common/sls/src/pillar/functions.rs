@@ -1,10 +1,11 @@
-//! The `salt[...]` functions of pillar templates. None can run a process, use the network, or read
+//! The built-in `salt[...]` functions of pillar templates. None can run a process, use the network, or read
 //! a file outside the pillar's trees.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use brine_matchers::{Entity, Nodegroups, Target, TargetKind, TargetSpec};
 use brine_runtime::arguments::bind;
 use brine_runtime::config::fixed_settings;
@@ -14,18 +15,22 @@ use serde::Deserialize;
 
 use super::{Source, Subject, files, queries};
 use crate::data::{self, Fallback, FilterBy};
-use crate::template::Functions;
+use crate::template::PortableFunction;
 
-/// The data about the minion that templates see while one source is compiled.
-pub(super) struct PillarContext {
-    pub(super) subject: Arc<Subject>,
-    /// The pillar from the earlier sources.
-    pub(super) pillar: Map,
-    pub(super) nodegroups: Arc<Nodegroups>,
+/// The data about the minion that templates and code see during one stage.
+pub struct PillarContext {
+    pub subject: Arc<Subject>,
+    /// The pillar from the earlier stages.
+    pub pillar: Map,
+    /// The number of stages before this one.
+    pub stage: u64,
+    pub nodegroups: Arc<Nodegroups>,
     pub(super) sources: Vec<Source>,
+    /// A file has asked for code, and there was none to run it.
+    pub(super) was_refused: AtomicBool,
 }
 
-type Function = fn(&PillarContext, &Call) -> Result<Value>;
+pub(super) type Function = fn(&PillarContext, &Call) -> Result<Value>;
 
 /// Each function with its space-separated names.
 const FUNCTIONS: &[(&str, Function)] = &[
@@ -116,28 +121,31 @@ struct MatchId {
     minion_id: Option<MinionId>,
 }
 
-fn function(name: &str) -> Option<Function> {
+pub(super) fn function(name: &str) -> Option<Function> {
     let has = |names: &str| names.split_whitespace().any(|known| known == name);
     FUNCTIONS.iter().find(|(names, _)| has(names)).map(|(_, function)| *function)
 }
 
-impl Functions for PillarContext {
-    fn has(&self, name: &str) -> bool {
-        function(name).is_some()
-    }
-
-    fn call(&self, call: &Call) -> Result<Value> {
-        let name = &call.function;
-        let function =
-            function(name).with_context(|| format!("a pillar's templates cannot call {name}"))?;
-        function(self, call)
-    }
-}
-
 impl PillarContext {
+    /// A context for code that runs outside any pillar.
+    pub fn without_pillar(subject: Subject, nodegroups: Arc<Nodegroups>) -> Self {
+        let (pillar, sources, was_refused) = Default::default();
+        Self { subject: subject.into(), pillar, nodegroups, sources, stage: 0, was_refused }
+    }
+
+    /// Whether the function needs no code.
+    pub fn has_builtin(name: &str) -> bool {
+        function(name).is_some() || PortableFunction::all().any(|it| it.name == name)
+    }
+
+    pub fn builtin_names() -> impl Iterator<Item = &'static str> {
+        let own = FUNCTIONS.iter().flat_map(|(names, _)| names.split_whitespace());
+        own.chain(PortableFunction::all().map(|it| it.name))
+    }
+
     /// The template's `opts`. Excludes the configuration files, which may hold the master's
     /// secrets.
-    pub(super) fn settings(&self) -> Map {
+    pub fn settings(&self) -> Map {
         let mut settings = fixed_settings().clone();
         settings.insert("id", self.subject.id.as_str().into());
         settings.insert("pillarenv", json!(self.subject.environment));

@@ -1,9 +1,9 @@
-//! Compiles a minion's pillar from file trees. It reads no other file, and returns a complete
-//! pillar or an error.
+//! Compiles a minion's pillar from file trees. It returns a complete pillar or an error.
 //!
 //! Each [`Source`] has `top` files, which select the `sls` files to merge. Their templates can call
-//! only the `functions` of this module.
+//! only the `functions` of this module, and read no other file, unless the caller supplies `code`.
 
+mod code;
 mod files;
 mod functions;
 mod layers;
@@ -20,10 +20,13 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use brine_wire::MinionId;
 use brine_wire::minion::pillar::Span;
 use brine_wire::value::{Map, text};
+pub use code::{ExtPillar, PillarCode};
+pub use functions::PillarContext;
 pub use queries::{Get, Item, Keys, mask};
 pub use roots::Roots;
 pub use rules::Rules;
@@ -31,7 +34,6 @@ pub use secrets::secrets_at;
 
 use brine_matchers::Nodegroups;
 
-use self::functions::PillarContext;
 use self::layers::{Layer, Node};
 use crate::render::Renderer;
 use crate::template::{RenderError, Scope};
@@ -48,6 +50,13 @@ pub struct Source {
     pub environments: Vec<(String, Arc<Renderer>)>,
     /// The remote and commit, for error messages.
     pub origin: Option<String>,
+}
+
+/// One step of a compilation.
+#[derive(Clone)]
+pub enum Stage {
+    Files(Source),
+    Module(ExtPillar),
 }
 
 /// A source's template variables, built lazily on the first render.
@@ -73,37 +82,60 @@ pub struct Pillar {
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum PillarError {
     #[error("{origin}{error}")]
-    File { origin: String, environment: String, error: Box<RenderError> },
+    File {
+        origin: String,
+        environment: String,
+        error: Box<RenderError>,
+        /// The source asked for code, and there was none to run it.
+        needs_python: bool,
+    },
+    #[error("{what} failed: {problem}")]
+    Code { what: String, problem: String },
     #[error("{0}")]
     General(String),
 }
 
-/// Compiles the pillar. Later sources override earlier ones, and see their result as `pillar`.
+/// Compiles the pillar. Later stages override earlier ones, and see their result as `pillar`.
 pub fn compile(
-    sources: &[Source],
+    stages: &[Stage],
     mut subject: Subject,
     nodegroups: &Arc<Nodegroups>,
     rules: &Rules,
+    code: Option<&Arc<dyn PillarCode>>,
 ) -> Result<Pillar, PillarError> {
+    let sources = Vec::from_iter(stages.iter().filter_map(Stage::source).cloned());
+    // A module may serve any environment, unless there are files that say which exist.
+    let has_only_modules =
+        sources.len() < stages.len() && sources.iter().all(|it| it.environments.is_empty());
     if let Some(wanted) = &subject.environment
+        && !has_only_modules
         && sources.iter().all(|source| source.environment(wanted).is_none())
     {
         return Err(PillarError::General(format!("there is no pillar environment `{wanted}`")));
     }
-    top::ensure_top_exists(sources, subject.environment.as_deref(), &rules.top)?;
+    top::ensure_top_exists(&sources, subject.environment.as_deref(), &rules.top)?;
     subject.grains.insert("id", subject.id.as_str().into());
     let (subject, mut stack) = (Arc::new(subject), Vec::new());
     let mut secrets = BTreeSet::new();
-    for source in sources {
+    for (number, stage) in (0..).zip(stages) {
         let context = PillarContext {
+            stage: number,
+            was_refused: Default::default(),
             subject: subject.clone(),
             pillar: layers::merge(&stack, rules.merging)?.to_map(),
             nodegroups: nodegroups.clone(),
-            sources: sources.to_vec(),
+            sources: sources.clone(),
         };
         let context = Arc::new(context);
-        let scope = LazyCell::new(|| context.scope());
-        let with_origin = |error: PillarError| error.with_origin(source);
+        let source = match stage {
+            Stage::Files(source) => source,
+            Stage::Module(module) => {
+                module.apply(&context, code, &mut stack)?;
+                continue;
+            }
+        };
+        let scope = LazyCell::new(|| context.scope(code.cloned(), true));
+        let with_origin = |error: PillarError| error.with_origin(source, &context);
         let mut own = Vec::new();
         let selected = top::select(source, &context, &scope, rules).map_err(with_origin)?;
         for (environment, entries) in selected {
@@ -121,19 +153,18 @@ pub fn warning(pillar: &Map) -> Option<&'static str> {
     pillar.contains_key(RESOURCES).then_some(RESOURCES_WARNING)
 }
 
-impl Source {
-    fn environment(&self, wanted: &str) -> Option<&Renderer> {
-        self.environments.iter().find(|(name, _)| name == wanted).map(|(_, renderer)| &**renderer)
+impl Stage {
+    fn source(&self) -> Option<&Source> {
+        match self {
+            Self::Files(source) => Some(source),
+            Self::Module(_) => None,
+        }
     }
 }
 
-impl PillarContext {
-    fn scope(self: &Arc<Self>) -> Scope {
-        let mut scope = Scope::new(self.clone());
-        scope.set_map("grains", &self.subject.grains);
-        scope.set_map("pillar", &self.pillar);
-        scope.set_map("opts", &self.settings());
-        scope
+impl Source {
+    fn environment(&self, wanted: &str) -> Option<&Renderer> {
+        self.environments.iter().find(|(name, _)| name == wanted).map(|(_, renderer)| &**renderer)
     }
 }
 
@@ -181,12 +212,13 @@ impl Pillar {
 impl PillarError {
     fn file(environment: &str, error: RenderError) -> Self {
         let (environment, error) = (environment.to_owned(), error.without_values().into());
-        Self::File { origin: String::new(), environment, error }
+        Self::File { origin: String::new(), environment, error, needs_python: false }
     }
 
-    fn with_origin(mut self, source: &Source) -> Self {
-        if let (Self::File { origin, .. }, Some(remote)) = (&mut self, &source.origin) {
-            *origin = format!("{remote}: ");
+    fn with_origin(mut self, source: &Source, context: &PillarContext) -> Self {
+        if let Self::File { origin, needs_python, .. } = &mut self {
+            *origin = source.origin.iter().map(|remote| format!("{remote}: ")).collect();
+            *needs_python = context.was_refused.load(Ordering::Relaxed);
         }
         self
     }
@@ -199,9 +231,12 @@ impl PillarError {
     /// data.
     pub fn for_minion(&self) -> String {
         match self {
-            Self::File { environment, error, .. } => {
-                format!("{} in the pillar environment {environment} has an error", error.location())
+            Self::File { environment, error, needs_python, .. } => {
+                let (location, hint) = (error.location(), ", and may need `pillar_python: true`");
+                let hint = if *needs_python { hint } else { "" };
+                format!("{location} in the pillar environment {environment} has an error{hint}")
             }
+            Self::Code { what, .. } => format!("{what} has an error"),
             Self::General(why) => why.clone(),
         }
     }

@@ -27,7 +27,9 @@ fn pillar(sources: &[Source], id: &str, environment: Option<&str>) -> Result<Val
     let subject =
         Subject { id: id.parse().unwrap(), grains, environment: environment.map(Into::into) };
     let rules = Rules::read(&Settings::empty(Role::Master)).unwrap();
-    compile(sources, subject, &Arc::default(), &rules).map(|pillar| pillar.into_values().into())
+    let stages = Vec::from_iter(sources.iter().cloned().map(Stage::Files));
+    compile(&stages, subject, &Arc::default(), &rules, None)
+        .map(|pillar| pillar.into_values().into())
 }
 
 /// Compiles the pillar of a tree whose top file assigns `a` to every minion.

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::lossless::Lossless;
 use super::Master;
+use crate::principal::Principal;
 use crate::query::fleet::PIECE_BYTES;
 
 /// Declares each module, and collects its `RUNNERS` in the table. rustfmt does not follow these
@@ -30,6 +31,7 @@ macro_rules! runner_modules {
 
 runner_modules! {
     cluster,
+    custom,
     git,
     jobs,
     manage,
@@ -39,6 +41,8 @@ runner_modules! {
     plan,
     reactor,
     resource,
+    salt,
+    saltutil,
     state,
 }
 
@@ -46,6 +50,7 @@ type Runner = FunctionDef<RunnerContext, ()>;
 
 pub(crate) struct RunnerContext {
     master: Master,
+    principal: Principal,
     sink: ReplySink,
     /// The user passed `--out=json`. A runner that formats its own text should honour this.
     wants_json: bool,
@@ -103,12 +108,14 @@ pub(crate) async fn run(
     call: &Call,
     wants_json: bool,
     master: Master,
+    principal: Principal,
     sink: ReplySink,
 ) -> Result<()> {
-    RUNNERS
-        .start(call, RunnerContext { master, sink, wants_json })
-        .map_err(|error| UsageError(format!("{error:#}")))?
-        .await
+    let context = RunnerContext { master, principal, sink, wants_json };
+    if custom::try_run(call, &context).await? {
+        return Ok(());
+    }
+    RUNNERS.start(call, context).map_err(|error| UsageError(format!("{error:#}")))?.await
 }
 
 pub(crate) fn exists(name: &str) -> bool {

@@ -172,7 +172,10 @@ impl<'a> ReactionParser<'a> {
                     return Ok((ReactionKind::Wheel(change), call));
                 }
                 let is_known = (self.runner_exists)(function);
-                ensure!(is_known, "there is no runner `{function}`; see `brine-run -d`");
+                ensure!(
+                    is_known,
+                    "there is no runner `{function}`; see `brine-run -d`. A custom one needs `runner_python: true`"
+                );
                 Ok((ReactionKind::Runner, call))
             }
             _ => bail!("`{kind}` reactions are not supported; Brine has local, runner and wheel"),

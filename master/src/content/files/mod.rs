@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use brine_matchers::Nodegroups;
 use brine_runtime::config::{OneOrMany, Settings};
 use brine_runtime::daemon::blocking;
@@ -241,7 +241,8 @@ impl Files {
         self.with_view(environment, None, git, work).await
     }
 
-    async fn git(&self, only: Option<Backend>) -> Result<Option<Arc<GitView>>> {
+    /// The current state of the remotes, if they are among the backends.
+    pub(super) async fn git(&self, only: Option<Backend>) -> Result<Option<Arc<GitView>>> {
         match self.backends(only).contains(&Backend::Gitfs) {
             true => self.0.git.view().await.map(Some),
             false => Ok(None),
@@ -255,25 +256,39 @@ impl Files {
         git: Option<Arc<GitView>>,
         work: impl FnOnce(&Layers) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (backends, inner) = (self.backends(only), self.0.clone());
+        let files = self.clone();
         let _permit = self.0.readers.acquire().await?;
         blocking(move || {
-            let mut trees = Vec::<Arc<dyn Tree>>::new();
-            for backend in backends {
-                match (backend, &git) {
-                    (Backend::Gitfs, Some(git)) => {
-                        trees.extend(git.files(&environment)?.map(|it| Arc::new(it) as _))
-                    }
-                    _ => trees.extend(
-                        inner.settings.roots.open(&environment)?.map(|it| Arc::new(it) as _),
-                    ),
-                }
-            }
-            ensure!(!trees.is_empty(), "the file server has no environment {environment:?}");
-            let root = TreePath::new("")?;
-            work(&Layers(trees.into_iter().map(|tree| (root.clone(), tree)).collect()))
+            let tree = files.open_tree(&environment, only, git.as_deref())?;
+            work(
+                &tree.with_context(|| {
+                    format!("the file server has no environment {environment:?}")
+                })?,
+            )
         })
         .await
+    }
+
+    /// One environment's files, or `None` if no backend has it. Blocks on the disk.
+    pub(super) fn open_tree(
+        &self,
+        environment: &str,
+        only: Option<Backend>,
+        git: Option<&GitView>,
+    ) -> Result<Option<Layers>> {
+        let mut trees = Vec::<Arc<dyn Tree>>::new();
+        for backend in self.backends(only) {
+            match (backend, git) {
+                (Backend::Gitfs, Some(git)) => {
+                    trees.extend(git.files(environment)?.map(|it| Arc::new(it) as _))
+                }
+                _ => trees
+                    .extend(self.0.settings.roots.open(environment)?.map(|it| Arc::new(it) as _)),
+            }
+        }
+        let root = TreePath::new("")?;
+        let layers = Vec::from_iter(trees.into_iter().map(|tree| (root.clone(), tree)));
+        Ok((!layers.is_empty()).then_some(Layers(layers)))
     }
 
     fn backends(&self, only: Option<Backend>) -> Vec<Backend> {

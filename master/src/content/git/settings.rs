@@ -14,8 +14,6 @@ use serde::Deserialize;
 
 settings! {
     struct RawSettings {
-        /// Pillar from git, as `- git: [BRANCH URL, ...]`. No other external pillar is supported.
-        ext_pillar: Vec<Map> = Vec::new(),
         /// The branch that maps to the base environment.
         git_pillar_base: String = "master".into(),
         /// The branch to use for a remote that specifies none.
@@ -129,21 +127,14 @@ pub(crate) struct GitSettings {
 }
 
 impl GitSettings {
-    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+    /// `pillar_remotes` are those of `ext_pillar`.
+    pub(crate) fn read(settings: &Settings, pillar_remotes: &[Value]) -> Result<Self> {
         let raw: RawSettings = settings.section()?;
         let invalid = |key| move |why: anyhow::Error| settings.invalid(key, format!("{why:#}"));
-        let mut pillar = Vec::new();
-        for (kind, remotes) in raw.ext_pillar.iter().flatten() {
-            let mounts = match remotes {
-                _ if kind != "git" => Err(anyhow::anyhow!("Brine has no {kind} pillar, only git")),
-                Value::Array(remotes) => remotes.iter().map(|it| raw.pillar(it)).collect(),
-                _ => Err(anyhow::anyhow!("git takes a list of remotes, each as BRANCH URL")),
-            };
-            pillar.append(&mut mounts.map_err(invalid("ext_pillar"))?);
-        }
+        let pillar: Result<_> = pillar_remotes.iter().map(|it| raw.pillar(it)).collect();
         let files: Result<_> = raw.gitfs_remotes.iter().map(|it| raw.files(it)).collect();
         Ok(Self {
-            pillar,
+            pillar: pillar.map_err(invalid("ext_pillar"))?,
             pillar_includes: raw.git_pillar_includes,
             files: files.map_err(invalid("gitfs_remotes"))?,
             stall_timeout: raw.git_fetch_timeout,

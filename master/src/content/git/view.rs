@@ -87,15 +87,16 @@ impl GitView {
         self.fetched.iter().zip(fetched).all(|(own, other)| Arc::ptr_eq(own, other))
     }
 
-    /// Returns the pillar sources for a `pillarenv`, and their commits. Each remote without a
-    /// mountpoint is a source, with the other remotes of its environment layered beneath it.
+    /// Returns the pillar sources for a `pillarenv`, each with its remote's position, and their
+    /// commits. Each remote without a mountpoint is a source, with the other remotes of its
+    /// environment layered beneath it.
     pub(crate) fn pillar(
         &self,
         wanted: Option<&str>,
         top: &TreePath,
         gpg: &Gpg,
         jinja: &JinjaOptions,
-    ) -> Result<(Vec<Source>, Revision)> {
+    ) -> Result<(Vec<(usize, Source)>, Revision)> {
         let mut all = Vec::new();
         for (index, (mount, fetched)) in self.mount_states().enumerate() {
             let requested = wanted.unwrap_or("base");
@@ -122,13 +123,13 @@ impl GitView {
                 gpg,
                 jinja,
             )?;
-            let MountCommit(_, mount, commit) = primary;
+            let MountCommit(index, mount, commit) = primary;
             let has_top_file = !matches!(mount.tree(commit)?.1.read(top), Ok(None));
             let origin = format!("commit {:.10} of {}", commit.id.to_string(), mount.remote);
             ensure!(has_top_file || self.includes, "{origin} has no {top}");
             *has_top |= has_top_file;
             let environments = vec![(environment.to_string(), renderer)];
-            sources.push(Source { environments, origin: Some(origin) });
+            sources.push((*index, Source { environments, origin: Some(origin) }));
         }
         if let Some((environment, _)) = has_top_by_env.iter().find(|(_, has_top)| !**has_top) {
             bail!("no git remote of the pillar environment {environment} has a {top}");

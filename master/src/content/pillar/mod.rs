@@ -1,16 +1,17 @@
 //! Compiles each minion's pillar on request, and sends it in pieces.
 
 mod cache;
+mod slots;
 mod snapshots;
 mod transfers;
 
 use std::collections::HashMap;
-use std::num::NonZero;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use brine_matchers::{Nodegroups, PillarMatches, Target};
+use brine_pillar_python::{Api, Environment, PILLAR_KINDS, PillarPythonSettings, PythonRun};
 use brine_runtime::config::Settings;
 use brine_runtime::daemon::blocking;
 use brine_runtime::locked::Locked;
@@ -22,14 +23,15 @@ use brine_wire::minion::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPi
 use brine_wire::value::{Value, text};
 use brine_wire::{Epoch, MinionId, limits};
 pub(crate) use cache::cache_key;
-use tokio::sync::Semaphore;
 
 use super::git::{GitView, Remotes};
+use super::python::MasterPython;
 use crate::cluster::banks::Bank;
 use crate::cluster::membership::SyncDigest;
 use crate::minions::keys::Epochs;
 use cache::{CachedPillar, MAX_CACHED_BYTES, TargetingCache};
-use snapshots::PillarSnapshots;
+use slots::{Slot, SlotGuard, Slots};
+use snapshots::{PillarSnapshot, PillarSnapshots};
 use transfers::Transfers;
 
 /// The name of the cache key's file, in the PKI directory.
@@ -42,19 +44,28 @@ settings! {
         pillar_safe_render_error: bool = true,
         /// Keep each minion's last pillar on disk, encrypted, so that targets can match it.
         minion_data_cache: bool = true,
-        /// Merge pillar_roots over the git remotes, instead of the remotes over pillar_roots.
-        ext_pillar_first: bool = false,
+        /// How many minions' pillars may run code at once. Each takes one Python process.
+        pillar_python_workers: u16 = 8,
     }
 }
 
 pub(crate) struct PillarSettings {
     roots: Roots,
     options: PillarOptions,
+    pub(crate) code: PillarPythonSettings,
 }
 
 impl PillarSettings {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
-        Ok(Self { roots: Roots::read(settings)?, options: settings.section()? })
+        let options: PillarOptions = settings.section()?;
+        if options.pillar_python_workers == 0 {
+            return Err(settings.invalid("pillar_python_workers", "it must be at least 1"));
+        }
+        Ok(Self {
+            roots: Roots::read(settings)?,
+            options,
+            code: PillarPythonSettings::read(settings)?,
+        })
     }
 }
 
@@ -66,18 +77,35 @@ struct PillarsInner {
     git: Remotes,
     nodegroups: Reloadable<Nodegroups>,
     options: PillarOptions,
-    /// One permit per core. The transport's request limit bounds the number of waiters.
-    compile_slots: Semaphore,
+    code: PillarPythonSettings,
+    python: MasterPython,
+    /// It is weak because the master that it refers to holds these pillars.
+    api: OnceLock<Weak<dyn Api>>,
+    slots: Slots,
     /// Serializes each minion's requests, so that one minion cannot starve the others.
     minion_locks: Mutex<HashMap<MinionId, Weak<tokio::sync::Mutex<()>>>>,
     transfers: Transfers,
     cache: Option<TargetingCache>,
 }
 
+/// What one attempt at a compilation works with.
+struct Attempt {
+    git: Result<GitViews>,
+    slot: Arc<Slot>,
+    requested_at: Instant,
+}
+
+struct GitViews {
+    pillar: Arc<GitView>,
+    /// The file server's, if the pillar may use its code.
+    files: Option<Arc<GitView>>,
+}
+
 impl Pillars {
     pub(crate) fn start(
-        PillarSettings { roots, options }: PillarSettings,
+        PillarSettings { roots, options, code }: PillarSettings,
         git: Remotes,
+        python: MasterPython,
         nodegroups: Reloadable<Nodegroups>,
         (bank, sync_digest, epochs): (&Bank, &SyncDigest, Epochs),
     ) -> Result<Self> {
@@ -90,22 +118,47 @@ impl Pillars {
             snapshots: PillarSnapshots::new(roots),
             git,
             nodegroups,
+            slots: Slots::new(options.pillar_python_workers.into()),
             options,
-            compile_slots: Semaphore::new(
-                std::thread::available_parallelism().map_or(1, NonZero::get),
-            ),
+            code,
+            python,
+            api: OnceLock::new(),
             minion_locks: Mutex::default(),
             transfers: Transfers::default(),
             cache,
         })))
     }
 
+    /// Lets the pillars' code call runners, for as long as `api` lives.
+    pub(crate) fn connect(&self, api: &Arc<dyn Api>) {
+        self.0.api.get_or_init(|| Arc::downgrade(api));
+    }
+
     /// Compiles a pillar for the operator, who may see errors in full.
     pub(crate) async fn show(&self, subject: Subject) -> Result<Pillar, PillarError> {
-        let requested_at = Instant::now();
-        let _permit = self.0.compile_slots.acquire().await;
-        let (inner, git) = (self.0.clone(), self.0.git.view().await);
-        blocking(move || inner.compile(subject, git, requested_at).map(|(pillar, _)| pillar)).await
+        let compile = move |inner: &PillarsInner, attempt| inner.compile(subject.clone(), attempt);
+        self.in_slot(Instant::now(), compile).await.0.map(|(pillar, _)| pillar)
+    }
+
+    /// Runs `compile` on a blocking thread. If it comes to need a Python worker and none is free, it
+    /// runs again once one is, so that its wait holds up no other pillar.
+    async fn in_slot<T: Send + 'static>(
+        &self,
+        requested_at: Instant,
+        compile: impl Fn(&PillarsInner, Attempt) -> T + Send + Sync + 'static,
+    ) -> (T, SlotGuard) {
+        let (compile, mut needs_worker) = (Arc::new(compile), self.0.code.has_modules());
+        loop {
+            let guard = self.0.slots.acquire(needs_worker).await;
+            let (git, slot) = (self.0.git_views().await, guard.slot.clone());
+            let (inner, compile) = (self.0.clone(), compile.clone());
+            let outcome =
+                blocking(move || compile(&inner, Attempt { git, slot, requested_at })).await;
+            if !guard.slot.must_wait() {
+                return (outcome, guard);
+            }
+            needs_worker = true;
+        }
     }
 
     /// Evaluates the target's pillar terms against the pillar last sent to each minion.
@@ -152,11 +205,9 @@ impl Pillars {
             }
         }
         let is_wanted = !request.only_if_uncached;
-        let permit = self.0.compile_slots.acquire().await;
-        let (inner, git) = (self.0.clone(), self.0.git.view().await);
         let (minion, is_cached) = (id.clone(), cache.is_some());
-        let (compiled, entry) = blocking(move || {
-            let compiled = inner.compile(subject(minion, request)?, git, requested_at);
+        let compile = move |inner: &PillarsInner, attempt| {
+            let compiled = inner.compile(subject(minion.clone(), &request)?, attempt);
             let compiled = compiled.map(|(pillar, revision)| {
                 let secrets = pillar.secret_spans().to_vec();
                 (pillar.into_json(), secrets, revision)
@@ -164,15 +215,18 @@ impl Pillars {
             let entry =
                 compiled.as_ref().ok().filter(|_| is_cached).map(|it| CachedPillar::encode(&it.0));
             anyhow::Ok((compiled, entry.unwrap_or_default()))
-        })
-        .await?;
+        };
+        let (outcome, permit) = self.in_slot(requested_at, compile).await;
+        let (compiled, entry) = outcome?;
         let reply = match compiled {
             Ok(_) if !is_wanted => PillarReply::Cached,
             Ok((json, secrets, revision)) => {
                 let first = self.0.transfers.begin(&id, json).await?;
                 PillarReply::Compiled(PillarPiece { secrets, ..first }, revision)
             }
-            Err(error @ PillarError::File { .. }) if self.0.options.pillar_safe_render_error => {
+            Err(error @ (PillarError::File { .. } | PillarError::Code { .. }))
+                if self.0.options.pillar_safe_render_error =>
+            {
                 let (location, command) = (error.for_minion(), "brine-run pillar.show_pillar");
                 PillarReply::Failed(format!(
                     "{location}; the master's log or `{command}` says which"
@@ -207,24 +261,30 @@ impl PillarsInner {
     fn compile(
         &self,
         subject: Subject,
-        git: Result<Arc<GitView>>,
-        requested_at: Instant,
+        Attempt { git, slot, requested_at }: Attempt,
     ) -> Result<(Pillar, Revision), PillarError> {
         let (snapshot, gpg) =
             (self.snapshots.opened_after(requested_at), self.snapshots.roots.gpg());
         let rules = &self.snapshots.roots.rules;
-        let from_git = git.and_then(|git| {
-            git.pillar(subject.environment.as_deref(), &rules.top, &gpg, &rules.jinja)
+        let from_git = git.and_then(|GitViews { pillar, files }| {
+            let environment = subject.environment.as_deref();
+            Ok((pillar.pillar(environment, &rules.top, &gpg, &rules.jinja)?, files))
         });
         let from_git = from_git.map_err(|why| PillarError::General(format!("{why:#}")));
         let id = subject.id.clone();
-        let pillar = from_git.and_then(|(git_sources, revision)| {
-            let mut sources = [snapshot.sources.clone()?, git_sources];
-            if self.options.ext_pillar_first {
-                sources.reverse();
-            }
+        let pillar = from_git.and_then(|((git_sources, revision), files)| {
+            let stages = self.code.stages(snapshot.roots.clone()?, git_sources);
             let nodegroups = self.nodegroups.get();
-            Ok((pillar::compile(&sources.concat(), subject, &nodegroups, rules)?, revision))
+            let pillar = match self.code.is_enabled {
+                true => self.python_run(&snapshot, files, slot.clone())?.compile(
+                    &stages,
+                    subject,
+                    &nodegroups,
+                    rules,
+                ),
+                false => pillar::compile(&stages, subject, &nodegroups, rules, None),
+            };
+            Ok((pillar?, revision))
         });
         let warnings = match &pillar {
             Ok((pillar, _)) => [
@@ -232,6 +292,7 @@ impl PillarsInner {
                 (self.cache.is_some() && pillar.json_bytes() > MAX_CACHED_BYTES)
                     .then(|| "the pillar is over 4 MiB, so no target can match it".into()),
             ],
+            Err(_) if slot.must_wait() => [None, None],
             Err(error) => [Some(format!("there is no pillar: {error}")), None],
         };
         for warning in warnings.into_iter().flatten().filter(|it| snapshot.should_log(it)) {
@@ -239,9 +300,45 @@ impl PillarsInner {
         }
         pillar
     }
+
+    /// Blocks on the disk.
+    fn python_run(
+        &self,
+        snapshot: &PillarSnapshot,
+        files: Option<Arc<GitView>>,
+        slot: Arc<Slot>,
+    ) -> Result<PythonRun, PillarError> {
+        let code =
+            snapshot.code(files, |git| self.python.code(git, PILLAR_KINDS)).map_err(|why| {
+                PillarError::Code { what: "the pillar's code".into(), problem: format!("{why:#}") }
+            })?;
+        let environment = Environment {
+            pool: self.python.pool.clone(),
+            options: self.python.options.clone(),
+            api: self.api.get().and_then(Weak::upgrade),
+            supervisor: Some(slot),
+            timeout: Some(self.code.timeout),
+            is_runner: false,
+        };
+        Ok(PythonRun::new(environment, code))
+    }
+
+    /// A remote that serves both the pillar and its code has the same commit in both views.
+    async fn git_views(&self) -> Result<GitViews> {
+        loop {
+            let pillar = self.git.view().await?;
+            if !self.code.is_enabled {
+                return Ok(GitViews { pillar, files: None });
+            }
+            let files = self.python.git().await?;
+            if Arc::ptr_eq(&pillar, &self.git.view().await?) {
+                return Ok(GitViews { pillar, files });
+            }
+        }
+    }
 }
 
-fn subject(id: MinionId, request: CompilePillar) -> Result<Subject> {
+fn subject(id: MinionId, request: &CompilePillar) -> Result<Subject> {
     let CompilePillar { grains, environment, .. } = request;
     // The limit applies to the packed form. JSON escapes can make the text up to six times as
     // large.
@@ -249,8 +346,8 @@ fn subject(id: MinionId, request: CompilePillar) -> Result<Subject> {
         grains.len() <= 6 * limits::RECORD_BYTES,
         "the grains are larger than the limit of 1 MiB"
     );
-    let grains = text::decode(&grains).context("the grains are not JSON")?;
+    let grains = text::decode(grains).context("the grains are not JSON")?;
     ensure!(grains.depth() <= limits::DEPTH, "the grains are nested too deeply");
     let Value::Object(grains) = grains else { anyhow::bail!("the grains are not a map") };
-    Ok(Subject { id, grains, environment })
+    Ok(Subject { id, grains, environment: environment.clone() })
 }

@@ -8,8 +8,12 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use anyhow::Result;
+use brine_python::Code;
 use brine_runtime::locked::Locked;
 use brine_sls::pillar::{PillarError, Roots, Source};
+
+use crate::content::git::GitView;
 
 /// Maximum distinct warnings logged for one snapshot.
 const MAX_WARNINGS: usize = 20;
@@ -21,7 +25,9 @@ pub(super) struct PillarSnapshots {
 
 pub(super) struct PillarSnapshot {
     opened: Instant,
-    pub(super) sources: Result<Vec<Source>, PillarError>,
+    pub(super) roots: Result<Source, PillarError>,
+    /// The custom modules, with the file server's commits that they were read from.
+    code: Mutex<Option<(Option<Arc<GitView>>, Code)>>,
     warnings: Mutex<HashSet<String>>,
 }
 
@@ -37,14 +43,30 @@ impl PillarSnapshots {
             return snapshot.clone();
         }
         let opened = Instant::now();
-        let sources = self.roots.open().map(|roots| vec![roots]);
+        let (roots, code) = (self.roots.open(), Mutex::default());
         latest
-            .insert(Arc::new(PillarSnapshot { opened, sources, warnings: Mutex::default() }))
+            .insert(Arc::new(PillarSnapshot { opened, roots, code, warnings: Mutex::default() }))
             .clone()
     }
 }
 
 impl PillarSnapshot {
+    /// The custom modules at these commits. `read` is called only if they are not known yet.
+    pub(super) fn code(
+        &self,
+        git: Option<Arc<GitView>>,
+        read: impl FnOnce(Option<&GitView>) -> Result<Code>,
+    ) -> Result<Code> {
+        let mut known = self.code.locked();
+        let address = |view: &Option<Arc<GitView>>| view.as_ref().map(Arc::as_ptr);
+        if let Some((_, code)) = known.as_ref().filter(|(view, _)| address(view) == address(&git)) {
+            return Ok(code.clone());
+        }
+        let code = read(git.as_deref())?;
+        *known = Some((git, code.clone()));
+        Ok(code)
+    }
+
     /// Whether to log a warning. Duplicates are suppressed, so that one error is not logged for
     /// every minion.
     pub(super) fn should_log(&self, warning: &str) -> bool {

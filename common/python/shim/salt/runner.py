@@ -1,0 +1,5 @@
+"""Calls runners."""
+
+from brine_worker.clients import RunnerClient
+
+__all__ = ["RunnerClient"]

@@ -1,0 +1,4 @@
+//! A tree's own Python.
+
+mod pillar;
+mod runners;
