@@ -94,7 +94,11 @@ def main() -> NoReturn:
 
     salt = importlib.util.find_spec("salt")
     has_salt = bool(salt and salt.origin)
-    if not has_salt:
+    if has_salt:
+        from brine_worker.salt_loader import isolation
+
+        isolation.isolate(sys.argv[1])
+    else:
         sys.path.append(errors.SHIM)
     server = Server(descriptor)
     os._exit = server.exit

@@ -30,7 +30,7 @@ def describe(session: Session, kind: str, name: str, found: Found) -> dict[str, 
         try:
             session.salt_loader().find(kind, f"{module}.{hook}")
         except Absent:
-            return False
+            return session.salt_loader().declared(kind, f"{module}.{hook}") is not None
         return True
 
     return {
