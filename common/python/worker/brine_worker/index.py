@@ -57,9 +57,17 @@ def _returned_by_virtual(tree: ast.Module) -> list[ast.expr]:
         if isinstance(function, ast.FunctionDef) and function.name == "__virtual__":
             for node in _in_scope(function):
                 if isinstance(node, ast.Return) and node.value:
-                    value = node.value
-                    found += value.elts[:1] if isinstance(value, ast.Tuple) else [value]
+                    found += _verdicts(node.value)
     return found
+
+
+def _verdicts(node: ast.expr) -> list[ast.expr]:
+    """Drops the reason from `(False, reason)`."""
+    if isinstance(node, ast.IfExp):
+        return _verdicts(node.body) + _verdicts(node.orelse)
+    if isinstance(node, ast.BoolOp):
+        return [verdict for value in node.values for verdict in _verdicts(value)]
+    return node.elts[:1] if isinstance(node, ast.Tuple) else [node]
 
 
 def _texts(node: ast.expr | None) -> Iterator[str | None]:

@@ -204,6 +204,5 @@ HANDLERS = {
         list_salt,
         grains,
         render,
-        index,
     )
 }
