@@ -13,6 +13,7 @@ mod load_minion;
 mod measure;
 mod pillar;
 mod process_groups;
+mod python;
 mod reactor;
 mod registration;
 mod report;
@@ -62,6 +63,7 @@ enum Group {
     Cluster,
     Pillar,
     States,
+    Python,
     Salt,
     Sqlite,
 }
@@ -162,6 +164,7 @@ fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
             Group::Cluster => ("Cluster", cluster::measure),
             Group::Pillar => ("Pillar", pillar::measure),
             Group::States => ("States", states::measure),
+            Group::Python => ("Python", python::measure),
             Group::Salt => ("Beside Salt", vs_salt::measure),
             Group::Sqlite => ("Beside SQLite", sqlite::measure),
         };
