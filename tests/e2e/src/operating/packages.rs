@@ -129,7 +129,7 @@ const INSTALL_BASE_RPM: &str = r#"mkdir /tmp/base; cd /tmp/base
     printf 'Name: base\nVersion: 1\nRelease: 1\nLicense: MIT\nSummary: Base\n' > base.spec
     { echo 'coreutils /bin/sh /usr/sbin/groupadd /usr/sbin/useradd rtld(GNU_HASH)'
         /usr/lib/rpm/elfdeps --provides /lib/*-linux-gnu/libc.so.6 /lib/*-linux-gnu/libm.so.6 \
-            /lib/*-linux-gnu/libgcc_s.so.1 /lib/*-linux-gnu/ld-linux*
+            /lib/*-linux-gnu/libgcc_s.so.1 /lib/*-linux-gnu/libstdc++.so.6 /lib/*-linux-gnu/ld-linux*
     } | sed 's/^/Provides: /' >> base.spec
     printf '%%description\nBase\n%%files\n' >> base.spec
     rpmbuild --quiet -bb --define '_topdir /tmp/base' base.spec

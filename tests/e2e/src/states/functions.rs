@@ -74,12 +74,6 @@ fn states_come_from_data_text_files_and_other_top_files_with_salts_options() {
     assert_eq!(low["changes"]["stdout"], "b");
     let low = answer(&["state.low", "{state: test, fun: nop, name: a}", "terse=True"]);
     assert_eq!((&low["result"], low.get("__sls__")), (&json!(true), Some(&json!(null))));
-    let watching = "a: test.succeed_with_changes\nb: {test.nop: [watch: [a]]}\nc: test.nop";
-    let run = site.apply(watching, &[]);
-    assert_eq!(
-        ["a", "b", "c"].map(|id| run.result(id)["__run_num__"].as_u64()),
-        [0, 2, 3].map(Some)
-    );
     assert_eq!(answer(&["state.show_states"]), json!(["app.web", "db"]));
     assert_eq!(answer(&["state.show_state_usage"])["base"]["unused"], json!(["other", "top"]));
     let has_ids = |ids| site.call(&["--out=json", "state.id_exists", ids, "app.web"]).json();
@@ -88,4 +82,11 @@ fn states_come_from_data_text_files_and_other_top_files_with_salts_options() {
 'has {{ name }}': test.nop
 {% endfor %}";
     site.apply(sls, &[]).assert_summary("has db:ok has app.*:ok");
+
+    let watching = "a: test.succeed_with_changes\nb: {test.nop: [watch: [a]]}\nc: test.nop";
+    let run = site.apply(watching, &[]);
+    assert_eq!(
+        ["a", "b", "c"].map(|id| run.result(id)["__run_num__"].as_u64()),
+        [0, 2, 3].map(Some)
+    );
 }

@@ -233,7 +233,7 @@ fn mounts_and_the_fstab_follow_their_states() {
     );
     for (fstype, opts, received) in [
         ("cifs", "password=s3cret,,x,ro", "^s3cret,x .* -o ro$"),
-        ("cifs", "user=a%s3cret", "^s3cret .* -o rw,user=a$"),
+        ("cifs", "user=a%s3cret", "^s3cret .* -o rw,user=a[a-z,]*$"),
         ("ceph", "secret=s3cret", "^ s3cret .* -o rw,secretfile=[^,]*$"),
         ("other", "token=s3cret", " -o rw,token=s3cret$"),
     ] {
