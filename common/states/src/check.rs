@@ -1,14 +1,16 @@
 //! `state.check`: reports what a state tree uses that Brine does not support.
 
+mod python;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use brine_runtime::function::Return;
 use brine_runtime::locked::Locked;
 use brine_sls::render::{Outline, Renderer};
-use brine_sls::template::{Difference, TemplateLint};
+use brine_sls::template::{self, Difference, TemplateLint};
 use brine_sls::tree::TreePath;
 use brine_wire::value::{Value, json};
 
@@ -16,6 +18,7 @@ use crate::compile::{AbsentListen, Chunk, HighState, Sls};
 use crate::context::RunInputs;
 use crate::error::{CompileErrors, StateError};
 use crate::loader::{AllFunctions, SlsLoader};
+use crate::options::Options;
 use crate::read_only::ReadOnlyFunctions;
 use crate::run::{self, BoundChunk};
 use crate::top;
@@ -35,6 +38,8 @@ struct Findings {
     warnings: Locations,
     /// Errors that kept a file from being fully checked.
     unchecked: BTreeSet<String>,
+    /// The states and functions that run through Salt's loader.
+    salt_loader: Locations,
     files: usize,
 }
 
@@ -44,6 +49,11 @@ struct Checker<'a> {
     environment: &'a str,
     renderer: &'a Renderer,
     findings: &'a mut Findings,
+    functions: &'a ReadOnlyFunctions,
+    /// The SLS files that may run the tree's Python. `None` means all.
+    runs_python: Option<BTreeSet<String>>,
+    /// The SLS files that were rendered without a result of Python.
+    incomplete: BTreeSet<String>,
     /// The files that have been checked so far.
     checked: BTreeSet<TreePath>,
     /// The templates that have not been scanned yet.
@@ -54,11 +64,8 @@ struct Checker<'a> {
     accumulators: BTreeMap<PathBuf, BTreeMap<String, Vec<Value>>>,
 }
 
-pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
-    let read_only = Arc::new(ReadOnlyFunctions {
-        all: AllFunctions(loader.runtime.clone()),
-        not_run: Mutex::default(),
-    });
+pub(crate) fn scan(loader: &mut SlsLoader, options: &Options) -> Result<Return> {
+    let read_only = Arc::new(ReadOnlyFunctions::new(loader.runtime.clone()));
     loader.set_functions(read_only.clone());
     let (environment, mut findings) = (loader.environment(), Findings::default());
     let renderer = loader.renderer(&environment)?;
@@ -69,12 +76,18 @@ pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
          which with --local are this host's own"
     );
     crate::compile::SlsSource::prefetch_sls(loader, &environment, &names);
+    let runs_python = (!options.run_python).then(|| python::assigned(loader, &environment));
+    // Forget what those renders have changed in the shared variables.
+    loader.set_functions(read_only.clone());
 
     let mut checker = Checker {
         loader,
         environment: &environment,
         renderer: &renderer,
         findings: &mut findings,
+        functions: &read_only,
+        runs_python,
+        incomplete: BTreeSet::new(),
         checked: BTreeSet::new(),
         templates: Vec::new(),
         to_render: Vec::new(),
@@ -82,30 +95,38 @@ pub(crate) fn scan(loader: &mut SlsLoader) -> Result<Return> {
     };
     for sls in names {
         loader.runtime.check_cancelled()?;
-        let outcome = checker.check_sls(&sls);
-        checker.record_error(outcome);
+        let path = renderer.locate(&sls).ok().flatten();
+        let file = path.as_ref().map_or(sls.as_str(), TreePath::as_str);
+        checker.with_python((&sls, file), &|checker| checker.check_sls(&sls));
     }
     for (chunk, path) in std::mem::take(&mut checker.to_render) {
         loader.runtime.check_cancelled()?;
-        let rendered = checker.render(&chunk, &path);
-        checker.record_error(rendered);
+        checker.with_python((&chunk.sls, path.as_str()), &|checker| checker.render(&chunk, &path));
     }
     checker.scan_templates();
-    checker.check_python_modules()?;
-    checker.check_highstate();
+    checker.check_python_files()?;
+    if checker.findings.unsupported.is_empty() && checker.findings.unchecked.is_empty() {
+        checker.with_python(("", loader.tree.top_path()?.as_str()), &|checker| {
+            checker.check_highstate();
+            Ok(())
+        });
+    }
 
-    let Findings { unsupported, warnings, unchecked, files } = findings;
+    let Findings { unsupported, warnings, unchecked, salt_loader, files } = findings;
     let mut differences = Locations::new();
     for Difference { file, line, what } in renderer.templates().differences().all() {
         differences.entry(what.into()).or_default().insert((file, line));
     }
-    let not_run = read_only.not_run.locked().clone();
+    let not_run = read_only.withheld.names.locked().clone();
     let value = json!({
         "environment": environment, "files": files, "lacking": to_value(unsupported),
         "differences": to_value(differences), "unchecked": unchecked, "not_run": not_run, "note": NOTE,
         "warnings": to_value(warnings),
     });
     let mut report = Return::ok(value);
+    if !salt_loader.is_empty() {
+        report.value["salt_loader"] = to_value(salt_loader);
+    }
     conclude_check(&mut report);
     Ok(report)
 }
@@ -126,6 +147,7 @@ impl Checker<'_> {
         }
         self.checked.insert(path.clone());
         if path == self.loader.tree.top_path()? {
+            self.functions.allow_python(true);
             return self.check_top(&path);
         }
         let scope = self.loader.scope(self.environment, sls, &path)?;
@@ -177,6 +199,16 @@ impl Checker<'_> {
         let Ok(function) = self.loader.runtime.find_state(&name) else {
             return self.add_unsupported(format!("state {name}"), outline.location(keys));
         };
+        if function.is_salts() {
+            self.add_salts(format!("state {name}"), outline.location(keys));
+        }
+        if let Some(why) = function.why_unavailable() {
+            let what = format!("state {name} does not load on this host yet: {why}");
+            self.add_warning(what, outline.location(keys));
+        }
+        if let Some(warning) = self.loader.runtime.bypass_warning(&chunk) {
+            self.add_warning(warning, outline.location(keys));
+        }
         chunk.arguments.retain(|argument, _| {
             !(argument.ends_with("_in") || argument == "use")
                 || !crate::compile::is_requisite(argument)
@@ -203,8 +235,11 @@ impl Checker<'_> {
             ),
             Err(_) => {}
         }
-        for function in called.into_iter().filter(|name| !self.loader.runtime.has_function(name)) {
-            self.add_unsupported(format!("function {function}"), outline.location(keys));
+        for function in called {
+            if !self.loader.runtime.has_function(&function) {
+                self.add_unsupported(format!("function {function}"), outline.location(keys));
+            }
+            self.note_function(&function, outline.location(keys));
         }
         if name == "file.accumulated" {
             self.accumulate(&chunk);
@@ -214,6 +249,10 @@ impl Checker<'_> {
         if engine.map_or(by_default, |engine| engine == "jinja") {
             self.check_inline_template(&chunk, outline.location(keys));
             self.check_served_templates(&chunk, is_complete);
+        } else if engine.is_some_and(|engine| engine == "py") {
+            let scanned = self.templates.len();
+            self.check_served_templates(&chunk, is_complete);
+            self.templates.truncate(scanned);
         }
     }
 
@@ -263,6 +302,10 @@ impl Checker<'_> {
         let given =
             ["defaults", "context"].into_iter().filter_map(|it| chunk.arguments[it].as_object());
         given.flatten().for_each(|(name, value)| scope.set(name, value));
+        if chunk.arguments["template"] == "py" {
+            let source = template::source(self.renderer.tree(), path)?.unwrap_or_default();
+            return scope.run_python_to_text(path.as_str(), &source).map(drop);
+        }
         Ok(self.renderer.templates().render(path, &scope).map(drop)?)
     }
 
@@ -275,7 +318,9 @@ impl Checker<'_> {
         );
         let scan =
             scan.with_context(|| format!("{}, line {}: in `contents`", location.0, location.1));
-        let TemplateLint { unsupported, imports } = self.record_error(scan).unwrap_or_default();
+        let TemplateLint { unsupported, imports, functions } =
+            self.record_error(scan).unwrap_or_default();
+        functions.iter().for_each(|(name, _)| self.note_function(name, location));
         unsupported.into_iter().for_each(|missing| {
             self.add_unsupported(format!("{} {}", missing.kind, missing.name), location)
         });
@@ -303,6 +348,9 @@ impl Checker<'_> {
             let scan =
                 self.renderer.templates().lint(&path, &AllFunctions(self.loader.runtime.clone()));
             let scan = self.record_error(scan).unwrap_or_default();
+            for (name, line) in &scan.functions {
+                self.note_function(name, (path.as_str(), *line));
+            }
             for missing in scan.unsupported {
                 self.add_unsupported(
                     format!("{} {}", missing.kind, missing.name),
@@ -314,23 +362,9 @@ impl Checker<'_> {
         self.findings.files += seen.union(&self.checked).count();
     }
 
-    /// Reports the Python files in `_modules`, `_grains` and similar directories, which Salt would
-    /// load.
-    fn check_python_modules(&mut self) -> Result<()> {
-        for file in self.renderer.tree().list()?.iter().filter(|it| it.as_str().ends_with(".py")) {
-            if let Some(directory) = file.dir().split('/').next().filter(|it| it.starts_with('_')) {
-                self.add_unsupported(format!("Python in {directory}"), (file.as_str(), 1));
-            }
-        }
-        Ok(())
-    }
-
-    /// Compiles the highstate to find errors that span files. Skipped if any file has its own
-    /// findings, which would be repeated.
+    /// Compiles the highstate to find errors that span files. It would repeat the findings of
+    /// single files.
     fn check_highstate(&mut self) {
-        if !self.findings.unsupported.is_empty() || !self.findings.unchecked.is_empty() {
-            return;
-        }
         let Ok(selected) = top::select(self.loader) else { return };
         match HighState::collect(self.loader, &selected).and_then(|high| self.loader.compile(high))
         {

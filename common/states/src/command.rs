@@ -54,13 +54,18 @@ impl StateCommand {
         matches!(self, Self::Apply(_) | Self::ApplyId(..))
     }
 
+    /// The SLS files that the command reads, unless it always reads the top file or every file.
+    pub fn selection(&self) -> Option<&Selection> {
+        match self {
+            Self::Apply(it) | Self::ApplyId(_, it) | Self::HasIds(_, it) => Some(it),
+            Self::ShowHigh(it) | Self::ShowLow(it) => Some(it),
+            Self::ShowStates | Self::ShowTop | Self::ShowUsage | Self::Check => None,
+        }
+    }
+
     /// The file environment that the run is restricted to, if any.
     pub fn saltenv(&self, options: &Options, settings: &StateSettings) -> Option<String> {
-        let names_files = matches!(
-            self,
-            Self::Apply(it) | Self::ApplyId(_, it) | Self::HasIds(_, it) | Self::ShowHigh(it)
-                | Self::ShowLow(it) if matches!(it, Selection::Named(_))
-        );
+        let names_files = matches!(self.selection(), Some(Selection::Named(_)));
         options.saltenv(settings).or_else(|| names_files.then(|| "base".into()))
     }
 }
@@ -78,7 +83,7 @@ pub fn execute(
     let mut loader = SlsLoader::new(runtime, tree);
     let collect = |selection: &Selection| collect(&loader, selection, options);
     let plan = match command {
-        StateCommand::Check => return Ok(check::scan(&mut loader)?),
+        StateCommand::Check => return Ok(check::scan(&mut loader, options)?),
         StateCommand::ShowTop => return Ok(Return::ok(Value::from_iter(top::select(&loader)?))),
         StateCommand::ShowUsage => return Ok(Return::ok(usage(&loader)?)),
         StateCommand::ShowHigh(selection) => return Ok(Return::ok(collect(selection)?.show())),

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use anyhow::Result;
 use brine_runtime::locked::Locked;
 use brine_sls::render::Renderer;
-use brine_sls::template::Scope;
+use brine_sls::template::{self, Scope};
 use brine_sls::tree::{Content, FileEntry, TreePath};
 use brine_wire::value::{Map, Value};
 
 use crate::compile::Chunk;
+use crate::runtime::Runtime;
 use crate::url::Url;
 
 /// The once-per-run actions that have already happened.
@@ -21,6 +22,8 @@ pub(crate) type Accumulators = BTreeMap<String, Map>;
 
 /// What a state function can read of its run.
 pub(crate) trait RunInputs {
+    fn runtime(&self) -> &dyn Runtime;
+
     fn grains(&self) -> Result<Arc<Map>>;
 
     /// Looks up a path in the pillar, including changes made by templates.
@@ -45,6 +48,9 @@ pub struct Context<'a, Host = ()> {
     pub test: bool,
     pub(crate) inputs: &'a dyn RunInputs,
     pub(crate) once_flags: &'a OnceFlags,
+    /// Every state of the run.
+    pub chunks: &'a [Chunk],
+    pub(crate) results: &'a Mutex<Map>,
     pub chunk: &'a Chunk,
     /// See [`ExtraArguments::PassedExcept`](crate::ExtraArguments::PassedExcept).
     pub extra: &'a [(String, Value)],
@@ -62,7 +68,15 @@ impl<'a, Host> Context<'a, Host> {
 
     pub(crate) fn with_host<Other>(&self, host: &'a Other) -> Context<'a, Other> {
         let Self { test, inputs, once_flags, chunk, extra, required, changed, .. } = *self;
-        Context { host, test, inputs, once_flags, chunk, extra, required, changed }
+        let Self { chunks, results, .. } = *self;
+        Context { host, test, inputs, once_flags, chunks, results, chunk, extra, required, changed }
+    }
+
+    /// The results of the states that have ended, by tag.
+    pub fn results(&self) -> Map {
+        let mut results = self.results.locked().clone();
+        results.retain(|_, result| result.is_object());
+        results
     }
 
     /// Looks up a path in the run's pillar, including changes made by `pillar=` and by templates.
@@ -118,6 +132,10 @@ impl<'a, Host> Context<'a, Host> {
         }
         let mut scope = self.inputs.file_scope(&environment, &self.chunk.sls, &path)?;
         variables.iter().for_each(|(name, value)| scope.set(name, value));
+        if self.has_python_template() {
+            let source = template::source(renderer.tree(), &path)?.unwrap_or_default();
+            return scope.run_python_to_text(path.as_str(), &source).map(Some);
+        }
         Ok(Some(renderer.templates().render(&path, &scope)?.text))
     }
 
@@ -127,7 +145,14 @@ impl<'a, Host> Context<'a, Host> {
         let Chunk { environment, sls, file, .. } = self.chunk;
         let mut scope = self.inputs.file_scope(environment, sls, file)?;
         variables.iter().for_each(|(name, value)| scope.set(name, value));
+        if self.has_python_template() {
+            return scope.run_python_to_text(label, text);
+        }
         Ok(self.inputs.renderer(environment)?.templates().render_text(label, text, &scope)?)
+    }
+
+    fn has_python_template(&self) -> bool {
+        self.chunk.arguments["template"] == "py"
     }
 
     /// Sets the flag for an action that happens once per run. Returns true if it was not already

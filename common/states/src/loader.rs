@@ -10,7 +10,7 @@ use brine_runtime::locked::Locked;
 use brine_runtime::secrets;
 use brine_sls::render::{Renderer, sls_paths, sls_scope, template_scope};
 use brine_sls::settings::TreeSettings;
-use brine_sls::template::{Functions, Scope};
+use brine_sls::template::{Functions, PythonSource, Scope};
 use brine_sls::tree::{Layers, Tree, TreePath};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
@@ -108,7 +108,8 @@ impl SlsLoader {
 
     pub(crate) fn compile(&self, high: HighState) -> Result<Plan, StateError> {
         Plan::compile(high, &|chunk| {
-            self.runtime.find_state(&chunk.full_function()).is_ok_and(|it| it.has_reaction())
+            // A missing state may become available once an earlier one has installed something.
+            self.runtime.find_state(&chunk.full_function()).map_or(true, |it| it.has_reaction())
         })
     }
 
@@ -159,6 +160,10 @@ impl SlsLoader {
 impl RunInputs for SlsLoader {
     fn grains(&self) -> Result<Arc<Map>> {
         self.runtime.grains()
+    }
+
+    fn runtime(&self) -> &dyn Runtime {
+        &*self.runtime
     }
 
     fn accumulators(&self) -> &Mutex<Accumulators> {
@@ -217,5 +222,13 @@ impl Functions for AllFunctions {
 
     fn call(&self, call: &Call) -> Result<Value> {
         self.0.call(call).map(|answer| answer.value)
+    }
+
+    fn may_override(&self, name: &str) -> bool {
+        self.0.may_override(name)
+    }
+
+    fn run_python(&self, source: &PythonSource<'_>) -> Result<Value> {
+        self.0.run_python(source)
     }
 }

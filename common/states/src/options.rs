@@ -48,9 +48,10 @@ pub struct Options {
     /// Replaces `state_top`.
     #[serde(skip)]
     pub top_file: Option<String>,
-    /// Ignored: there are no Python modules to fetch.
-    #[serde(rename = "sync_mods")]
-    _sync_mods: Value,
+    /// If true, later jobs get the Python that this run syncs.
+    pub sync_mods: Value,
+    /// `state.check` runs the Python of every SLS, and not only of this host's.
+    pub(crate) run_python: bool,
     /// Ignored: it matters only with `cache`.
     #[serde(rename = "cache_name")]
     _cache_name: Value,

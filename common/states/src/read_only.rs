@@ -1,16 +1,17 @@
 //! The functions that templates see during `state.check`, which must not change the host.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use brine_matchers::Pattern;
 use brine_runtime::locked::Locked;
-use brine_sls::template::Functions;
+use brine_sls::template::{Functions, PythonSource};
 use brine_wire::Call;
 use brine_wire::value::Value;
 
-use crate::loader::AllFunctions;
+use crate::runtime::{Origin, Runtime};
 
 /// Globs of the read-only functions. Only these are run, because a check renders files that were
 /// meant for other hosts.
@@ -39,10 +40,73 @@ const READ_ONLY_FUNCTIONS: &str = "\
     status.* sys.* sysctl.default_config sysctl.get sysctl.show test.version timezone.get_* \
     timezone.zone_compare user.getent user.info user.list_* user.primary_group";
 
+/// The calls that a check has not made.
+#[derive(Default)]
+pub struct Withheld {
+    pub(crate) names: Mutex<BTreeSet<String>>,
+    /// How many were calls of Python or from it.
+    python_calls: AtomicUsize,
+}
+
+impl Withheld {
+    /// The call to make when Python calls a built-in function. Without one, the name is recorded.
+    pub fn allowed(&self, call: &Call) -> Option<Call> {
+        let is_allowed = is_read_only(call) || call.function.starts_with("log.");
+        if !is_allowed {
+            self.add_python(&call.function);
+        }
+        is_allowed.then(|| without_refresh(call))
+    }
+
+    /// Records a call of Python, or from it.
+    pub fn add_python(&self, name: &str) {
+        self.names.locked().insert(name.into());
+        self.python_calls.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn python_calls(&self) -> usize {
+        self.python_calls.load(Ordering::Relaxed)
+    }
+}
+
+fn is_read_only(call: &Call) -> bool {
+    let is_listed = READ_ONLY_FUNCTIONS
+        .split_whitespace()
+        .any(|glob| matches!(Pattern::glob(glob).matches(&call.function), Ok(true)));
+    let deletes = call.function == "file.find"
+        && (call.kwargs.iter().any(|it| it.0 == "delete" || it.0 == "args")
+            || call.args.iter().any(|it| it.value == "delete"));
+    is_listed && !deletes
+}
+
+fn without_refresh(call: &Call) -> Call {
+    let mut call = call.clone();
+    if ["pkg.latest_version", "pkg.available_version"].contains(&call.function.as_str()) {
+        call.kwargs.retain(|it| it.0 != "refresh");
+        call.kwargs.push(("refresh".into(), Value::from(false).into()));
+    }
+    call
+}
+
 /// Read-only functions run, and the others return empty text.
 pub(crate) struct ReadOnlyFunctions {
-    pub(crate) all: AllFunctions,
-    pub(crate) not_run: Mutex<BTreeSet<String>>,
+    runtime: Arc<dyn Runtime>,
+    python: Arc<dyn Functions>,
+    /// Whether the file that is being checked may run the tree's Python, which can do anything.
+    runs_python: AtomicBool,
+    pub(crate) withheld: Arc<Withheld>,
+}
+
+impl ReadOnlyFunctions {
+    pub(crate) fn new(runtime: Arc<dyn Runtime>) -> Self {
+        let withheld = Arc::<Withheld>::default();
+        let python = runtime.read_only_python(withheld.clone());
+        Self { runtime, python, runs_python: true.into(), withheld }
+    }
+
+    pub(crate) fn allow_python(&self, is_allowed: bool) {
+        self.runs_python.store(is_allowed, Ordering::Relaxed);
+    }
 }
 
 impl Functions for ReadOnlyFunctions {
@@ -53,23 +117,30 @@ impl Functions for ReadOnlyFunctions {
 
     fn call(&self, call: &Call) -> Result<Value> {
         let name = &call.function;
-        let is_read_only = READ_ONLY_FUNCTIONS
-            .split_whitespace()
-            .any(|glob| matches!(Pattern::glob(glob).matches(name), Ok(true)));
-        let deletes = name == "file.find"
-            && (call.kwargs.iter().any(|it| it.0 == "delete" || it.0 == "args")
-                || call.args.iter().any(|it| it.value == "delete"));
-        if is_read_only && !deletes && self.all.has(name) {
-            let mut call = call.clone();
-            if ["pkg.latest_version", "pkg.available_version"].contains(&name.as_str()) {
-                call.kwargs.retain(|it| it.0 != "refresh");
-                call.kwargs.push(("refresh".into(), Value::from(false).into()));
+        match self.runtime.function_origin(name) {
+            Some(Origin::BuiltIn) if is_read_only(call) => {
+                return Ok(self.runtime.call(&without_refresh(call))?.value);
             }
-            return self.all.call(&call);
-        }
-        if !name.starts_with("log.") {
-            self.not_run.locked().insert(name.clone());
+            Some(Origin::Custom) if self.runs_python.load(Ordering::Relaxed) => {
+                return self.python.call(call);
+            }
+            Some(Origin::Custom | Origin::Salt) => self.withheld.add_python(name),
+            _ if name.starts_with("log.") => {}
+            _ => _ = self.withheld.names.locked().insert(name.clone()),
         }
         Ok("".into())
+    }
+
+    fn may_override(&self, name: &str) -> bool {
+        self.runtime.may_override(name)
+            && self.runtime.function_origin(name) == Some(Origin::Custom)
+    }
+
+    fn run_python(&self, source: &PythonSource<'_>) -> Result<Value> {
+        if !self.runs_python.load(Ordering::Relaxed) {
+            self.withheld.add_python(source.path);
+            bail!("the top file does not assign it to this host");
+        }
+        self.python.run_python(source)
     }
 }

@@ -7,12 +7,14 @@ use anyhow::Result;
 use brine_runtime::function::Return;
 use brine_sls::render::Gpg;
 use brine_sls::settings::TreeSettings;
+use brine_sls::template::{Functions, PythonSource};
 use brine_sls::tree::{Content, Tree};
 use brine_wire::Call;
 use brine_wire::minion::pillar::Revision;
 use brine_wire::value::{Map, Value};
 
 use crate::compile::Chunk;
+use crate::read_only::Withheld;
 use crate::state::{Outcome, StateFunction};
 use crate::url::Url;
 
@@ -20,6 +22,16 @@ use crate::url::Url;
 pub trait ThreadGuard {}
 
 impl<T> ThreadGuard for T {}
+
+/// Who implements a function or a state.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Origin {
+    BuiltIn,
+    /// The tree's own Python.
+    Custom,
+    /// Salt's loader.
+    Salt,
+}
 
 /// The target of one run, with the run's inputs. The files must not change while the run lasts, and
 /// the pillar only when it is reloaded. Every method may block.
@@ -73,7 +85,27 @@ pub trait Runtime: Send + Sync {
     /// Decrypts the files that use the gpg renderer.
     fn gpg(&self) -> Gpg;
 
-    fn has_function(&self, name: &str) -> bool;
+    /// `None` if there is no such execution function.
+    fn function_origin(&self, name: &str) -> Option<Origin>;
+
+    /// See [`Functions::may_override`].
+    fn may_override(&self, name: &str) -> bool;
+
+    /// The `py` renderer.
+    fn run_python(&self, source: &PythonSource<'_>) -> Result<Value>;
+
+    /// Loads Python's modules again at their next use, for `reload_modules`.
+    fn reload_modules(&self);
+
+    /// For `state.check`: runs the tree's Python, and lets it call only what `withheld` allows.
+    fn read_only_python(&self, withheld: Arc<Withheld>) -> Arc<dyn Functions>;
+
+    /// For `state.check`: each Python file that does not load, with its error.
+    fn import_failures(&self) -> Result<Vec<(String, String)>>;
+
+    /// A warning if the chunk's built-in state may bypass a custom execution function that Salt's
+    /// state would call.
+    fn bypass_warning(&self, chunk: &Chunk) -> Option<String>;
 
     /// Calls an execution function.
     fn call(&self, call: &Call) -> Result<Return>;
@@ -120,6 +152,10 @@ pub trait Runtime: Send + Sync {
 }
 
 impl dyn Runtime + '_ {
+    pub(crate) fn has_function(&self, name: &str) -> bool {
+        self.function_origin(name).is_some()
+    }
+
     /// Calls a function with one positional argument, and returns its value.
     pub(crate) fn call_with(&self, function: &str, argument: &str) -> Result<Value> {
         let args = vec![Value::from(argument).into()];

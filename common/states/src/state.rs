@@ -115,6 +115,16 @@ pub trait StateFunction<Host = ()>: Send + Sync {
 
     fn has_parameter(&self, name: &str) -> bool;
 
+    /// Whether it runs through Salt's loader.
+    fn is_salts(&self) -> bool {
+        false
+    }
+
+    /// Why it cannot run on this host yet, if it was found only for `state.check`.
+    fn why_unavailable(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether it declares no parameters, and so accepts every argument.
     fn takes_any_argument(&self) -> bool;
 

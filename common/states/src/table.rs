@@ -27,6 +27,10 @@ impl<Host: Clone + Send + Sync + 'static> StateTable<Host> {
         self.0.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| keeps(name));
     }
 
+    pub fn contains(&self, name: &str) -> bool {
+        self.entries().contains_key(name)
+    }
+
     /// The names, in sorted order.
     pub fn names(&self) -> Vec<String> {
         self.entries().keys().cloned().collect()

@@ -86,8 +86,8 @@ struct ScopeInfo {
     /// `None` if the scope's driver has not listed its functions.
     has_function: Option<bool>,
     is_connected: bool,
-    /// The scope is a minion, and the function's module is not one that minions have. It may be a
-    /// driver's.
+    /// The scope is a minion, and the function's module is not a built-in one. It may be a
+    /// driver's, or Python that only some minions have.
     is_unknown_module: bool,
 }
 
@@ -121,7 +121,9 @@ pub(super) fn plan(
 ) -> Result<Plan> {
     let is_built_in = request.call.function.starts_with("grains.");
     let module = request.call.function.split('.').next().unwrap_or_default();
-    let is_minion_module = MINION_MODULES.lines().any(|known| known == module);
+    // Without resources among the targets, an unknown module is a minion's Python, and no driver's.
+    let is_minion_module = MINION_MODULES.lines().any(|known| known == module)
+        || resolved.scopes().into_iter().all(|scope| scope.rtype.is_minion());
     let scope_infos = resolved.scopes().into_iter().map(|scope| {
         let has_function =
             has_function(scope).or((is_built_in || scope.rtype.is_minion()).then_some(true));

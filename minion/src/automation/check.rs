@@ -16,7 +16,8 @@ use crate::states;
 
 functions! {
     /// Reads every SLS without applying it, and lists what Brine does not support, with file and
-    /// line. It takes the keywords of state.apply.
+    /// line. It takes the keywords of state.apply. With run_python=True, the tree's Python also
+    /// runs for the SLS files that the top file does not assign to this minion.
     async "state.check"(ctx, kwargs: Keywords) -> Return {
         let options = states::options(kwargs, &ctx)?;
         states::run_command(StateCommand::Check, options, ctx, add_entry_errors).await
@@ -26,7 +27,7 @@ functions! {
 /// Adds each entry that cannot run to the report's `lacking` map.
 fn add_entry_errors(report: &mut Return, ctx: &CallContext, pillar: &Map) -> Result<()> {
     let errors = [
-        mine_errors(&ctx.settings.raw.section()?, &ctx.functions, pillar),
+        mine_errors(&ctx.settings.raw.section()?, &ctx.catalog(), pillar),
         entry_errors::<ScheduledJob>(ctx, pillar)?,
         entry_errors::<Beacon>(ctx, pillar)?,
     ];
@@ -40,6 +41,6 @@ fn add_entry_errors(report: &mut Return, ctx: &CallContext, pillar: &Map) -> Res
 
 fn entry_errors<T: ConfigEntry>(ctx: &CallContext, pillar: &Map) -> Result<Vec<(String, String)>> {
     let mut entries = ConfigEntries::<T>::configured(ctx)?;
-    entries.update_from_pillar(Some(pillar[T::KEY].clone()), &ctx.functions);
+    entries.update_from_pillar(Some(pillar[T::KEY].clone()), &ctx.catalog());
     Ok(entries.errors().map(|(location, problem)| (location, problem.to_owned())).collect())
 }

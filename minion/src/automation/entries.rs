@@ -10,7 +10,7 @@ use brine_runtime::output::yaml_text;
 use brine_runtime::yaml::{self, TypeError};
 use brine_wire::value::{Map, Value, json};
 
-use crate::exec::{CallContext, HostRegistry, pillar};
+use crate::exec::{CallContext, Catalog, pillar};
 
 /// A key next to the entries that can disable them all.
 pub(crate) const ENABLED: &str = "enabled";
@@ -23,7 +23,7 @@ pub(crate) trait ConfigEntry: Sized {
     /// Reads the value of [`KEY`](Self::KEY) from the settings.
     fn section(settings: &Settings) -> Result<Map>;
 
-    fn parse(name: &str, raw: &Value, functions: &HostRegistry) -> Result<Self, TypeError>;
+    fn parse(name: &str, raw: &Value, functions: &Catalog<'_>) -> Result<Self, TypeError>;
 
     /// Validates `value` if `key` is a default for all entries. Returns `None` if `key` names an
     /// entry.
@@ -58,7 +58,7 @@ pub(crate) struct ConfigEntries<T> {
 
 impl<T: ConfigEntry> ConfigEntries<T> {
     /// Parses the entries in the settings. Any invalid entry is an error.
-    pub(crate) fn read(settings: &Settings, functions: &HostRegistry) -> Result<Self> {
+    pub(crate) fn read(settings: &Settings, functions: &Catalog<'_>) -> Result<Self> {
         let config_entries = Self::new(T::section(settings)?, functions);
         for (name, entry) in &config_entries.entries {
             if let Err(TypeError { path, problem }) = &entry.parsed {
@@ -77,7 +77,7 @@ impl<T: ConfigEntry> ConfigEntries<T> {
     pub(crate) async fn with_current_pillar(mut self, ctx: &CallContext) -> Self {
         match pillar::current(ctx, None).await {
             Ok(pillar) => {
-                self.update_from_pillar(pillar.values.get(T::KEY).cloned(), &ctx.functions)
+                self.update_from_pillar(pillar.values.get(T::KEY).cloned(), &ctx.catalog())
             }
             Err(error) => tracing::warn!("only the settings are used, since {error:#}"),
         }
@@ -86,10 +86,10 @@ impl<T: ConfigEntry> ConfigEntries<T> {
 
     /// Returns only the entries from the settings.
     pub(crate) fn configured(ctx: &CallContext) -> Result<Self> {
-        Ok(Self::new(T::section(&ctx.settings.raw)?, &ctx.functions))
+        Ok(Self::new(T::section(&ctx.settings.raw)?, &ctx.catalog()))
     }
 
-    pub(crate) fn new(settings: Map, functions: &HostRegistry) -> Self {
+    pub(crate) fn new(settings: Map, functions: &Catalog<'_>) -> Self {
         let (pillar, shared, entries) = Default::default();
         let mut config_entries = Self { settings, pillar, error: None, shared, entries };
         config_entries.rebuild(functions);
@@ -98,7 +98,7 @@ impl<T: ConfigEntry> ConfigEntries<T> {
 
     /// Applies the pillar's section, and logs any new errors in it. `None` (no pillar) changes
     /// nothing.
-    pub(crate) fn update_from_pillar(&mut self, section: Option<Value>, functions: &HostRegistry) {
+    pub(crate) fn update_from_pillar(&mut self, section: Option<Value>, functions: &Catalog<'_>) {
         let Some(section) = section else { return };
         match yaml::convert_with_path::<Option<Map>>(&section) {
             Ok(pillar) => (self.pillar, self.error) = (pillar.unwrap_or_default(), None),
@@ -120,7 +120,7 @@ impl<T: ConfigEntry> ConfigEntries<T> {
         &self.pillar
     }
 
-    pub(crate) fn replace_settings(&mut self, settings: Map, functions: &HostRegistry) {
+    pub(crate) fn replace_settings(&mut self, settings: Map, functions: &Catalog<'_>) {
         self.settings = settings;
         self.rebuild(functions);
     }
@@ -184,7 +184,7 @@ impl<T: ConfigEntry> ConfigEntries<T> {
     }
 
     /// Merges the two sources. An entry in the settings hides a pillar entry of the same name.
-    fn rebuild(&mut self, functions: &HostRegistry) {
+    fn rebuild(&mut self, functions: &Catalog<'_>) {
         let sources = [(&self.pillar, Source::Pillar), (&self.settings, Source::Settings)];
         let mut all = BTreeMap::new();
         for (raw, source) in sources {
@@ -204,11 +204,15 @@ impl<T: ConfigEntry> ConfigEntries<T> {
                     fields.entry(key).or_insert_with(|| value.clone());
                 }
             }
-            let unchanged = before.remove(&name).filter(|old| old.raw == raw);
-            let parsed = unchanged.map(|old| old.parsed).unwrap_or_else(|| {
+            let unchanged = before.remove(&name).filter(|old| old.raw == raw).map(|old| old.parsed);
+            let is_new = unchanged.is_none();
+            // An invalid entry is parsed again, since a sync may have provided what it names.
+            let parsed = unchanged.filter(Result::is_ok).unwrap_or_else(|| {
                 let parsed = error.map_or_else(|| T::parse(&name, &raw, functions), Err);
                 // The error may quote a pillar value, so only `list` shows it.
-                if let (Err(TypeError { path, .. }), Source::Pillar) = (&parsed, source) {
+                if let (Err(TypeError { path, .. }), Source::Pillar, true) =
+                    (&parsed, source, is_new)
+                {
                     let key = T::KEY;
                     tracing::warn!(
                         "`{key}.{name}{path}` in pillar is invalid, so that entry does not run; \

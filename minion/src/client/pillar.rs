@@ -134,14 +134,16 @@ pub(crate) async fn announce_grains(
     with_timeout(REQUEST_TIMEOUT, master.call(request)).await.map(drop)
 }
 
-/// Asks any one master to compile a pillar, and downloads it.
+/// Asks any one master to compile a pillar, and downloads it. `has_other_grains` means that the
+/// grains are not the minion's registered ones, so the master must not keep it for targeting.
 pub(crate) async fn download_pillar(
     masters: &MasterClient,
     Subject { grains, environment, .. }: Subject,
+    has_other_grains: bool,
     settings: &PillarSettings,
 ) -> Result<CompiledPillar, PillarError> {
     let (grains, is_other_environment) =
-        (text::encode_map(&grains), environment != settings.options.pillarenv);
+        (text::encode_map(&grains), has_other_grains || environment != settings.options.pillarenv);
     let request =
         CompilePillar { grains, environment, is_other_environment, only_if_uncached: false };
     let download = move |session| download(session, request.clone());

@@ -20,7 +20,8 @@ use crate::automation::beacons::Beacon;
 use crate::automation::entries::ConfigEntries;
 use crate::automation::schedule::{ScheduledJob, Startup};
 use crate::client::{Masters, PillarSettings};
-use crate::exec::{DisabledModules, ExecSettings, HostRegistry};
+use crate::exec::python::Extensions;
+use crate::exec::{Catalog, DisabledModules, ExecSettings, HostRegistry};
 use crate::grains;
 use crate::jobs::ReturnSettings;
 use crate::modules::mine::MineSettings;
@@ -74,8 +75,10 @@ impl Config {
         let returns = settings.section()?;
         let stop = settings.section()?;
         let functions = builtin_functions();
-        let beacons = ConfigEntries::read(&settings, &functions)?;
-        let schedule = ConfigEntries::read(&settings, &functions)?;
+        let extensions = Extensions::read(&settings, &paths)?;
+        let catalog = Catalog::at_startup(&functions, Some(&extensions));
+        let beacons = ConfigEntries::read(&settings, &catalog)?;
+        let schedule = ConfigEntries::read(&settings, &catalog)?;
         let startup = Startup::read(&settings)?;
         let mine = settings.section()?;
         let pillar = PillarSettings::read(&settings)?;
@@ -100,6 +103,7 @@ impl Config {
             file_roots,
             states,
             disabled,
+            extensions,
             compound,
             tree,
             raw: settings,

@@ -4,13 +4,14 @@ use crate::automation::{beacons, schedule};
 use crate::exec::HostRegistry;
 use crate::exec::registry::declared_functions;
 use crate::jobs;
-use crate::modules::portable;
+use crate::modules::{portable, sync};
 
 /// Returns the registry of a one-shot call. The daemon registers the functions of its jobs, beacons
 /// and schedule again once those exist.
 pub(crate) fn builtin_functions() -> HostRegistry {
     let registry = declared_functions();
     portable::register_functions(&registry);
+    sync::register_functions(&registry);
     jobs::register_functions(&registry, None);
     beacons::register_functions(&registry, None);
     schedule::register_functions(&registry, None);

@@ -10,6 +10,8 @@ mod parent_process;
 mod serve;
 mod supervisor;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::{self, Reloader, Signals, Systemd};
@@ -48,6 +50,15 @@ pub(crate) async fn run(
         data_lock = drain::lock_data_dir(&settings.paths.data, &systemd) => data_lock?,
         () = signals.stop() => return Ok(()),
     };
+    // The first sign-on and the first pillar need the custom grains.
+    let states = declared_states();
+    let process =
+        Process::OneShot { local: settings.masters.are_disabled, timeout: Duration::ZERO };
+    let starting = CallContext::new(settings.clone(), functions.clone(), states.clone(), process);
+    tokio::select! {
+        () = exec::python::grains::refresh_once(&starting) => {}
+        () = signals.stop() => return Ok(()),
+    }
     let connector = Connector::new(&settings.masters, Some(InstanceId::new(Timestamp::now().0)))?;
     let ExecSettings { id, paths, grains, .. } = &*settings;
     let inventories =
@@ -68,7 +79,6 @@ pub(crate) async fn run(
         outbox: outbox.clone(),
         pillar: pillar.clone(),
     });
-    let states = declared_states();
     settings.disabled.remove_from(&functions, &states);
     let client_ctx = CallContext::new(settings.clone(), functions, states, process);
     let ctx = client_ctx.for_origin(CallOrigin::Internal);

@@ -40,7 +40,11 @@ impl BlockingContext {
 
     /// Runs one of the minion's functions.
     pub(crate) fn call(&self, call: &Call) -> Result<Return> {
-        self.wait(self.call_ctx.start(call)?)
+        self.call_ctx.settings.disabled.check(&call.function)?;
+        match self.call_python(call)? {
+            Some(outcome) => Ok(outcome),
+            None => self.wait(self.call_ctx.start_builtin(call)?),
+        }
     }
 
     /// Like [`call`](Self::call), with positional and keyword arguments.

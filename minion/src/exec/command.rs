@@ -1,6 +1,7 @@
 //! Runs commands and scripts, with defaults that depend on who requested the call.
 
 use anyhow::{Context, Result, ensure};
+use brine_python::Kind;
 use brine_runtime::arguments::{Keywords, Rest, bind, names};
 use brine_runtime::function::Return;
 use brine_runtime::url;
@@ -67,6 +68,9 @@ impl BlockingContext {
     /// Like [`call`](Self::call), but fails if the command of a `cmd.*` function does not finish.
     pub(crate) fn call_as_condition(&self, call: &Call) -> Result<Return> {
         self.call_ctx.settings.disabled.check(&call.function)?;
+        if self.resolve(Kind::Modules, &call.function)?.is_some() {
+            return self.call(call);
+        }
         let (result, value): (_, ValueFn) = match (&*call.function, return_format(&call.function)) {
             (SCRIPT, _) => (bind::<RunScript>(call)?.execute(self)?, |result| result.report()),
             ("cmd.shell", Some((_, value))) => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use brine_outbox::Outbox;
+use brine_python::Kind;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::{FunctionFuture, Registry, Return};
 use brine_runtime::ipc::Replies;
@@ -15,6 +16,7 @@ use brine_wire::Call;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::reactions::{Dedup, SenderId};
 
+use super::python::Python;
 use super::{BlockingContext, ExecSettings, PillarCache, RunSnapshot};
 use crate::client::{CallOrigin, Links, MasterClient, MasterSession, Sessions};
 use crate::resources::inventory::Inventories;
@@ -37,6 +39,8 @@ pub(crate) struct CallContext {
     pub(crate) snapshot: Option<Arc<RunSnapshot>>,
     /// The variables that the commands of this call inherit.
     pub(crate) environment: Environment,
+    /// The Python of the enclosing job or state run. See [`python`](Self::python).
+    pub(crate) python: Option<Python>,
     /// If set, all queries go to this master.
     pub(super) session: Option<Arc<MasterSession>>,
     /// The call that is being run.
@@ -83,6 +87,7 @@ impl CallContext {
             caused_by,
             snapshot,
             environment: Environment::default(),
+            python: None,
             session,
             call,
         }
@@ -102,10 +107,27 @@ impl CallContext {
         Self { caused_by: reaction.map(|it| it.sender), ..self }
     }
 
-    /// Binds a function's arguments and starts it. On error, nothing has run.
+    /// Starts a function. On error, nothing has run. Only the future can tell whether Python has a
+    /// function.
     pub(crate) fn start(&self, call: &Call) -> Result<FunctionFuture<Return>> {
         self.settings.disabled.check(&call.function)?;
-        self.functions.start(call, Self { call: Arc::new(call.clone()), ..self.clone() })
+        let ctx = Self { python: Some(self.python()), ..self.clone() };
+        if ctx.is_surely_builtin(Kind::Modules, &call.function) {
+            return ctx.start_builtin(call);
+        }
+        let call = call.clone();
+        Ok(Box::pin(ctx.blocking(move |ctx| ctx.call(&call))))
+    }
+
+    /// Binds a built-in function's arguments and starts it, even if a custom one overrides it.
+    pub(crate) fn start_builtin(&self, call: &Call) -> Result<FunctionFuture<Return>> {
+        self.settings.disabled.check(&call.function)?;
+        let withheld = self.python.as_ref().and_then(Python::withheld);
+        let Some(call) = withheld.map_or_else(|| Some(call.clone()), |it| it.allowed(call)) else {
+            return Ok(Box::pin(async { Ok(Return::ok("")) }));
+        };
+        let call = Arc::new(call);
+        self.functions.start(&call, Self { call: call.clone(), ..self.clone() })
     }
 
     /// The name of the function that is being run.
@@ -115,6 +137,11 @@ impl CallContext {
 
     pub(crate) fn is_local(&self) -> bool {
         matches!(self.process, Process::OneShot { local: true, .. })
+    }
+
+    /// Whether this call is made by a module in `_grains`.
+    pub(super) fn is_collecting_grains(&self) -> bool {
+        self.python.as_ref().is_some_and(Python::is_collecting_grains)
     }
 
     /// Whether pillar and files come from local directories.

@@ -14,6 +14,8 @@ brine_runtime::settings! {
     }
 }
 
+const DISABLED: &str = "Its module is in the minion's disable_modules.";
+
 /// Salt's setting takes the names of source files. These differ from their module's name.
 const FILE_NAMES: &[(&str, &str)] = &[
     ("cmdmod", "cmd"),
@@ -68,19 +70,22 @@ impl DisabledModules {
             return;
         }
         functions.retain(&|name| !self.contains(module_of(name)));
-        states.retain(&|name| match module_of(name) {
+        states.retain(&|name| self.check_state(name).is_ok());
+    }
+
+    pub(crate) fn check_state(&self, state: &str) -> Result<()> {
+        let is_enabled = match module_of(state) {
             // These states change nothing, and do not use the module.
             "test" => true,
             "pkgrepo" => !self.contains("pkg"),
             module => !self.contains(module),
-        });
+        };
+        ensure!(is_enabled, "'{state}' is not available. {DISABLED}");
+        Ok(())
     }
 
     pub(crate) fn check(&self, function: &str) -> Result<()> {
-        ensure!(
-            !self.contains(module_of(function)),
-            "'{function}' is not available. Its module is in the minion's disable_modules."
-        );
+        ensure!(!self.contains(module_of(function)), "'{function}' is not available. {DISABLED}");
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use brine_system::command::Environment;
 use brine_wire::Call;
 use brine_wire::value::Map;
 
+use super::python::NotAvailable;
 use super::restrictions::check_allowed;
 use super::{CallContext, pillar};
 
@@ -40,14 +41,18 @@ pub(crate) async fn run(call: Call, mut ctx: CallContext) -> Return {
     Return { value, retcode: failure.unwrap_or(0) }
 }
 
-async fn run_one(call: Call, ctx: CallContext) -> Return {
+async fn run_one(call: Call, mut ctx: CallContext) -> Return {
+    ctx.python = Some(ctx.python());
     if let Err(error) = check_allowed(&call, &ctx).await {
         return Return::failure(format!("ERROR: {error:#}"));
     }
     let mut outcome = match ctx.start(&call) {
-        Ok(running) => {
-            running.await.unwrap_or_else(|error| Return::failure(format!("ERROR: {error:#}")))
-        }
+        Ok(running) => running.await.unwrap_or_else(|error| {
+            // Only the call's own function counts, and not one that it has called.
+            let is_absent = error.is::<NotAvailable>()
+                && error.to_string().starts_with(&format!("'{}'", call.function));
+            Return::failure(format!("{}{error:#}", if is_absent { "" } else { "ERROR: " }))
+        }),
         Err(error) => Return::failure(format!("{error:#}")),
     };
     pillar::mask_secrets(&mut outcome.value, &call, &ctx).await;

@@ -6,7 +6,7 @@ use brine_wire::minion::jobs::Part;
 use brine_wire::value::Map;
 use brine_wire::{Record, ResourceType};
 
-use super::{CallContext, Process};
+use super::{CallContext, Process, python};
 
 /// Returns the minion's grains. The daemon uses the ones it registered, so that functions and
 /// targeting always agree.
@@ -14,6 +14,22 @@ pub(crate) async fn current(ctx: &CallContext) -> Result<Map> {
     if let Some(cached) = ctx.snapshot.as_ref().and_then(|run| run.cached_grains().clone()) {
         return Ok(Map::clone(&cached));
     }
+    let own = match &ctx.snapshot {
+        Some(run) => run.custom_grains().map(|custom| custom.values),
+        None => ctx.is_collecting_grains().then(Map::new),
+    };
+    if let Some(custom) = own {
+        let settings = ctx.settings.clone();
+        return blocking(move || settings.grains.load_with(&settings.id, &custom)).await;
+    }
+    if ctx.snapshot.is_none() {
+        python::grains::refresh_once(ctx).await;
+    }
+    last(ctx).await
+}
+
+/// Like [`current`] outside a state run, but never runs the tree's `_grains`.
+pub(crate) async fn last(ctx: &CallContext) -> Result<Map> {
     let CallContext { settings, process, .. } = ctx.clone();
     blocking(move || {
         let (rtype, id) = (ResourceType::minion(), settings.id.as_str());

@@ -13,6 +13,7 @@ mod files;
 pub(crate) mod grains;
 pub(crate) mod opts;
 pub(crate) mod pillar;
+pub(crate) mod python;
 pub(crate) mod registry;
 pub(crate) mod restrictions;
 mod settings;
@@ -24,6 +25,7 @@ pub(crate) use context::{CallContext, DaemonHandles, HostRegistry, HostStates, P
 pub(crate) use disabled::DisabledModules;
 pub(crate) use dispatch::{CompoundSettings, run};
 pub(crate) use pillar::{PILLAR_FAILURE, PillarCache};
+pub(crate) use python::Catalog;
 pub(crate) use registry::{HostFunction, functions};
 pub(crate) use settings::ExecSettings;
-pub(crate) use snapshot::{RunSnapshot, SnapshotError};
+pub(crate) use snapshot::{RunInputs, RunRequest, RunSnapshot, SnapshotError};

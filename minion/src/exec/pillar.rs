@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
+use brine_python::Kind;
 use brine_runtime::daemon::blocking;
 use brine_runtime::locked::Locked;
 use brine_runtime::secrets;
@@ -156,14 +157,19 @@ async fn fetch(
     ctx: &CallContext,
     environment: Option<String>,
 ) -> Result<CompiledPillar, PillarError> {
-    fetch_for(ctx, grains::current(ctx).await?, environment).await
+    fetch_for(ctx, grains::current(ctx).await?, false, environment).await
 }
 
-pub(super) async fn fetch_for(
+/// `has_other_grains` means that `grains` come from code that the minion has not synced for its jobs.
+pub(crate) async fn fetch_for(
     ctx: &CallContext,
     grains: Map,
+    has_other_grains: bool,
     environment: Option<String>,
 ) -> Result<CompiledPillar, PillarError> {
+    if ctx.is_collecting_grains() {
+        return Ok(CompiledPillar { values: Map::new(), revision: Default::default() });
+    }
     let settings = ctx.settings.clone();
     let environment = environment.or(settings.pillar.environment().map(Into::into));
     let subject = Subject { id: settings.id.clone(), grains, environment };
@@ -172,7 +178,7 @@ pub(super) async fn fetch_for(
             blocking(move || settings.pillar.compile_locally(subject, &settings.nodegroups.get()))
                 .await
         }
-        false => download_pillar(&ctx.client(), subject, &settings.pillar).await,
+        false => download_pillar(&ctx.client(), subject, has_other_grains, &settings.pillar).await,
     };
     let compiled = compiled.map_err(|error| error.context("there is no pillar"))?;
     if let Some(warning) = pillar::warning(&compiled.values) {
@@ -200,8 +206,12 @@ pub(crate) fn takes_unmask(call: &Call) -> bool {
 pub(crate) async fn mask_secrets(value: &mut Value, call: &Call, ctx: &CallContext) -> bool {
     let unmask = call.kwargs.iter().any(|(name, it)| name == "unmask" && it.value == true);
     // When a user calls them, these functions do their own masking, unless it is turned off.
-    let is_exempt = takes_unmask(call)
-        && (unmask || !ctx.settings.pillar.masks() || !matches!(ctx.origin, CallOrigin::Internal));
+    let masks_itself = || {
+        !matches!(ctx.origin, CallOrigin::Internal)
+            && ctx.is_surely_builtin(Kind::Modules, &call.function)
+    };
+    let is_exempt =
+        takes_unmask(call) && (unmask || !ctx.settings.pillar.masks() || masks_itself());
     if is_exempt || value.is_boolean() {
         return false;
     }

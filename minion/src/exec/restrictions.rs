@@ -34,6 +34,15 @@ pub(crate) async fn check_allowed(call: &Call, ctx: &CallContext) -> Result<()> 
         .await
 }
 
+/// Applies the command lists to a call that a job's Python makes.
+pub(super) async fn check_command(call: &Call, ctx: &CallContext) -> Result<()> {
+    let is_job = matches!(ctx.origin, CallOrigin::Job(_) | CallOrigin::Schedule);
+    if !is_job || !call.function.starts_with("cmd.") {
+        return Ok(());
+    }
+    check(ctx, |sources| command_rule(call, sources)).await
+}
+
 pub(crate) async fn check_blackout(function: &str, ctx: &CallContext) -> Result<()> {
     check(ctx, |sources| blackout_rule(function, sources)).await
 }

@@ -12,6 +12,7 @@ use brine_sls::tree::EnvironmentRoots;
 use brine_states::StateSettings;
 use brine_wire::MinionId;
 
+use super::python::Extensions;
 use super::{CompoundSettings, DisabledModules};
 use crate::client::{Masters, PillarSettings};
 use crate::grains::StaticGrains;
@@ -29,6 +30,7 @@ pub(crate) struct ExecSettings {
     pub(crate) file_roots: EnvironmentRoots,
     pub(crate) states: StateSettings,
     pub(crate) disabled: DisabledModules,
+    pub(crate) extensions: Extensions,
     pub(crate) compound: CompoundSettings,
     pub(crate) tree: TreeSettings,
     /// The contents of the config files, for `config.get`, and for a module that reads a section of

@@ -10,20 +10,25 @@ use brine_sls::data;
 use brine_wire::minion::pillar::Revision;
 use brine_wire::value::{Map, Value, json};
 
-use super::{BlockingContext, CallContext, grains, opts, pillar};
+use super::python::DataVersion;
+use super::{BlockingContext, CallContext, grains, opts, pillar, python};
 use crate::client::{CallOrigin, CompiledPillar, FileServer};
+use crate::grains::CustomGrains;
 
 /// Maximum attempts when commits keep arriving between opening the files and compiling the pillar.
 const MAX_ATTEMPTS: usize = 10;
 
 pub(crate) struct RunSnapshot {
-    pub(crate) files: FileServer,
+    pub(crate) files: Arc<FileServer>,
     /// The file environment that the run is restricted to, if any.
     pub(crate) saltenv: Option<String>,
     /// Whether the run is in test mode.
     pub(crate) test: bool,
     /// The minion's settings, with the run's `test`, `saltenv` and `pillarenv`.
     pub(crate) settings: Map,
+    /// The environments that the run has synced its Python from.
+    pub(crate) code_environments: Vec<String>,
+    pub(super) version: DataVersion,
     /// Replaced only by `reload_pillar`.
     pillar: Mutex<Arc<CompiledPillar>>,
     /// The commits of every pillar of the run.
@@ -33,6 +38,26 @@ pub(crate) struct RunSnapshot {
     overrides: Map,
     /// Cached grains. Cleared when they change, and reloaded on demand.
     grains: Mutex<Option<Arc<Map>>>,
+    custom_grains: Mutex<Option<CustomGrains>>,
+}
+
+/// What a call says about its run.
+#[derive(Clone, Default)]
+pub(crate) struct RunRequest {
+    pub(crate) saltenv: Option<String>,
+    pub(crate) pillarenv: Option<String>,
+    /// Merged over the pillar.
+    pub(crate) overrides: Map,
+    pub(crate) test: Option<bool>,
+}
+
+pub(crate) struct RunInputs {
+    pub(crate) files: Arc<FileServer>,
+    pub(crate) grains: Map,
+    pub(crate) pillar: CompiledPillar,
+    /// What the run's own `_grains` gave. `None` if the minion's grains apply as they are.
+    pub(crate) custom_grains: Option<CustomGrains>,
+    pub(crate) code_environments: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,48 +69,87 @@ pub(crate) enum SnapshotError {
 }
 
 impl BlockingContext {
-    /// Returns a copy of this context with a new snapshot. `overrides` is merged over the pillar.
-    pub(crate) fn with_snapshot(
+    /// Returns a copy of this context with a new snapshot, which has the Python and the grains that
+    /// the minion has now.
+    pub(crate) fn with_snapshot(&self, request: &RunRequest) -> Result<Self, SnapshotError> {
+        self.with_one_commit(&mut |ctx, files| {
+            let grains = ctx.wait(grains::current(&ctx.call_ctx))?;
+            let pillar = ctx.compile_pillar(request, grains.clone(), false)?;
+            let (custom_grains, code_environments) = Default::default();
+            let inputs = RunInputs { files, grains, pillar, custom_grains, code_environments };
+            Ok(ctx.with_inputs(request, inputs))
+        })
+    }
+
+    /// Opens the files, and calls `open` with them and a context that uses only their master. It
+    /// returns a context with a snapshot, and is called again if its pillar is of a later commit.
+    pub(crate) fn with_one_commit(
         &self,
-        saltenv: Option<String>,
-        pillarenv: Option<&str>,
-        overrides: &Map,
-        test: Option<bool>,
+        open: &mut dyn FnMut(&Self, Arc<FileServer>) -> Result<Self, SnapshotError>,
     ) -> Result<Self, SnapshotError> {
         for _ in 0..MAX_ATTEMPTS {
-            let files = self.open_files()?;
-            let mut ctx = self.call_ctx.clone();
-            (ctx.origin, ctx.session) = (CallOrigin::Internal, files.session());
-            let grains = self.wait(grains::current(&ctx))?;
-            let fetch = pillar::fetch_for(&ctx, grains.clone(), pillarenv.map(str::to_owned));
-            let mut pillar =
-                self.wait(async { Ok(fetch.await?) }).map_err(SnapshotError::NoPillar)?;
-            if files.shares_a_remote_with(&pillar.revision) && files.has_new_commits()? {
-                continue;
+            let (files, mut ctx) = (Arc::new(self.open_files()?), self.clone());
+            (ctx.call_ctx.origin, ctx.call_ctx.session) = (CallOrigin::Internal, files.session());
+            let ctx = open(&ctx, files.clone())?;
+            let run = ctx.call_ctx.snapshot.as_ref().context("the run has no files")?;
+            if !(files.shares_a_remote_with(&run.pillar_revision) && files.has_new_commits()?) {
+                return Ok(ctx);
             }
-            merge_overrides(&mut pillar, overrides);
-            let has_test_flag = |values: &Map| values["test"] == true;
-            let test = test.unwrap_or(
-                ctx.settings.states.test || has_test_flag(&pillar.values) || has_test_flag(&grains),
-            );
-            let mut settings = opts::settings(&ctx);
-            settings.extend([("test", json!(test)), ("saltenv", json!(saltenv))]);
-            settings.extend(pillarenv.map(|name| ("pillarenv", name.into())));
-            ctx.snapshot = Some(Arc::new(RunSnapshot {
-                files,
-                saltenv,
-                test,
-                settings,
-                pillar_revision: pillar.revision.clone(),
-                pillar: Mutex::new(Arc::new(pillar)),
-                pillarenv: pillarenv.map(str::to_owned),
-                overrides: overrides.clone(),
-                grains: Mutex::new(Some(Arc::new(grains))),
-            }));
-            return Ok(Self { call_ctx: ctx, cancellation: self.cancellation.clone() });
         }
         Err(anyhow!("new commits keep arriving while the pillar is compiled, so no state was run")
             .into())
+    }
+
+    /// See [`pillar::fetch_for`].
+    pub(crate) fn compile_pillar(
+        &self,
+        request: &RunRequest,
+        grains: Map,
+        has_other_grains: bool,
+    ) -> Result<CompiledPillar, SnapshotError> {
+        let pillarenv = request.pillarenv.clone();
+        let fetch = pillar::fetch_for(&self.call_ctx, grains, has_other_grains, pillarenv);
+        self.wait(async { Ok(fetch.await?) }).map_err(SnapshotError::NoPillar)
+    }
+
+    pub(crate) fn with_inputs(&self, request: &RunRequest, inputs: RunInputs) -> Self {
+        let RunRequest { saltenv, pillarenv, overrides, test } = request.clone();
+        let RunInputs { files, grains, mut pillar, custom_grains, code_environments } = inputs;
+        let mut ctx = self.call_ctx.clone();
+        merge_overrides(&mut pillar, &overrides);
+        let has_test_flag = |values: &Map| values["test"] == true;
+        let test = test.unwrap_or(
+            ctx.settings.states.test || has_test_flag(&pillar.values) || has_test_flag(&grains),
+        );
+        let mut settings = opts::settings(&ctx);
+        settings.extend([("test", json!(test)), ("saltenv", json!(saltenv))]);
+        settings.extend(pillarenv.as_deref().map(|name| ("pillarenv", name.into())));
+        ctx.snapshot = Some(Arc::new(RunSnapshot {
+            files,
+            saltenv,
+            test,
+            settings,
+            code_environments,
+            version: DataVersion::new(),
+            pillar_revision: pillar.revision.clone(),
+            pillar: Mutex::new(Arc::new(pillar)),
+            pillarenv,
+            overrides,
+            grains: Mutex::new(Some(Arc::new(grains))),
+            custom_grains: Mutex::new(custom_grains),
+        }));
+        Self { call_ctx: ctx, cancellation: self.cancellation.clone() }
+    }
+
+    /// Makes the run read its grains again, and runs its `_grains` again.
+    pub(crate) fn reload_grains(&self) -> Result<()> {
+        let run = self.call_ctx.snapshot.as_ref().context("no state run is in progress")?;
+        if let Some(last) = run.custom_grains() {
+            let new = python::grains::collect(self, self.call_ctx.python().code(), &last)?;
+            *run.custom_grains.locked() = Some(new);
+        }
+        run.invalidate_grains();
+        Ok(())
     }
 
     /// Replaces the run's pillar with one that its master compiles for the current grains. A master
@@ -93,7 +157,10 @@ impl BlockingContext {
     pub(crate) fn reload_pillar(&self) -> Result<()> {
         let run = self.call_ctx.snapshot.as_ref().context("no state run is in progress")?;
         let grains = Map::clone(&*self.grains()?);
-        let fetch = pillar::fetch_for(&self.call_ctx, grains, run.pillarenv.clone());
+        let saved = self.call_ctx.settings.grains.custom()?;
+        let has_other_grains = run.custom_grains().is_some_and(|own| own.code != saved.code);
+        let fetch =
+            pillar::fetch_for(&self.call_ctx, grains, has_other_grains, run.pillarenv.clone());
         let mut pillar = self.wait(async { Ok(fetch.await?) })?;
         ensure!(
             pillar.revision == run.pillar_revision,
@@ -101,6 +168,7 @@ impl BlockingContext {
         );
         merge_overrides(&mut pillar, &run.overrides);
         *run.pillar.locked() = Arc::new(pillar);
+        run.version.change();
         Ok(())
     }
 
@@ -136,6 +204,11 @@ impl RunSnapshot {
 
     pub(crate) fn invalidate_grains(&self) {
         *self.cached_grains() = None;
+        self.version.change();
+    }
+
+    pub(crate) fn custom_grains(&self) -> Option<CustomGrains> {
+        self.custom_grains.locked().clone()
     }
 
     pub(crate) fn cached_grains(&self) -> MutexGuard<'_, Option<Arc<Map>>> {

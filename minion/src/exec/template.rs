@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use brine_sls::template::{Functions, Scope, Templates};
-use brine_states::Url;
+use brine_python::Kind;
+use brine_sls::template::{Functions, PythonSource, Scope, Templates};
+use brine_states::{Origin, Url};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 
-use super::BlockingContext;
+use super::python::NotAvailable;
+use super::{BlockingContext, RunRequest};
 
 impl BlockingContext {
     /// The templates of an environment, and the variables `salt`, `grains`, `pillar` and `opts` as
@@ -16,7 +18,10 @@ impl BlockingContext {
     pub(crate) fn open_templates(&self, environment: &str) -> Result<(Templates, Scope)> {
         let ctx = match &self.call_ctx.snapshot {
             Some(_) => self.clone(),
-            None => self.with_snapshot(Some(environment.into()), None, &Map::new(), None)?,
+            None => self.with_snapshot(&RunRequest {
+                saltenv: Some(environment.into()),
+                ..RunRequest::default()
+            })?,
         };
         let run = ctx.call_ctx.snapshot.clone().context("the run has no files")?;
         let options = run.files.tree_settings(&ctx.call_ctx.settings.tree).jinja_options()?;
@@ -40,14 +45,34 @@ impl BlockingContext {
         variables.iter().for_each(|(name, value)| scope.set(name, value));
         Ok(templates.render_text(label, text, &scope)?)
     }
+
+    /// Who implements an execution function, or `None` if there is no such function.
+    pub(crate) fn function_origin(&self, name: &str) -> Option<Origin> {
+        match self.resolve(Kind::Modules, name) {
+            Ok(None) => Some(Origin::BuiltIn),
+            Ok(Some(found)) if found.origin == brine_python::Origin::Salt => Some(Origin::Salt),
+            Err(error) if error.is::<NotAvailable>() => None,
+            // After any other error, a call says what went wrong.
+            Ok(Some(_)) | Err(_) => Some(Origin::Custom),
+        }
+    }
 }
 
 impl Functions for BlockingContext {
     fn has(&self, name: &str) -> bool {
-        self.call_ctx.functions.contains(name)
+        self.call_ctx.functions.contains(name) || self.function_origin(name).is_some()
     }
 
     fn call(&self, call: &Call) -> Result<Value> {
         BlockingContext::call(self, call).map(|answer| answer.value)
+    }
+
+    fn may_override(&self, name: &str) -> bool {
+        self.call_ctx.python().may_override(Kind::Modules, name)
+            && matches!(self.resolve(Kind::Modules, name), Ok(Some(_)))
+    }
+
+    fn run_python(&self, source: &PythonSource<'_>) -> Result<Value> {
+        self.render_python(source)
     }
 }

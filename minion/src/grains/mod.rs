@@ -1,5 +1,6 @@
 //! The minion's grains: facts about its host under Salt's names, plus those set by the operator.
 
+mod custom;
 mod file;
 pub(crate) mod interfaces;
 mod machine;
@@ -20,6 +21,7 @@ use brine_wire::value::{Map, Value, json};
 use nix::sys::utsname::{UtsName, uname};
 use nix::unistd::{Gid, Uid};
 
+pub(crate) use self::custom::CustomGrains;
 use self::machine::Machine;
 use self::system::{PackageManager, ReleaseFiles, Uname};
 
@@ -57,12 +59,26 @@ impl StaticGrains {
         Ok(Self { file, read_only, setting: grains, master, data_dir: data_dir.into() })
     }
 
-    /// Loads all grains. The file overrides core grains and the setting overrides both, replacing
-    /// whole values. `id` is always the minion's id.
+    /// Loads all grains, with the saved custom ones.
     pub(crate) fn load(&self, id: &MinionId) -> anyhow::Result<Map> {
+        self.load_with(id, &self.custom()?.values)
+    }
+
+    pub(crate) fn custom(&self) -> anyhow::Result<CustomGrains> {
+        CustomGrains::load(&self.data_dir)
+    }
+
+    pub(crate) fn save_custom(&self, custom: &CustomGrains) -> anyhow::Result<()> {
+        custom.save(&self.data_dir)
+    }
+
+    /// Loads the core grains, `custom`, the file and the setting. A later one replaces whole values
+    /// of an earlier one. `id` is always the minion's id.
+    pub(crate) fn load_with(&self, id: &MinionId, custom: &Map) -> anyhow::Result<Map> {
         let mut grains = core(&self.data_dir);
         grains.insert("server_id", server_id(id).into());
         grains.insert("master", self.master.clone());
+        grains.extend(custom.clone());
         grains.extend(self.read_only_grains()?);
         grains.extend(file::read(&self.file)?);
         grains.extend(self.setting.clone());

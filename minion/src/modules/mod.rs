@@ -47,6 +47,7 @@ mod ssh;
 mod state;
 mod status;
 mod status_masters;
+pub(crate) mod sync;
 mod sys;
 mod sysctl;
 mod test;

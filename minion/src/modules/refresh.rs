@@ -13,7 +13,7 @@ use brine_wire::{Chunker, Generation, Manifest, Record, ResourceType, Scope, Sea
 use serde::Deserialize;
 
 use crate::client::{MasterSession, NO_MASTER};
-use crate::exec::{CallContext, ExecSettings, Process, functions, pillar};
+use crate::exec::{CallContext, ExecSettings, Process, functions, pillar, python};
 
 functions! {
     impl RefreshGrains, RefreshResources;
@@ -35,6 +35,7 @@ impl Function<CallContext, Return> for RefreshGrains {
         if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
             return Ok(ret);
         }
+        python::grains::refresh(&ctx).await?;
         let settings = ctx.settings.clone();
         blocking(move || settings.grains.load(&settings.id)).await?;
         register_grains(&ctx).await?;

@@ -11,10 +11,9 @@ use brine_runtime::function::Return;
 use brine_sls::data::text;
 use brine_sls::render::sls_names;
 use brine_states::{Options, Runtime, Selection, StateCommand};
-use brine_wire::value::{Map, Value};
+use brine_wire::value::{Map, Value, json};
 
-use super::lock;
-use super::runtime::HostRuntime;
+use super::{lock, sync};
 use crate::exec::{BlockingContext, CallContext, PILLAR_FAILURE, SnapshotError, functions};
 
 /// Names, as a list or a comma-separated string.
@@ -32,7 +31,7 @@ const SINGLE_OPTIONS: &[&str] =
 
 functions! {
     /// Applies the named SLS files, or else the highstate. Its keywords are test, pillar, saltenv,
-    /// pillarenv, exclude, whitelist, failhard, queue, concurrent, mock and terse.
+    /// pillarenv, exclude, whitelist, failhard, queue, concurrent, mock, terse and sync_mods.
     async "state.apply"(ctx, mods: Option<Names>, kwargs: Keywords) -> Return {
         run(StateCommand::Apply(mods.map_or(Selection::Top, named)), kwargs, ctx).await
     }
@@ -264,9 +263,7 @@ pub(crate) async fn run_command(
         // The thread owns the lock, because it outlives a killed job.
         let _state_lock = state_lock;
         let settings = &ctx.call_ctx.settings.states;
-        let (saltenv, pillarenv) =
-            (command.saltenv(&options, settings), options.pillarenv(settings));
-        let runtime = match HostRuntime::open(ctx, saltenv, pillarenv.as_deref(), &options) {
+        let runtime = match sync::open_run(ctx, &command, &options) {
             Ok(runtime) => Arc::new(runtime),
             Err(error @ SnapshotError::NoPillar(_)) => {
                 return Ok(not_run(vec![error.to_string()], PILLAR_FAILURE));
@@ -275,12 +272,30 @@ pub(crate) async fn run_command(
         };
         match brine_states::execute(&command, &options, settings, runtime.clone()) {
             Ok(mut outcome) => {
-                amend(&mut outcome, &ctx.call_ctx, (*runtime.pillar()).as_ref()).map(|()| outcome)
+                add_warnings(&command, &mut outcome.value, runtime.warnings());
+                amend(&mut outcome, &runtime.ctx.call_ctx, (*runtime.pillar()).as_ref())
+                    .map(|()| outcome)
             }
             Err(error) => Ok(not_run(error.into_messages(), 1)),
         }
     };
     ctx.blocking(run).await
+}
+
+/// Reports the warnings about a whole run with its first state, or in the report of a check.
+fn add_warnings(command: &StateCommand, value: &mut Value, warnings: Vec<String>) {
+    if matches!(command, StateCommand::Check) {
+        for warning in warnings {
+            value["warnings"][warning.as_str()] = json!(["_grains"]);
+        }
+    } else if command.applies_states()
+        && !warnings.is_empty()
+        && let Value::Object(results) = value
+        && let Some(first) = results.values_mut().find(|result| result.is_object())
+    {
+        let own = first["warnings"].as_array().cloned().unwrap_or_default();
+        first["warnings"] = warnings.into_iter().map(Value::from).chain(own).collect();
+    }
 }
 
 fn not_run(messages: Vec<String>, retcode: i32) -> Return {

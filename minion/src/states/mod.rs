@@ -5,7 +5,9 @@ mod functions;
 mod lock;
 mod marker;
 mod modules;
+mod python;
 mod runtime;
+pub(crate) mod sync;
 mod table;
 
 pub(crate) use functions::{options, run_command};

@@ -1,17 +1,21 @@
 //! This host as the state engine's runtime.
 
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use brine_python::{Function, Kind};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::function::Return;
+use brine_runtime::locked::Locked;
 use brine_runtime::terminal::sanitize;
 use brine_sls::render::Gpg;
 use brine_sls::settings::TreeSettings;
+use brine_sls::template::{Functions, PythonSource};
 use brine_sls::tree::{Content, Tree};
-use brine_states::{Chunk, Options, Outcome, Runtime, ThreadGuard, Url};
+use brine_states::{Chunk, Origin, Outcome, Runtime, ThreadGuard, Url, Withheld};
 use brine_system::Exec;
 use brine_system::command::Invocation;
 use brine_system::filesystem::Effects;
@@ -23,26 +27,71 @@ use brine_wire::value::{Map, Value, json};
 use tokio::runtime::Handle;
 
 use super::modules;
-use crate::exec::{BlockingContext, RunSnapshot, SnapshotError};
+use super::python::{Initialized, PythonState};
+use crate::exec::python::{self, NotAvailable, Python};
+use crate::exec::{BlockingContext, RunSnapshot};
+
+/// The state modules that use an execution module of another name in Salt.
+const EXECUTION_MODULES: &[(&str, &str)] = &[
+    ("alias", "aliases"),
+    ("host", "hosts"),
+    ("pkgrepo", "pkg"),
+    ("ssh_auth", "ssh"),
+    ("ssh_known_hosts", "ssh"),
+];
 
 /// One state run on this host.
 pub(super) struct HostRuntime {
-    ctx: BlockingContext,
-    snapshot: Arc<RunSnapshot>,
+    pub(super) ctx: BlockingContext,
+    pub(super) snapshot: Arc<RunSnapshot>,
+    /// Whether this is `state.check`, for which a module of Salt's counts even if an earlier state
+    /// has to install what it needs.
+    pub(super) is_check: bool,
     tokio: Handle,
+    initialized: Initialized,
+    /// By execution module, the built-in functions that custom ones replace.
+    overridden: Mutex<BTreeMap<String, Vec<String>>>,
+    /// About the run as a whole.
+    warnings: Mutex<Vec<String>>,
 }
 
 impl HostRuntime {
-    /// Opens the run's files and compiles its pillar.
-    pub(super) fn open(
-        ctx: &BlockingContext,
-        saltenv: Option<String>,
-        pillarenv: Option<&str>,
-        options: &Options,
-    ) -> Result<Self, SnapshotError> {
-        let ctx = ctx.with_snapshot(saltenv, pillarenv, &options.pillar, options.test)?;
+    /// `ctx` must have a snapshot.
+    pub(super) fn new(ctx: BlockingContext) -> Result<Self> {
         let snapshot = ctx.call_ctx.snapshot.clone().context("the run has no files")?;
-        Ok(Self { ctx, snapshot, tokio: Handle::current() })
+        let (initialized, overridden, warnings) = Default::default();
+        let (is_check, tokio) = (false, Handle::current());
+        Ok(Self { ctx, snapshot, is_check, tokio, initialized, overridden, warnings })
+    }
+
+    pub(super) fn warn(&self, warning: String) {
+        tracing::warn!("{warning}");
+        self.warnings.locked().push(warning);
+    }
+
+    /// The warnings about the run as a whole, including the failures of its `_grains`.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let failures = self.snapshot.custom_grains().unwrap_or_default().failures;
+        let failures = failures
+            .iter()
+            .map(|it| python::grains::warning(it.lines().next().unwrap_or_default()));
+        failures.chain(self.warnings.locked().clone()).collect()
+    }
+
+    fn declared_by_salt(&self, kind: Kind, name: &str) -> Option<Arc<Function>> {
+        self.is_check.then(|| self.ctx.declared_by_salt(kind, name)).flatten().map(Arc::new)
+    }
+
+    fn overridden_in(&self, module: &str) -> Vec<String> {
+        if let Some(known) = self.overridden.locked().get(module) {
+            return known.clone();
+        }
+        let custom =
+            self.ctx.list_python(Kind::Modules, brine_python::Origin::Custom, Some(module));
+        let mut names = Vec::from_iter(custom.into_iter().flatten().map(|function| function.name));
+        names.retain(|name| self.ctx.call_ctx.functions.contains(name));
+        self.overridden.locked().insert(module.into(), names.clone());
+        names
     }
 }
 
@@ -84,7 +133,9 @@ impl Runtime for HostRuntime {
     }
 
     fn invalidate_grains(&self) {
-        self.snapshot.invalidate_grains();
+        if let Err(error) = self.ctx.reload_grains() {
+            self.warn(format!("`reload_grains` failed: {error:#}"));
+        }
     }
 
     fn saltenv(&self) -> Option<&str> {
@@ -115,8 +166,50 @@ impl Runtime for HostRuntime {
         self.ctx.call_ctx.settings.pillar.gpg()
     }
 
-    fn has_function(&self, name: &str) -> bool {
-        self.ctx.call_ctx.functions.contains(name)
+    fn function_origin(&self, name: &str) -> Option<Origin> {
+        let declared = || self.declared_by_salt(Kind::Modules, name).map(|_| Origin::Salt);
+        self.ctx.function_origin(name).or_else(declared)
+    }
+
+    fn may_override(&self, name: &str) -> bool {
+        Functions::may_override(&self.ctx, name)
+    }
+
+    fn run_python(&self, source: &PythonSource<'_>) -> Result<Value> {
+        self.ctx.render_python(source)
+    }
+
+    fn reload_modules(&self) {
+        self.overridden.locked().clear();
+        self.ctx.call_ctx.python().reload();
+    }
+
+    fn read_only_python(&self, withheld: Arc<Withheld>) -> Arc<dyn Functions> {
+        let mut ctx = self.ctx.clone();
+        let code = ctx.call_ctx.python().code().clone();
+        let session = ctx.call_ctx.settings.extensions.pool.session(code);
+        ctx.call_ctx.python = Some(Python::read_only(session, withheld));
+        Arc::new(ctx)
+    }
+
+    fn import_failures(&self) -> Result<Vec<(String, String)>> {
+        self.ctx.import_failures()
+    }
+
+    fn bypass_warning(&self, chunk: &Chunk) -> Option<String> {
+        let renamed = EXECUTION_MODULES.iter().find(|(state, _)| *state == chunk.module);
+        let module = renamed.map_or(chunk.module.as_str(), |(_, module)| *module);
+        if !self.ctx.call_ctx.python().code().has(Kind::Modules) || module == "test" {
+            return None;
+        }
+        let state = chunk.full_function();
+        if !matches!(self.ctx.resolve(Kind::States, &state), Ok(None)) {
+            return None;
+        }
+        let names = self.overridden_in(module).join(", ");
+        (!names.is_empty()).then(|| {
+            format!("{state} is built in, and unlike Salt's may not call the custom {names}")
+        })
     }
 
     fn call(&self, call: &Call) -> Result<Return> {
@@ -159,7 +252,16 @@ impl Runtime for HostRuntime {
     }
 
     fn find_state(&self, name: &str) -> Result<Box<dyn brine_states::StateFunction>> {
-        self.ctx.call_ctx.states.find(name, &self.ctx)
+        let declared = |error| self.declared_by_salt(Kind::States, name).map(Some).ok_or(error);
+        match self.ctx.resolve(Kind::States, name).or_else(declared) {
+            Ok(None) => self.ctx.call_ctx.states.find(name, &self.ctx),
+            Ok(Some(function)) => {
+                let (ctx, initialized) = (self.ctx.clone(), self.initialized.clone());
+                Ok(Box::new(PythonState { function, ctx, initialized }))
+            }
+            Err(error) if error.is::<NotAvailable>() => Err(anyhow!("State {error}")),
+            Err(error) => Err(error),
+        }
     }
 
     fn track_effects(&self, chunk: &Chunk, apply: &dyn Fn() -> Outcome) -> Outcome {
@@ -169,6 +271,7 @@ impl Runtime for HostRuntime {
             outcome.changes = effects.changes;
         }
         outcome.warnings.extend(effects.warnings);
+        outcome.warnings.extend(self.bypass_warning(chunk).map(|warning| warning + "."));
         outcome
     }
 

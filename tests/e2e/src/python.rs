@@ -1,6 +1,11 @@
 //! A tree's own Python.
 
+mod automation;
+mod check;
+mod grains;
 mod loading;
 mod pillar;
 mod runners;
+mod states;
+mod sync;
 mod workers;

@@ -8,7 +8,7 @@ const IGNORED: &[(&str, &str)] = &[
          key_logfile",
     ),
     (
-        "Brine runs no Python modules",
+        "Brine loads Python in its own way, and only some kinds of modules",
         "*_dirs autoload_dynamic_modules clean_dynamic_modules cython_enable disable_returners
          engines extension_modules extmod_* features grains_deep_merge modules_max_memory
          optimization_order saltpip_* use_superseded yaml_utf8",

@@ -18,6 +18,8 @@ pub struct TemplateLint {
     pub unsupported: Vec<Unsupported>,
     /// The files that it imports or includes by a fixed name.
     pub imports: Vec<TreePath>,
+    /// The functions that it names, each with its line.
+    pub functions: Vec<(String, usize)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -63,6 +65,9 @@ impl TemplateLint {
     fn of(compiled: &Compiled, directory: &str, functions: &dyn Functions) -> Self {
         let mut lint = Self::default();
         for Use { kind, name, line, .. } in &compiled.template.uses {
+            if matches!(kind, UseKind::SaltFunction) && name.contains('.') {
+                lint.functions.push((name.to_string(), *line as usize));
+            }
             let (kind, is_unsupported) = match kind {
                 UseKind::Filter => ("filter", DIALECT.filter(name).is_err()),
                 UseKind::Test => ("test", DIALECT.test(name).is_err()),

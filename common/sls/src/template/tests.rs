@@ -223,7 +223,7 @@ fn lint_finds_unsupported_features_in_any_branch() {
         {{ salt.grains.get('lvm:main') }}{{ lipsum() }}{{ salt['a.b']() }}{{ salt.test.arg() }}{% include './x' %}{% endif %}";
     let templates = Templates::new(tree::of(&[("lib/t", source), ("bad", "\n{% if %}")]));
     let lint = |name| templates.lint(&TreePath::new(name).unwrap(), &Echo);
-    let TemplateLint { unsupported, imports } = lint("lib/t").unwrap();
+    let TemplateLint { unsupported, imports, .. } = lint("lib/t").unwrap();
     let unsupported =
         Vec::from_iter(unsupported.iter().map(|it| format!("{} {} {}", it.line, it.kind, it.name)));
     let expected = "1 filter shout, 1 filter nope, 1 test odder, 2 method translate, 2 function c.d, \

@@ -104,7 +104,8 @@ impl Chunk {
         format!("{}: {}: `{}`", self.environment, self.file, self.id)
     }
 
-    pub(super) fn to_low_data(&self) -> Value {
+    /// The chunk as `state.show_lowstate` shows it.
+    pub fn to_low_data(&self) -> Value {
         let metadata = [
             ("state", &self.module),
             ("fun", &self.function),

@@ -24,7 +24,7 @@ pub(crate) struct HighState {
     pub(super) extends: Vec<(String, IdDeclaration)>,
     pub(super) excludes: Vec<Exclusion>,
     /// The environment and name of each SLS that was read.
-    pub(super) files: HashSet<(String, String)>,
+    pub(crate) files: HashSet<(String, String)>,
     auto_ordered: u64,
 }
 

@@ -52,12 +52,11 @@ pub(super) struct CommonArgs {
     pub(super) test: bool,
     order: Value,
     parallel: bool,
-    /// Ignored: there are no modules to reload.
+    /// The rest are only validated here. The run reads them from the chunk.
     #[serde(rename = "reload_modules")]
     _reload_modules: bool,
     #[serde(rename = "force_reload_modules")]
     _force_reload_modules: bool,
-    /// The rest are only validated here. The run reads them from the chunk.
     #[serde(rename = "aggregate")]
     _aggregate: Value,
     #[serde(rename = "onfail_stop")]
@@ -86,8 +85,15 @@ pub(super) struct Retry {
 
 impl BoundChunk {
     pub(crate) fn new(chunk: &Chunk, runtime: &dyn Runtime) -> Result<Self> {
+        Self::with_function(chunk, runtime.find_state(&chunk.full_function())?, runtime)
+    }
+
+    pub(super) fn with_function(
+        chunk: &Chunk,
+        function: Box<dyn StateFunction>,
+        runtime: &dyn Runtime,
+    ) -> Result<Self> {
         let name = chunk.full_function();
-        let function = runtime.find_state(&name)?;
         let (mut arguments, mut common) = (Map::new(), Map::new());
         let (mut extra, mut slot_functions, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         for (argument, value) in &chunk.arguments {

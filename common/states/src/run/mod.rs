@@ -11,12 +11,13 @@ mod common_args;
 mod decision;
 mod guards;
 mod listeners;
+mod nested;
 mod results;
 mod slots;
 mod workers;
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::Result;
 use brine_matchers::Pattern;
@@ -47,7 +48,9 @@ pub(crate) struct RunOptions {
 }
 
 /// The data that the threads of a run borrow.
-struct Shared {
+struct Shared<'a> {
+    chunks: &'a [Chunk],
+    results: Mutex<Map>,
     once_flags: OnceFlags,
     /// For each chunk that has run with slots, the chunk with their values.
     resolved: Vec<OnceLock<Box<Chunk>>>,
@@ -57,7 +60,7 @@ struct Run<'scope, 'env> {
     plan: &'env Plan,
     loader: &'env SlsLoader,
     options: &'env RunOptions,
-    shared: &'env Shared,
+    shared: &'env Shared<'env>,
     workers: Workers<'scope, 'env, (Step, Called, Timer)>,
     /// The parallel steps that wait for their requisites or for a worker, in the plan's order.
     deferred: Vec<Step>,
@@ -83,12 +86,14 @@ pub(crate) fn apply(plan: &Plan, loader: &SlsLoader, options: &RunOptions) -> Re
     let environments = plan.chunks.iter().map(|chunk| chunk.environment.as_str());
     let environments =
         BTreeSet::from_iter(environments.chain(sources.iter().map(|url| &*url.environment)));
-    let results = Results::new(&*loader.runtime, loader.revision(environments));
+    let revision = loader.revision(environments);
     // Prefetch, so that the run still has its small files if it loses its master.
     loader.runtime.prefetch(sources);
 
     let resolved = vec![OnceLock::new(); plan.chunks.len()];
-    let shared = &Shared { once_flags: OnceFlags::default(), resolved };
+    let (once_flags, results) = Default::default();
+    let shared = &Shared { chunks: &plan.chunks, results, once_flags, resolved };
+    let results = Results::new(&*loader.runtime, revision, &shared.results);
     std::thread::scope(|scope| {
         let workers = Workers::new(scope, options.max_parallel);
         let step_results = StepResults::new(plan.chunks.len());
@@ -214,9 +219,13 @@ impl<'env> Run<'_, 'env> {
         self.record(step, StepResult::executed(outcome), timer);
     }
 
-    /// Applies a state's `reload_grains` and `reload_pillar`. Without the new pillar, the state
-    /// fails and the run stops, since later states would use outdated values.
+    /// Applies a state's `reload_modules`, `reload_grains` and `reload_pillar`. Without the new
+    /// pillar, the state fails and the run stops, since later states would use outdated values.
     fn reload(&mut self, chunk: &Chunk, outcome: &mut Outcome) {
+        if chunk.has_flag("force_reload_modules") || outcome.has_changes() && affects_modules(chunk)
+        {
+            self.runtime().reload_modules();
+        }
         if chunk.has_flag("reload_grains") {
             self.runtime().invalidate_grains();
         }
@@ -324,12 +333,14 @@ impl<'env> Run<'_, 'env> {
 }
 
 impl Task<'_> {
-    fn run(&self, call: StateCall, loader: &SlsLoader, shared: &Shared) -> Called {
+    fn run(&self, call: StateCall, loader: &SlsLoader, shared: &Shared<'_>) -> Called {
         let context = Context {
             host: &(),
             test: self.test,
             inputs: loader,
             once_flags: &shared.once_flags,
+            chunks: shared.chunks,
+            results: &shared.results,
             chunk: self.chunk,
             extra: &[],
             required: &self.required,
@@ -337,6 +348,18 @@ impl Task<'_> {
         };
         call.run(&*loader.runtime, context)
     }
+}
+
+/// Whether the state's changes may decide which Python modules load, as Salt assumes.
+fn affects_modules(chunk: &Chunk) -> bool {
+    let installs = match (&*chunk.module, &*chunk.function) {
+        ("pkg" | "pip", _) | ("file", "recurse") => true,
+        ("file", "managed") => [".py", ".pyc", ".so"].iter().any(|it| chunk.name.ends_with(it)),
+        ("file", "symlink") => chunk.name.contains("bin"),
+        _ => false,
+    };
+    let flags = ["reload_modules", "reload_grains", "reload_pillar"];
+    installs || flags.iter().any(|flag| chunk.has_flag(flag))
 }
 
 /// The `salt://` files that a state may read.

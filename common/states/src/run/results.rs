@@ -1,8 +1,10 @@
 //! Builds the return of a run, and sends the results that have `fire_event`.
 
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use brine_runtime::locked::Locked;
 use brine_runtime::python;
 use brine_sls::pillar;
 use brine_wire::value::{Map, Value, json};
@@ -20,7 +22,7 @@ pub(super) struct Results<'a> {
     revision: Option<Value>,
     /// By tag, in the order in which the states started. A state that is still running has only its
     /// number.
-    entries: Map,
+    entries: &'a Mutex<Map>,
     skipped_numbers: usize,
 }
 
@@ -34,8 +36,12 @@ pub(super) struct Timer {
 }
 
 impl<'a> Results<'a> {
-    pub(super) fn new(runtime: &'a dyn Runtime, revision: Option<Value>) -> Self {
-        Self { runtime, revision, entries: Map::new(), skipped_numbers: 0 }
+    pub(super) fn new(
+        runtime: &'a dyn Runtime,
+        revision: Option<Value>,
+        entries: &'a Mutex<Map>,
+    ) -> Self {
+        Self { runtime, revision, entries, skipped_numbers: 0 }
     }
 
     /// Salt numbers each call of a function, so a state that reacts to a watch uses up two numbers.
@@ -44,13 +50,13 @@ impl<'a> Results<'a> {
     }
 
     fn next_number(&self) -> usize {
-        self.entries.len() + self.skipped_numbers
+        self.entries.locked().len() + self.skipped_numbers
     }
 
     /// Keeps the next position for a state whose result comes later.
     pub(super) fn reserve(&mut self, chunk: &Chunk) {
         let number = self.next_number();
-        self.entries.insert(chunk.tag(), number.into());
+        self.entries.locked().insert(chunk.tag(), number.into());
     }
 
     /// `name` is the chunk's name after slots are resolved.
@@ -63,7 +69,7 @@ impl<'a> Results<'a> {
         // A slot's value may be the secret that `no_log` is meant to hide.
         let name = if chunk.has_flag("no_log") { &chunk.name } else { name };
         let tag = chunk.tag();
-        let number = self.entries.get(&tag).and_then(Value::as_u64);
+        let number = self.entries.locked().get(&tag).and_then(Value::as_u64);
         let number = number.unwrap_or(self.next_number() as u64);
         let duration = timer.parallel_duration.unwrap_or_else(|| timer.started.elapsed());
         let mut result = json!({
@@ -91,7 +97,7 @@ impl<'a> Results<'a> {
         if !warnings.is_empty() {
             result["warnings"] = warnings.into();
         }
-        self.entries.insert(tag, result);
+        self.entries.locked().insert(tag, result);
     }
 
     /// Adds the failure that Salt reports for a `listen` or `listen_in` of an absent state.
@@ -102,11 +108,11 @@ impl<'a> Results<'a> {
             "__run_num__": self.next_number(),
         });
         let tag = format!("Listen_Error_|-listen_{name}_|-listen_{module}_|-Listen_Error");
-        self.entries.entry(tag).or_insert(result);
+        self.entries.locked().entry(tag).or_insert(result);
     }
 
     pub(super) fn into_map(self) -> Map {
-        self.entries
+        std::mem::take(&mut *self.entries.locked())
     }
 
     fn fire_event(&self, chunk: &Chunk, name: &str, result: &Value) -> Result<()> {

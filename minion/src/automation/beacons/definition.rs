@@ -13,8 +13,9 @@ use serde::Deserialize;
 use super::gauges::Disks;
 use super::inotify::Files;
 use super::polling::Probe;
+use super::python::PythonBeacon;
 use crate::automation::entries::ConfigEntry;
-use crate::exec::HostRegistry;
+use crate::exec::Catalog;
 
 settings! {
     struct BeaconSettings {
@@ -23,9 +24,9 @@ settings! {
     }
 }
 
-type ParseFn = fn(&Value) -> Result<BeaconKind, TypeError>;
+pub(super) type ParseFn = fn(&Value) -> Result<BeaconKind, TypeError>;
 
-const KINDS: &[(&str, ParseFn)] = &[
+pub(super) const KINDS: &[(&str, ParseFn)] = &[
     ("diskusage", |args| Disks::parse(args).map(|it| BeaconKind::Polled(Probe::Disks(it.into())))),
     ("inotify", |args| Files::parse(args).map(|it| BeaconKind::Inotify(it.into()))),
     ("load", |args| convert_with_path(args).map(|it| BeaconKind::Polled(Probe::Load(it)))),
@@ -70,35 +71,46 @@ impl ConfigEntry for Beacon {
         Ok(settings.section::<BeaconSettings>()?.beacons)
     }
 
-    fn parse(name: &str, raw: &Value, _: &HostRegistry) -> Result<Self, TypeError> {
-        let mut args = arguments(raw)?;
-        let common = COMMON_KEYS.into_iter().filter_map(|key| Some((key, args.remove(key)?)));
-        let common: CommonArgs = convert_with_path(&Value::from_iter(common))?;
+    fn parse(name: &str, raw: &Value, catalog: &Catalog<'_>) -> Result<Self, TypeError> {
+        let mut items = match raw {
+            Value::Object(all) => vec![all.clone()],
+            list => convert_with_path::<Vec<Map>>(list)?,
+        };
+        let mut common = Vec::new();
+        for item in &mut items {
+            common.push(
+                COMMON_KEYS.into_iter().filter_map(|key| Some((key, item.remove(key)?))).collect(),
+            );
+        }
+        items.retain(|item| !item.is_empty());
+        let common: CommonArgs = convert_with_path(&merge(common)?.into())?;
         let module = common.beacon_module.as_deref().unwrap_or(name);
-        let Some((_, parse_kind)) = KINDS.iter().find(|(kind, _)| *kind == module) else {
-            let kinds = Vec::from_iter(KINDS.iter().map(|(kind, _)| *kind)).join(", ");
-            return Err(TypeError::new(format!("Brine has no beacon `{module}`; it has {kinds}")));
+        let names = Vec::from_iter(KINDS.iter().map(|(kind, _)| *kind));
+        let kind = match KINDS.iter().find(|(kind, _)| *kind == module) {
+            _ if catalog.is_python_beacon(module, &names) => {
+                BeaconKind::Polled(Probe::Python(PythonBeacon::new(name, module, items)))
+            }
+            Some((_, parse_kind)) => parse_kind(&merge(items)?.into())?,
+            None => {
+                return Err(TypeError::new(format!(
+                    "Brine has no beacon `{module}`; it has {}, and those synced from `_beacons`",
+                    names.join(", ")
+                )));
+            }
         };
         let options = RunOptions {
             interval: common.interval.map(|seconds| seconds.0),
             disable_during_state_run: common.disable_during_state_run,
         };
-        Ok(Self {
-            kind: parse_kind(&args.into())?,
-            options,
-            is_enabled: common.enabled != Some(false),
-        })
+        Ok(Self { kind, options, is_enabled: common.enabled != Some(false) })
     }
 }
 
 /// Merges Salt's list of maps into one map. A repeated key is an error, as it would hide the first
 /// value.
-fn arguments(raw: &Value) -> Result<Map, TypeError> {
-    if let Value::Object(all) = raw {
-        return Ok(all.clone());
-    }
+fn merge(items: Vec<Map>) -> Result<Map, TypeError> {
     let mut all = Map::new();
-    for (key, value) in convert_with_path::<Vec<Map>>(raw)?.into_iter().flatten() {
+    for (key, value) in items.into_iter().flatten() {
         if all.insert(key.clone(), value).is_some() {
             return Err(TypeError::new("it is given twice").under(&key));
         }

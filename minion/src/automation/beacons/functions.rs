@@ -1,16 +1,56 @@
-//! `beacons.list`
+//! The functions that list and refresh the beacons.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
+use brine_python::{Kind, Origin};
 use brine_runtime::function::{Function, Return};
+use brine_runtime::output::yaml_text;
+use brine_wire::value::json;
 use serde::Deserialize;
 
+use super::definition::KINDS;
 use super::{Beacon, Beacons};
 use crate::automation::entries::{ConfigEntries, Source};
-use crate::exec::{CallContext, HostRegistry};
+use crate::exec::{CallContext, HostRegistry, functions};
 
 /// Registers these functions. `beacons` is `None` in a one-shot call.
 pub(crate) fn register_functions(registry: &HostRegistry, beacons: Option<&Beacons>) {
     registry.add_with::<List, _>(beacons.cloned());
+    registry.add_with::<Refresh, _>(beacons.cloned());
+}
+
+functions! {
+    /// Lists the beacon modules that this minion has.
+    "beacons.list_available"(ctx, return_yaml: Option<bool>) {
+        let mut names = BTreeSet::from_iter(KINDS.iter().map(|(name, _)| name.to_string()));
+        for origin in [Origin::Custom, Origin::Salt] {
+            let functions = ctx.list_python(Kind::Beacons, origin, None)?;
+            names.extend(functions.iter().filter_map(|it| it.name.strip_suffix(".beacon")).map(String::from));
+        }
+        Ok(match return_yaml {
+            Some(false) => json!(names),
+            _ => yaml_text(&json!({"beacons": names}), 2).into(),
+        })
+    }
+}
+
+#[derive(Deserialize)]
+struct Refresh {}
+
+impl Function<(CallContext, Option<Beacons>), Return> for Refresh {
+    const NAME: &str = "saltutil.refresh_beacons";
+    const HELP: &str = "Starts the beacons whose modules have been synced since they were defined.";
+
+    async fn run(self, (ctx, beacons): (CallContext, Option<Beacons>)) -> Result<Return> {
+        if let Some(ret) = ctx.forward_to_daemon_unless_local().await? {
+            return Ok(ret);
+        }
+        if let Some(beacons) = beacons {
+            beacons.refresh(&ctx).await;
+        }
+        Ok(Return::ok(true))
+    }
 }
 
 #[derive(Deserialize)]

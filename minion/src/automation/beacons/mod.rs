@@ -5,6 +5,7 @@ mod functions;
 mod gauges;
 mod inotify;
 mod polling;
+mod python;
 mod service;
 
 use std::collections::BTreeMap;
@@ -87,6 +88,11 @@ impl Beacons {
         });
     }
 
+    /// Starts the beacons that a sync has made valid.
+    async fn refresh(&self, ctx: &CallContext) {
+        self.0.lock().await.update(ctx).await;
+    }
+
     /// Lists the beacons. A failing one has an `_error` entry.
     pub(crate) async fn list(&self, ctx: &CallContext, sources: &[Source], as_yaml: bool) -> Value {
         let mut inner = self.0.lock().await;
@@ -103,7 +109,7 @@ impl Beacons {
 
 impl BeaconsInner {
     async fn update(&mut self, ctx: &CallContext) {
-        self.entries.update_from_pillar(self.pillar.get_key(Beacon::KEY), &ctx.functions);
+        self.entries.update_from_pillar(self.pillar.get_key(Beacon::KEY), &ctx.catalog());
         let (mut before, mut started) = (std::mem::take(&mut self.running), Vec::new());
         let wanted =
             self.entries.valid().filter(|(_, it)| it.is_enabled && self.entries.is_enabled());

@@ -11,6 +11,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::definition::RunOptions;
 use super::gauges::{Disks, Load, Memory};
+use super::python::PythonBeacon;
 use super::service::Services;
 use super::{BeaconContext, BeaconEvent};
 use crate::{exec, states};
@@ -19,7 +20,7 @@ use crate::{exec, states};
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A function that hangs is reported after this long, and called again.
-const FUNCTION_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const FUNCTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A polled beacon's arguments and its state from the previous poll.
 #[derive(Clone)]
@@ -27,6 +28,7 @@ pub(super) enum Probe {
     Disks(Arc<Disks>),
     Load(Load),
     Memory(Memory),
+    Python(PythonBeacon),
     Services(Services),
 }
 
@@ -90,6 +92,7 @@ impl Probe {
                     memory.evaluate(&call_function(context, "status.meminfo", None).await?)?,
                 );
             }
+            Self::Python(beacon) => events = beacon.poll(&context.ctx).await?,
             Self::Services(Services { services }) => {
                 for (name, service) in services {
                     match call_function(context, "service.status", Some(name)).await {

@@ -9,7 +9,7 @@ use brine_wire::value::{Map, Value, json};
 use super::ScheduledJob;
 use super::file::Updates;
 use crate::automation::entries::{ConfigEntries, ConfigEntry, ENABLED};
-use crate::exec::HostRegistry;
+use crate::exec::Catalog;
 
 /// The keywords that define a job.
 const KEYWORDS: &[&str] = &[
@@ -87,7 +87,7 @@ impl Change {
     pub(super) fn plan(
         self,
         entries: &ConfigEntries<ScheduledJob>,
-        functions: &HostRegistry,
+        functions: &Catalog<'_>,
     ) -> Result<Plan> {
         let existing = |name: &str| match (entries.settings().get(name), entries.pillar().get(name))
         {
@@ -186,7 +186,7 @@ fn is_job(name: &str) -> bool {
     !name.is_empty() && name != ENABLED && ScheduledJob::check_default(name, &Value::Null).is_none()
 }
 
-fn checked(name: &str, job: Map, functions: &HostRegistry) -> Result<Value> {
+fn checked(name: &str, job: Map, functions: &Catalog<'_>) -> Result<Value> {
     let job = Value::from(job);
     match ScheduledJob::parse(name, &job, functions) {
         Ok(_) => Ok(job),

@@ -105,8 +105,8 @@ impl Request {
         let (is_save, file) =
             (matches!(change, Change::Save), ScheduleFile::new(&ctx.settings.raw));
         let plan = match &schedule {
-            Some(schedule) => change.plan(&schedule.entries(&ctx), &ctx.functions),
-            None => change.plan(&saved_entries(&ctx, self.offline).await?, &ctx.functions),
+            Some(schedule) => change.plan(&schedule.entries(&ctx), &ctx.catalog()),
+            None => change.plan(&saved_entries(&ctx, self.offline).await?, &ctx.catalog()),
         };
         let Plan { mut updates, changes, subject, done } = match plan {
             Ok(plan) => plan,

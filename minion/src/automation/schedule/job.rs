@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::calendar::Calendar;
 use super::file::ScheduleFile;
 use crate::automation::entries::ConfigEntry;
-use crate::exec::HostRegistry;
+use crate::exec::Catalog;
 use crate::jobs::{LocalRun, MAX_LOCAL_RUN_BYTES};
 
 /// In Salt, `jid_include: false` disables `maxrunning`. This limit still stops hung runs from
@@ -105,7 +105,7 @@ impl ConfigEntry for ScheduledJob {
         Ok(ScheduleFile::new(settings).outside_settings()?.unwrap_or(schedule))
     }
 
-    fn parse(key: &str, value: &Value, functions: &HostRegistry) -> Result<Self, TypeError> {
+    fn parse(key: &str, value: &Value, functions: &Catalog<'_>) -> Result<Self, TypeError> {
         if key.len() + value.to_string().len() > MAX_LOCAL_RUN_BYTES {
             return Err(TypeError::new("a scheduled job may have 512 KiB at most"));
         }

@@ -85,12 +85,12 @@ impl Schedule {
     /// The scheduled jobs, updated from the latest pillar.
     pub(crate) fn entries(&self, ctx: &CallContext) -> MutexGuard<'_, ConfigEntries<ScheduledJob>> {
         let mut entries = self.entries.locked();
-        entries.update_from_pillar(self.pillar.get_key(ScheduledJob::KEY), &ctx.functions);
+        entries.update_from_pillar(self.pillar.get_key(ScheduledJob::KEY), &ctx.catalog());
         entries
     }
 
     fn replace_settings(&self, settings: Map, ctx: &CallContext) {
-        self.entries(ctx).replace_settings(settings, &ctx.functions);
+        self.entries(ctx).replace_settings(settings, &ctx.catalog());
         self.edited.notify_one();
     }
 
@@ -104,7 +104,7 @@ impl Schedule {
 /// The jobs that a daemon would have if it started now. With `offline`, the pillar is not used.
 async fn saved_entries(ctx: &CallContext, offline: bool) -> Result<ConfigEntries<ScheduledJob>> {
     let file = ScheduleFile::new(&ctx.settings.raw);
-    let entries = ConfigEntries::new(blocking(move || file.effective()).await?, &ctx.functions);
+    let entries = ConfigEntries::new(blocking(move || file.effective()).await?, &ctx.catalog());
     Ok(if offline { entries } else { entries.with_current_pillar(ctx).await })
 }
 

@@ -32,7 +32,15 @@ impl Simulation {
     fn new(mut job: Value, start: &str, seed: u64) -> Self {
         job["function"] = "test.ping".into();
         let task = Arc::new(
-            ScheduledJob::parse("job", &job, &crate::exec::registry::declared_functions()).unwrap(),
+            ScheduledJob::parse(
+                "job",
+                &job,
+                &crate::exec::Catalog::at_startup(
+                    &crate::exec::registry::declared_functions(),
+                    None,
+                ),
+            )
+            .unwrap(),
         );
         let wall =
             start.parse::<DateTime>().unwrap().to_zoned_datetime(TimeZone::posix(BERLIN).unwrap());

@@ -1,6 +1,7 @@
 //! The file server: a master's, or the local `file_roots`.
 
 mod cache;
+mod listing;
 mod remote_tree;
 mod server;
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::locked::Locked;
@@ -11,15 +10,12 @@ use brine_system::Cancellation;
 use brine_wire::ToMaster;
 use brine_wire::link::packet::Request;
 use brine_wire::minion::files::{
-    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListEntries, ListFiles, MAX_FILES,
-    PIECE_BYTES,
+    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, MAX_FILES, PIECE_BYTES,
 };
 
 use super::cache::Cache;
+use super::listing::{self, REQUEST_TIMEOUT};
 use crate::client::{MasterSession, with_timeout};
-
-/// Timeout for one request. It is long because a whole fleet may be ahead in the master's queue.
-pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Maximum attempts to download a file that changes during the transfer.
 const MAX_ATTEMPTS: usize = 3;
@@ -192,33 +188,13 @@ impl Tree for RemoteTree {
         if let Some(known) = self.listing.get() {
             return Ok(known.clone());
         }
-        let mut all = Vec::<TreePath>::new();
-        loop {
-            let after = all.last().map(TreePath::to_string);
-            let page = self.client.request(ListFiles { location: self.location.clone(), after })?;
-            if page.is_empty() {
-                return Ok(self.listing.get_or_init(|| all.into()).clone());
-            }
-            for path in page {
-                all.push(TreePath::new(&path)?);
-            }
-        }
+        let FileServerClient { session, cancellation } = &self.client;
+        let all = cancellation.wait(listing::all_files(session, &self.location))?;
+        Ok(self.listing.get_or_init(|| all.into()).clone())
     }
 
     fn entries(&self, path: &TreePath) -> Result<Entries> {
-        let mut all = Entries::new();
-        loop {
-            let after = all.keys().next_back().map(TreePath::to_string);
-            let location = self.location.clone();
-            let page = self.client.request(ListEntries { location, path: path.to_string(), after });
-            let page =
-                page.with_context(|| format!("cannot get the modes and links of salt://{path}"))?;
-            if page.is_empty() {
-                return Ok(all);
-            }
-            for (path, entry) in page {
-                all.insert(TreePath::new(&path)?, entry);
-            }
-        }
+        let FileServerClient { session, cancellation } = &self.client;
+        cancellation.wait(listing::entries(session, &self.location, path))
     }
 }

@@ -9,14 +9,16 @@ use anyhow::{Context, Result, ensure};
 use brine_matchers::Nodegroups;
 use brine_runtime::locked::Locked;
 use brine_sls::settings::TreeSettings;
-use brine_sls::tree::{Content, EnvironmentRoots, Tree};
+use brine_sls::tree::{Content, EnvironmentRoots, Tree, TreePath};
 use brine_states::Url;
 use brine_system::Cancellation;
 use brine_wire::minion::files::{FileEnvironment, OpenFiles, OpenedFiles, ViewId};
 use brine_wire::minion::pillar::Revision;
+use tokio::task::JoinSet;
 
 use super::cache::Cache;
-use super::remote_tree::{FileServerClient, REQUEST_TIMEOUT, RemoteTree};
+use super::listing::{self, REQUEST_TIMEOUT};
+use super::remote_tree::{FileServerClient, RemoteTree};
 use crate::client::{MasterClient, MasterSession, with_timeout};
 
 pub(crate) struct FileServer {
@@ -95,6 +97,32 @@ impl FileServer {
             OpenTree::Local(tree) => tree,
             OpenTree::Remote(tree) => tree,
         })
+    }
+
+    /// Lists the files below `directories` in each environment. A master gets all the requests at
+    /// once.
+    pub(crate) async fn files_below(
+        &self,
+        environments: &[String],
+        directories: &[TreePath],
+    ) -> BTreeMap<String, Result<Vec<TreePath>>> {
+        let Some(RemoteSource { client, view, .. }) = self.master() else {
+            let list = |environment: &str| -> Result<Vec<TreePath>> {
+                let (tree, mut files) = (self.tree(environment)?, Vec::new());
+                for directory in directories {
+                    files.extend(listing::files_in(tree.entries(directory)?));
+                }
+                Ok(files)
+            };
+            return environments.iter().map(|name| (name.clone(), list(name))).collect();
+        };
+        let list = |name: &String| {
+            let location = FileEnvironment { view: *view, environment: name.clone() };
+            let files = listing::files_below(client.session.clone(), location, directories.into());
+            let name = name.clone();
+            async move { (name, files.await) }
+        };
+        JoinSet::from_iter(environments.iter().map(list)).join_all().await.into_iter().collect()
     }
 
     /// Fetches files that are about to be read, in batched requests.

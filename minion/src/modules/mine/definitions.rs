@@ -9,7 +9,7 @@ use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::function::{self, MineFunction, MineSettings};
-use crate::exec::HostRegistry;
+use crate::exec::Catalog;
 
 const KEY: &str = "mine_functions";
 
@@ -64,7 +64,7 @@ impl Definitions {
     }
 
     /// The result of `mine.valid`. An alias is shown as its function with a list of arguments.
-    pub(super) fn valid(&self, functions: &HostRegistry) -> Map {
+    pub(super) fn valid(&self, functions: &Catalog<'_>) -> Map {
         let describe = |(name, definition): (&String, &Value)| {
             let Call { function, args, kwargs } =
                 MineFunction::from_definition(name, definition).ok()?.call;
@@ -94,7 +94,7 @@ impl Definitions {
 /// Returns the path (such as `mine_functions.peers`) and error of each entry that cannot run.
 pub(crate) fn mine_errors(
     settings: &MineSettings,
-    functions: &HostRegistry,
+    functions: &Catalog<'_>,
     pillar: &Map,
 ) -> Vec<(String, String)> {
     let all = match settings.mine_functions.with_pillar(pillar) {

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use brine_python::Kind;
 use brine_runtime::arguments::{Keywords, Rest};
 use brine_runtime::config::Paths;
 use brine_runtime::daemon::WarnOnce;
@@ -19,7 +20,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::client::MasterSession;
-use crate::exec::{CallContext, PillarCache, functions, pillar, restrictions};
+use crate::exec::{BlockingContext, CallContext, PillarCache, functions, pillar, restrictions};
 use cache::{Entries, MineCache, SendError};
 use definitions::Definitions;
 use function::MineFunction;
@@ -33,7 +34,7 @@ functions! {
     /// Returns the `mine_functions` that can run, or None if there are none at all.
     async "mine.valid"(ctx) {
         let all = load_definitions(&ctx).await?;
-        Ok((!all.0.is_empty()).then(|| all.valid(&ctx.functions)))
+        Ok((!all.0.is_empty()).then(|| all.valid(&ctx.catalog())))
     }
 }
 
@@ -158,7 +159,9 @@ impl Function<CallContext, Return> for SendOne {
         let mut call =
             Call { function: self.name.clone(), args: self.args.0, kwargs: self.kwargs.0 };
         let names_function = call.kwargs.iter().any(|(name, _)| name == "mine_function");
-        if !names_function && let Err(unknown) = ctx.functions.ensure_contains(&self.name) {
+        let name = self.name.clone();
+        let resolve = move |ctx: &BlockingContext| ctx.resolve(Kind::Modules, &name);
+        if !names_function && let Err(unknown) = ctx.clone().blocking(resolve).await {
             let all = load_definitions(&ctx).await.context(unknown)?;
             call = all.resolve_alias(call)?;
         }

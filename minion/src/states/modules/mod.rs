@@ -27,6 +27,7 @@ mod pip;
 mod pkg;
 mod pkgrepo;
 mod plan;
+mod saltutil;
 mod schedule;
 mod service;
 mod ssh_auth;

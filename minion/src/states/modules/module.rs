@@ -1,6 +1,7 @@
 //! The `module` states, which call an execution function.
 
 use anyhow::{Result, bail, ensure};
+use brine_python::Kind;
 use brine_runtime::function::Return;
 use brine_runtime::python;
 use brine_states::{Chunk, Outcome, State};
@@ -33,8 +34,9 @@ impl State<BlockingContext> for Run {
 
     fn apply(self, context: &Context<'_>) -> Result<Outcome> {
         let calls = self.calls()?;
-        let functions = &context.host.call_ctx.functions;
-        calls.iter().try_for_each(|call| functions.ensure_contains(&call.function))?;
+        for call in &calls {
+            context.host.resolve(Kind::Modules, &call.function)?;
+        }
         let names = Vec::from_iter(calls.iter().map(|call| call.function.as_str())).join(", ");
         if context.test {
             return Ok(Outcome::would_change(format!("{names} would be called"), Value::Null));

@@ -75,7 +75,8 @@ impl Environment {
         }
     }
 
-    fn changes(&self) -> Changes {
+    /// The variables that differ from the process's. `None` removes one.
+    pub fn changes(&self) -> BTreeMap<String, Option<String>> {
         let mut all = PROCESS_CHANGES.locked().clone();
         all.extend(self.0.locked().clone());
         all

@@ -41,7 +41,7 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
         ),
         ("app/run.sh", "\n\n{{ salt.vault.read('x') }}"),
         ("more.sls", "extend:\n  run:\n    cmd.run:\n      - python_shell: x"),
-        ("code.sls", "#!py\ndef run(): pass"),
+        ("code.sls", "#!mako\na: 1"),
         ("other_hosts.sls", "a: {{ pillar.absent }}"),
     ]);
     let outcome = site.call(&["--out=json", "state.check"]).fails(1, "only in the branches");
@@ -55,7 +55,7 @@ fn a_check_lists_everything_unsupported_with_file_and_line_and_runs_nothing() {
         "function zpool.status": ["app/init.sls:2"],
         "function vault.read": ["app/run.sh:3"],
         "function zfs.exists": ["app/init.sls:8"],
-        "renderer py": ["code.sls:1"],
+        "renderer mako": ["code.sls:1"],
         "state zpool.present": ["app/init.sls:4"],
         "test funny": ["app/map.jinja:2"],
         order: ["app/init.sls:16"],
@@ -118,7 +118,7 @@ fn a_check_finds_python_and_errors_across_files() {
     let site = Site::masterless();
     let top = ("top.sls", "base: {'*': [a]}");
     for (file, text, finding) in [
-        ("_grains/own.py", "", "Python in _grains"),
+        ("_returners/own.py", "", "Python in _returners"),
         ("b.sls", "include: [nope]", "nope"),
         ("b.sls", "b: {test.nop: [require: [pkg: missing]]}", "not in this run"),
         ("b.sls", "extend: {a: {test: [order: soon]}}", "`order` must be"),

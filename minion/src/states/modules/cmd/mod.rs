@@ -139,8 +139,8 @@ impl State<BlockingContext> for RunScript {
 
     fn check(&self) -> Result<()> {
         ensure!(
-            self.template.as_ref().is_none_or(|it| it == "jinja"),
-            "`template` can only be jinja"
+            self.template.as_ref().is_none_or(|it| it == "jinja" || it == "py"),
+            "`template` can only be jinja or py"
         );
         let (source, _) = self.source_and_arguments(&self.name, false)?;
         ensure!(

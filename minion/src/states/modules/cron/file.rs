@@ -41,8 +41,8 @@ impl State<BlockingContext> for File {
 
     fn check(&self) -> Result<()> {
         ensure!(
-            self.template.as_ref().is_none_or(|it| it == "jinja"),
-            "`template` can only be jinja"
+            self.template.as_ref().is_none_or(|it| it == "jinja" || it == "py"),
+            "`template` can only be jinja or py"
         );
         self.source(None).check()
     }

@@ -37,9 +37,10 @@ pub(crate) fn ensure_no_self_source(
     open_served: impl Fn(&str) -> Option<Content>,
 ) -> Result<()> {
     let is = |argument: &str, value: Value| chunk.arguments.get(argument) == Some(&value);
+    let is_template = is("template", "jinja".into()) || is("template", "py".into());
     let is_at_risk = match &*chunk.full_function() {
-        "file.managed" => is("template", "jinja".into()) && !is("replace", false.into()),
-        "file.recurse" if is("template", "jinja".into()) => {
+        "file.managed" => is_template && !is("replace", false.into()),
+        "file.recurse" if is_template => {
             let mut files = recurse::existing_files(chunk)?.into_iter();
             return files
                 .try_for_each(|(path, url)| ensure_not_target(open_served(&url), &path, false));

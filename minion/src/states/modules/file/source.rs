@@ -90,7 +90,7 @@ impl Source {
     }
 }
 
-/// The `template` argument: whether to render with Jinja.
+/// The `template` argument: whether to render. The context chooses the language by it.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "Value")]
 pub(super) struct Template(pub(super) bool);
@@ -100,9 +100,11 @@ impl TryFrom<Value> for Template {
 
     fn try_from(value: Value) -> Result<Self, String> {
         match value {
-            _ if value == "jinja" => Ok(Self(true)),
+            _ if value == "jinja" || value == "py" => Ok(Self(true)),
             _ if value == false || value == "" => Ok(Self(false)),
-            other => Err(format!("{other} is not supported; the one template language is jinja")),
+            other => {
+                Err(format!("{other} is not supported; the template languages are jinja and py"))
+            }
         }
     }
 }

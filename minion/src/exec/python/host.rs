@@ -1,0 +1,155 @@
+//! What Python can ask of the minion.
+
+use std::ffi::OsString;
+
+use anyhow::{Context as _, Result, bail};
+use brine_python::{Host, Kind, Session};
+use brine_runtime::function::Return;
+use brine_states::{Chunk, Context, Outcome};
+use brine_wire::Call;
+use brine_wire::value::{Map, Value, json};
+
+use super::{Mode, Python};
+use crate::client::CallOrigin;
+use crate::exec::{BlockingContext, opts, pillar, restrictions};
+
+/// The beginnings of the names of the functions that may change the grains or the pillar.
+const CHANGES_DATA: &[&str] =
+    &["grains.append", "grains.del", "grains.remove", "grains.set", "saltutil.", "state."];
+
+/// The parameter that follows `name` in Salt, for the states that are often called that way.
+const SECOND_PARAMETERS: &[(&str, &str)] = &[
+    ("archive.extracted", "source"),
+    ("file.append", "text"),
+    ("file.copy", "source"),
+    ("file.managed", "source"),
+    ("file.recurse", "source"),
+    ("file.rename", "source"),
+    ("file.symlink", "target"),
+    ("grains.present", "value"),
+    ("host.present", "ip"),
+    ("sysctl.present", "value"),
+];
+
+pub(super) struct MinionHost<'a> {
+    pub(super) ctx: &'a BlockingContext,
+    pub(super) python: &'a Python,
+    /// Set while a state's function runs.
+    pub(super) state: Option<&'a Context<'a>>,
+}
+
+impl<'a> MinionHost<'a> {
+    pub(super) fn new(ctx: &'a BlockingContext, python: &'a Python) -> Self {
+        Self { ctx, python, state: None }
+    }
+
+    /// The context of a function that Python calls.
+    fn nested(&self, session: &Session) -> BlockingContext {
+        let mut ctx = self.ctx.clone();
+        ctx.call_ctx.python = Some(Python { session: session.clone(), ..self.python.clone() });
+        ctx.call_ctx.origin = CallOrigin::Internal;
+        ctx
+    }
+}
+
+impl Host for MinionHost<'_> {
+    fn check_cancelled(&self) -> Result<()> {
+        self.ctx.cancellation.check()
+    }
+
+    fn has_builtin(&self, kind: Kind, name: &str) -> bool {
+        self.ctx.call_ctx.has_builtin(kind, name)
+    }
+
+    fn builtin_names(&self, kind: Kind) -> Vec<String> {
+        self.ctx.call_ctx.builtin_names(kind)
+    }
+
+    fn is_disabled(&self, kind: Kind, name: &str) -> bool {
+        // A check cannot tell which of Salt's functions change the host.
+        if let Some(withheld) = self.python.withheld()
+            && matches!(kind, Kind::Modules | Kind::States)
+            && !self.has_builtin(kind, name)
+            && !self.python.code().may_provide(kind, name, false)
+        {
+            withheld.add_python(name);
+            return true;
+        }
+        self.ctx.call_ctx.check_enabled(kind, name).is_err()
+    }
+
+    fn call(&self, nested: &Session, _: Kind, call: &Call) -> Result<Return> {
+        self.ctx.wait(restrictions::check_command(call, &self.ctx.call_ctx))?;
+        let outcome = self.ctx.wait(self.nested(nested).call_ctx.start_builtin(call)?);
+        if CHANGES_DATA.iter().any(|start| call.function.starts_with(start)) {
+            self.python.forget_data();
+        }
+        outcome
+    }
+
+    fn call_state(&self, nested: &Session, call: &Call, test: bool) -> Result<Value> {
+        let name = call.function.as_str();
+        let state =
+            self.state.with_context(|| format!("only a state can call the state {name}"))?;
+        let second = SECOND_PARAMETERS.iter().find(|(state, _)| *state == name).map(|it| it.1);
+        let (mut parameters, mut arguments) = (["name"].into_iter().chain(second), Map::new());
+        for argument in &call.args {
+            let Some(parameter) = parameters.next() else {
+                bail!("give the arguments of {name} by keyword, except for its name");
+            };
+            arguments.insert(parameter, argument.value.clone());
+        }
+        arguments.extend(call.kwargs.iter().map(|(key, it)| (key.as_str(), it.value.clone())));
+        let state_name = arguments.get("name").cloned();
+        let state_name = state_name.with_context(|| format!("{name}: `name` is missing"))?;
+
+        let function = self.ctx.call_ctx.states.find(name, &self.nested(nested))?;
+        let Outcome { result, comment, changes, warnings } =
+            state.apply_nested(name, function, arguments, test);
+        let mut value =
+            json!({"name": state_name, "result": result, "changes": changes, "comment": comment});
+        if !warnings.is_empty() {
+            value["warnings"] = warnings.into();
+        }
+        Ok(value)
+    }
+
+    fn grains(&self) -> Result<Map> {
+        Ok(Map::clone(&*self.ctx.grains()?))
+    }
+
+    fn pillar(&self) -> Result<Map> {
+        Ok(self.ctx.wait(pillar::current(&self.ctx.call_ctx, None))?.values.clone())
+    }
+
+    fn opts(&self) -> Result<Map> {
+        let mut all = match (&self.python.mode, &self.ctx.call_ctx.snapshot) {
+            (Mode::Grains(all), _) => Map::clone(all),
+            (_, Some(run)) => run.settings.clone(),
+            (_, None) => opts::settings(&self.ctx.call_ctx),
+        };
+        all.extend(self.state.map(|state| ("test", state.test.into())));
+        all.extend(self.python.withheld().map(|_| ("test", true.into())));
+        Ok(all)
+    }
+
+    fn data_version(&self) -> u64 {
+        let run = self.ctx.call_ctx.snapshot.as_ref();
+        let version = run.map_or(&*self.python.version, |run| &run.version).get();
+        let is_test = self.state.map_or(run.is_some_and(|run| run.test), |state| state.test);
+        version * 2 + u64::from(is_test)
+    }
+
+    fn variable(&self, name: &str) -> Option<Value> {
+        match name {
+            "__running__" => Some(self.state?.results().into()),
+            "__lowstate__" => Some(self.state?.chunks.iter().map(Chunk::to_low_data).collect()),
+            _ => None,
+        }
+    }
+
+    fn environment(&self) -> Vec<(OsString, Option<OsString>)> {
+        let changes = self.ctx.call_ctx.environment.changes().into_iter();
+        changes.map(|(name, value)| (name.into(), value.map(Into::into))).collect()
+    }
+}
