@@ -20,13 +20,13 @@ from brine_worker import host, session
 # The ways to a Salt master, to a daemon's event bus, or to a second state or pillar compiler.
 _REFUSED = {
     "salt.channel.client": "ReqChannel.factory AsyncReqChannel.factory AsyncPubChannel.factory",
-    "salt.client": "LocalClient.__init__ Caller.__init__",
+    "salt.client": "LocalClient.__new__",
     "salt.crypt": "AsyncAuth.__new__ SAuth.__new__",
-    "salt.minion": "MinionBase.__init__ SMinion.__init__ MasterMinion.__init__",
-    "salt.runner": "RunnerClient.__init__",
-    "salt.state": "State.__init__",
+    "salt.minion": "MinionBase.__new__ SMinion.__new__ MasterMinion.__new__",
+    "salt.runner": "RunnerClient.__new__",
+    "salt.state": "State.__new__",
     "salt.utils.event": "SaltEvent.connect_pub SaltEvent.connect_pull SaltEvent.fire_event",
-    "salt.wheel": "WheelClient.__init__",
+    "salt.wheel": "WheelClient.__new__",
 }
 
 
@@ -83,6 +83,15 @@ def _refusal(what: str) -> Callable[..., NoReturn]:
         raise CommandExecutionError(f"{what} works only with Salt's own minion or master")
 
     return refuse
+
+
+def _adjust_client(module: Any) -> None:
+    """A `Caller` calls the job's functions, instead of starting a second minion."""
+
+    def call(fun: str, *args: Any, **kwargs: Any) -> Any:
+        return session.current().functions("modules")[fun](*args, **kwargs)
+
+    module.Caller.__new__ = lambda *args, **kwargs: SimpleNamespace(cmd=call, function=call)
 
 
 def _adjust_config(module: Any) -> None:
@@ -147,6 +156,7 @@ def _adjust_context(module: Any) -> None:
 
 
 _ADJUSTMENTS: dict[str, Callable[[Any], None]] = {
+    "salt.client": _adjust_client,
     "salt.config": _adjust_config,
     "salt.fileclient": _adjust_fileclient,
     "salt.loader": _adjust_loader,
