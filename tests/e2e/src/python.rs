@@ -6,6 +6,7 @@ mod grains;
 mod loading;
 mod pillar;
 mod runners;
+mod salt_loader;
 mod states;
 mod sync;
 mod workers;
