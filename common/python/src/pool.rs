@@ -1,5 +1,6 @@
 //! A process's use of Python: the stored code, and the workers that no session is using.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -87,7 +88,8 @@ impl Pool {
         if files.is_empty() {
             return Ok(Code::default());
         }
-        let hashed = files.iter().map(|(name, bytes)| (name.clone(), store::hash([&bytes[..]])));
+        let files = Vec::from_iter(files.iter().map(|(name, bytes)| (name, readable(name, bytes))));
+        let hashed = files.iter().map(|(name, bytes)| ((*name).clone(), store::hash([&bytes[..]])));
         let hashes = Hashes::from_iter(hashed);
         let listing = to_value(&hashes)?.to_string();
         let id = store::hash([listing.as_bytes()]);
@@ -212,6 +214,12 @@ fn end_idle_workers(shared: &Weak<Shared>) {
             return;
         }
     }
+}
+
+/// Converts source that was saved as UTF-16, which Python does not read.
+fn readable<'a>(name: &str, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+    let decoded = name.ends_with(".py").then(|| brine_runtime::text::decode(bytes).ok()).flatten();
+    decoded.map_or(bytes.into(), |source| source.into_bytes().into())
 }
 
 fn read_json(path: &Path) -> Result<Value> {

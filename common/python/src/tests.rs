@@ -171,6 +171,17 @@ fn the_index_knows_names_without_running_anything() {
 }
 
 #[test]
+fn source_may_be_saved_as_on_windows_or_declare_its_encoding() {
+    let (_dir, session) = session(&[]);
+    let source = "\u{feff}def f():\r\n    return 'é'";
+    let utf16 = Vec::from_iter(source.encode_utf16().flat_map(u16::to_le_bytes));
+    for bytes in [source.as_bytes(), &utf16, b"# coding: latin-1\ndef f(): return '\xe9'"] {
+        let code = session.pool().store(&Files::from([("_modules/x.py".into(), bytes.into())]));
+        assert_eq!(call(&session.with_code(code.unwrap()), "x.f", []).unwrap(), "é");
+    }
+}
+
+#[test]
 fn a_grain_that_hangs_or_fails_costs_only_its_own() {
     let (_dir, session) = session(&[
         ("_grains/a.py", "def bad(): 1/0\ndef good(grains): return {'a': grains['os']}"),
