@@ -160,7 +160,9 @@ impl Host for RunHost<'_> {
         options.insert("id", subject.id.as_str().into());
         options.insert("pillarenv", json!(subject.environment));
         options.insert("nodegroups", json!(&*self.context.nodegroups));
-        if !self.run.shared.environment.is_runner {
+        if self.run.shared.environment.is_runner {
+            options.remove("vault");
+        } else {
             options.insert("minion_id", subject.id.as_str().into());
         }
         options.insert("saltenv", Value::Null);

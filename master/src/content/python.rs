@@ -27,6 +27,13 @@ settings! {
     }
 }
 
+settings! {
+    struct ExtensionOptions {
+        /// The server, login and policies with which pillar reads Vault, as saltext.vault takes them.
+        vault: Option<Map> = None,
+    }
+}
+
 pub(crate) struct MasterPythonSettings {
     runners: RunnerOptions,
     python: PythonSettings,
@@ -37,6 +44,7 @@ pub(crate) struct MasterPythonSettings {
 impl MasterPythonSettings {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
         let mut options = python_options(settings);
+        options.extend(settings.section::<ExtensionOptions>()?.vault.map(|it| ("vault", it.into())));
         let file = settings.dir().join("master");
         options.insert("conf_file", file.to_string_lossy().into_owned().into());
         options.entry("timeout").or_insert(5.into());

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from brine_worker import host, session
-
-_Self = TypeVar("_Self")
 
 # These tune Salt's transport, or what its client prints.
 _IGNORED = ("gather_job_timeout", "listen", "show_jid", "show_timeout", "verbose")
@@ -18,7 +16,7 @@ class _Client:
         """The arguments name a configuration, and the client is always of the running master."""
         self.opts = host.opts()
 
-    def __enter__(self: _Self) -> _Self:
+    def __enter__(self) -> Any:
         return self
 
     def __exit__(self, *_: object) -> None:

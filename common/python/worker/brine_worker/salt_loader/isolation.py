@@ -20,10 +20,8 @@ from brine_worker import host, session
 # The ways to a Salt master, to a daemon's event bus, or to a second state or pillar compiler.
 _REFUSED = {
     "salt.channel.client": "ReqChannel.factory AsyncReqChannel.factory AsyncPubChannel.factory",
-    "salt.client": "LocalClient.__new__",
     "salt.crypt": "AsyncAuth.__new__ SAuth.__new__",
     "salt.minion": "MinionBase.__new__ SMinion.__new__ MasterMinion.__new__",
-    "salt.runner": "RunnerClient.__new__",
     "salt.state": "State.__new__",
     "salt.utils.event": "SaltEvent.connect_pub SaltEvent.connect_pull SaltEvent.fire_event",
     "salt.wheel": "WheelClient.__new__",
@@ -155,11 +153,32 @@ def _adjust_context(module: Any) -> None:
     module.LoaderContext.loader = loader
 
 
+def _adjust_client(module: Any) -> None:
+    from brine_worker import clients
+
+    module.LocalClient = clients.LocalClient
+    module.get_local_client = clients.get_local_client
+
+
+def _adjust_runner(module: Any) -> None:
+    from brine_worker import clients
+
+    module.RunnerClient = clients.RunnerClient
+
+
+def _adjust_vault(module: Any) -> None:
+    from brine_worker.salt_loader import vault
+
+    vault.adjust(module)
+
+
 _ADJUSTMENTS: dict[str, Callable[[Any], None]] = {
     "salt.client": _adjust_client,
     "salt.config": _adjust_config,
     "salt.fileclient": _adjust_fileclient,
     "salt.loader": _adjust_loader,
     "salt.loader.context": _adjust_context,
+    "salt.runner": _adjust_runner,
     "salt.utils.jinja": _adjust_jinja,
+    "saltext.vault.utils.vault": _adjust_vault,
 }

@@ -1,4 +1,4 @@
-"""Reads Vault on a master, for the extension `saltext.vault`.
+"""Reads Vault for a master's pillar, for the extension `saltext.vault`.
 
 Vault's policies decide which minion gets which secret, so a pillar must read with a token that was
 issued for its minion. The extension would ask a Salt master for one.
@@ -11,7 +11,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from .. import host, session
+from brine_worker import host, session
 
 _TOKEN_TTL = "5m"
 
@@ -22,27 +22,30 @@ def adjust(vault: Any) -> None:
 
     @functools.wraps(read)
     def read_kv(path: str, opts: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
-        if host.opts().get("__role") != "master":
+        minion = host.opts().get("minion_id")
+        if host.opts().get("__role") != "master" or not minion:
             return read(path, opts, context, *args, **kwargs)
-        cache = session.current().context
-        if __name__ not in cache:
-            # Without these two, the extension uses the credentials in `opts` itself.
-            own = {key: opts[key] for key in opts if key not in ("minion_id", "grains")}
-            minion = host.opts().get("minion_id")
-            cache[__name__] = ({**own, "vault": _issue(vault, own, minion)} if minion else own, {})
-        return read(path, *cache[__name__], *args, **kwargs)
+        # Without these two, the extension uses the credentials in `opts` itself.
+        own = {key: opts[key] for key in opts if key not in ("minion_id", "grains")}
+        if "vault" not in own:
+            raise RuntimeError("the master has no setting `vault`")
+        config = vault.parse_config(own["vault"], validate=False)
+        # The policies may depend on the pillar, which grows from one source to the next.
+        policies = tuple(_policies(config["policies"]["assign"], minion))
+        issued = session.current().context.setdefault(__name__, {})
+        if policies not in issued:
+            auth = {"method": "token", "token": _issue(vault, own, config, minion, policies)}
+            setting = {"server": config["server"], "client": config["client"], "auth": auth}
+            issued[policies] = ({**own, "vault": setting}, {})
+        return read(path, *issued[policies], *args, **kwargs)
 
     vault.read_kv = read_kv
 
 
-def _issue(vault: Any, opts: dict[str, Any], minion: str) -> dict[str, Any]:
-    """The setting `vault` with a new token that has the minion's policies."""
-    if "vault" not in opts:
-        raise RuntimeError("the master has no setting `vault`")
-    config = vault.parse_config(opts["vault"], validate=False)
+def _issue(vault: Any, opts: Any, config: Any, minion: str, policies: tuple[str, ...]) -> Any:
+    """A new token with these policies."""
     if config["issue"]["type"] != "token":
         raise RuntimeError("Brine issues only tokens for pillar: set vault:issue:type to `token`")
-    policies = list(_policies(config["policies"]["assign"], minion))
     if not policies:
         # Vault would give the token all of the master's policies.
         raise RuntimeError("vault:policies:assign gives this minion no policy")
@@ -53,12 +56,10 @@ def _issue(vault: Any, opts: dict[str, Any], minion: str) -> dict[str, Any]:
         "meta": {"saltstack-minion": minion},
     }
     try:
-        token = vault.query("POST", endpoint, opts, {}, payload)["auth"]["client_token"]
+        return vault.query("POST", endpoint, opts, {}, payload)["auth"]["client_token"]
     except vault.VaultException as error:
         # The extension takes some of its own errors for a secret that does not exist.
         raise RuntimeError(f"Vault issued no token: {type(error).__name__}: {error}") from None
-    auth = {"method": "token", "token": token}
-    return {"server": config["server"], "client": config["client"], "auth": auth}
 
 
 def _policies(patterns: list[str], minion: str) -> Iterator[str]:
