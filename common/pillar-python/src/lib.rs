@@ -6,7 +6,6 @@
 
 mod errors;
 mod ext_pillar;
-mod host;
 mod local;
 mod run;
 mod settings;

@@ -44,7 +44,8 @@ pub(crate) struct MasterPythonSettings {
 impl MasterPythonSettings {
     pub(crate) fn read(settings: &Settings) -> Result<Self> {
         let mut options = python_options(settings);
-        options.extend(settings.section::<ExtensionOptions>()?.vault.map(|it| ("vault", it.into())));
+        options
+            .extend(settings.section::<ExtensionOptions>()?.vault.map(|it| ("vault", it.into())));
         let file = settings.dir().join("master");
         options.insert("conf_file", file.to_string_lossy().into_owned().into());
         options.entry("timeout").or_insert(5.into());

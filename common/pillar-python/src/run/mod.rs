@@ -1,5 +1,7 @@
 //! The use of Python by one compilation of a pillar, or by one runner.
 
+mod host;
+
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,9 +16,9 @@ use brine_sls::template::PythonSource;
 use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
 
+use self::host::RunHost;
 use crate::errors::{GLUE, without_source};
 use crate::ext_pillar;
-use crate::host::RunHost;
 
 /// Decides when a run may start its code, and when it must stop.
 pub trait Supervisor: Send + Sync {
@@ -59,12 +61,12 @@ pub struct Environment {
 /// Starts nothing until code is needed. Clones share one worker and its `__context__`.
 #[derive(Clone)]
 pub struct PythonRun {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) session: Session,
+    shared: Arc<Shared>,
+    session: Session,
 }
 
-pub(crate) struct Shared {
-    pub(crate) environment: Environment,
+struct Shared {
+    environment: Environment,
     started: OnceLock<Instant>,
     /// Why no more code can run. It is kept because a template or a module can ignore an error, and
     /// the pillar would then be partial.
@@ -137,12 +139,12 @@ impl PythonRun {
         Ok(self.session.list(&self.host(context), kind, Origin::Custom, None)?)
     }
 
-    pub(crate) fn host<'a>(&'a self, context: &'a Arc<PillarContext>) -> RunHost<'a> {
+    fn host<'a>(&'a self, context: &'a Arc<PillarContext>) -> RunHost<'a> {
         RunHost { run: self, context }
     }
 
     /// Gets the worker, if this is the first code of the run.
-    pub(crate) fn start(&self, context: &Arc<PillarContext>) -> Result<()> {
+    fn start(&self, context: &Arc<PillarContext>) -> Result<()> {
         if self.shared.started.get().is_none() && self.failure().is_none() {
             let Environment { supervisor, .. } = &self.shared.environment;
             let prepare = || {
@@ -159,7 +161,7 @@ impl PythonRun {
     }
 
     /// Fails once the run is cancelled, is out of time, or has failed for good.
-    pub(crate) fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         if let Some(why) = self.failure() {
             bail!("{why}");
         }
@@ -181,7 +183,7 @@ impl PythonRun {
     }
 
     /// Calls a function of one of the worker's own modules, with a map of keywords.
-    pub(crate) fn call_worker(
+    fn call_worker(
         &self,
         context: &Arc<PillarContext>,
         (module, function): (&str, &str),

@@ -13,7 +13,7 @@ use brine_wire::value::{Map, Value, json};
 use brine_wire::{Argument, Call};
 use serde::Deserialize;
 
-use crate::run::{Api, PythonRun};
+use super::{Api, PythonRun};
 
 /// The worker's `commands` module has these, for a Python without Salt.
 const COMMANDS: [&str; 6] =
@@ -24,9 +24,9 @@ const NOT_FROM_SALT: [&str; 6] = ["event", "mine", "pillar", "publish", "saltuti
 
 const RUNNER: &str = "saltutil.runner";
 
-pub(crate) struct RunHost<'a> {
-    pub(crate) run: &'a PythonRun,
-    pub(crate) context: &'a Arc<PillarContext>,
+pub(super) struct RunHost<'a> {
+    pub(super) run: &'a PythonRun,
+    pub(super) context: &'a Arc<PillarContext>,
 }
 
 /// `config.get` and `config.option`
