@@ -124,6 +124,7 @@ utils.json.dumps(DOCUMENT, indent=1), utils.json.loads(b'["\xc3\xa9"]'), utils.j
 utils.json.find_json("[x")
 utils.yaml.safe_dump(DOCUMENT, default_flow_style=FLOW, sort_keys=FLAG)
 utils.yaml.safe_dump(DOCUMENT), utils.yaml.safe_dump(DOCUMENT, indent=4, width=30, explicit_start=True)
+utils.yaml.safe_dump(TEXT), utils.yaml.safe_dump(FLOW), utils.yaml.safe_dump(b"\xff")
 utils.yaml.safe_dump([TEXT]), utils.yaml.safe_dump(DOCUMENT, it := io.StringIO()), it.getvalue()
 utils.yaml.safe_load(io.StringIO("a: &x {b: 010, 1: [on, ~]}\nc: {<<: *x, d: 2020-01-01}"))
 utils.yaml.safe_load("\ufeffa: é\r\n".encode()), utils.yaml.safe_load("a: é".encode("utf-16"))
@@ -175,8 +176,9 @@ network.ip_addrs("x*", FLAG, {"x0": {"inet": [{"address": "127.0.0.1"}, {"addres
 state.gen_tag({"state": "a", "__id__": 1, "name": "c", "fun": "d"}), salt.state.STATE_INTERNAL_KEYWORDS
 state.merge_subreturn({"comment": TEXT}, {"name": "n", "result": FLAG, "comment": "c", "changes": {1: 2}})
 jid.is_jid(jid.gen_jid({"unique_jid": FLAG})), jid.is_jid("1"), beacons.list_to_dict([{"a": 1}, {"b": 2}])
-systemd.booted(), version.__version_info__, exitcodes.EX_STATE_FAILURE, exitcodes.EX_NOPERM
-cmdmod._run_quiet("echo a"), cmdmod._run_all_quiet("false")["retcode"], file.directory_exists("/")
+systemd.booted(), systemd.offline(), version.__version_info__, exitcodes.EX_STATE_FAILURE, exitcodes.EX_NOPERM
+cmdmod._run_quiet("echo a | cat", python_shell=FLAG), cmdmod._run_quiet("echo a | cat")
+cmdmod._run_all_quiet("false")["retcode"], file.directory_exists("/")
 utils.http.query(URL + ROUTE, decode=FLAG, status=FLAG, raise_error=not FLAG, opts={})
 utils.http.query(URL + "json?a=1", "POST", {"b": "é ="}, {"c": 1}, header_dict={"X-A": "b"}, opts={})
 utils.http.query(URL + "json", "PUT", data="é", username="u", password="p", text=True, opts={})

@@ -49,8 +49,9 @@ def custom():
 from salt.states.test import succeed_with_changes
 def wrapped(name): return succeed_with_changes(name)";
     let module = "
-import salt.config, salt.loader, salt.utils
-def ping(): return salt.loader.minion_mods(__opts__)['test.ping']()
+import salt.client, salt.config, salt.loader, salt.utils
+def ping(): return salt.loader.minion_mods(__opts__)['test.ping']() and salt.client.Caller().cmd('test.ping')
+def diff(): return __utils__['dictdiffer.recursive_diff']({}, {'k': 1}).added()
 def attribute(): salt.utils.files.none()
 def name(): from salt.utils.files import none
 def module(): import salt.modules.none
@@ -67,6 +68,7 @@ def settings(): salt.config.minion_config('/none')";
         |words: &[&str]| site.call(&[&["--out=json"], words].concat()).ok().json()["local"].take();
     assert_eq!(call(&["grains.get", "custom"]), json!(["a", true, "Linux", true]));
     assert_eq!(call(&["a.ping"]), true);
+    assert_eq!(call(&["a.diff"]), json!(["k"]));
     assert_eq!(site.run(&["state.single", "a.wrapped", "x"]).result("x")["result"], true);
     for function in ["a.attribute", "a.name", "a.module", "a.function", "a.settings"] {
         let outcome = site.call(&[function]);

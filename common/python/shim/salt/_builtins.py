@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
-from brine_worker import host
+from brine_worker import host, session
 
 from salt._package import lacks
 
@@ -46,7 +46,13 @@ class _Functions(ModuleType):
         def function(*args: Any, **kwargs: Any) -> Any:
             if kind == "states":
                 return host.call_state(name, args, kwargs)
-            return host.call(name, args, {**defaults, **kwargs})
+            # Unlike a call through `__salt__`, this one does not set the job's exit code.
+            context = session.current().context
+            retcode = context.get("retcode", 0)
+            try:
+                return host.call(name, args, {**defaults, **kwargs})
+            finally:
+                context["retcode"] = retcode
 
         function.__name__ = attribute
         return function

@@ -12,6 +12,7 @@ _MOVED = {
     "gen_mac": "salt.utils.network.gen_mac",
     "gen_state_tag": "salt.utils.state.gen_tag",
     "get_hash": "salt.utils.hashutils.get_hash",
+    "invalid_kwargs": "salt.utils.args.invalid_kwargs",
     "is_darwin": "salt.utils.platform.is_darwin",
     "is_linux": "salt.utils.platform.is_linux",
     "is_proxy": "salt.utils.platform.is_proxy",

@@ -35,7 +35,7 @@ def safe_dump(
 ) -> Any:
     """Takes PyYAML's `default_flow_style`, `allow_unicode`, `indent`, `width`, `explicit_start`."""
     options = {"allow_unicode": True, **kwargs, "sort_keys": False}
-    # `host.dump_yaml` lacks PyYAML's default layout, and a managed file must not change.
+    # This function has PyYAML's layout, so a file that Salt wrote does not change.
     text = host.call("slsutil.serialize", ("yaml", _in_order(data, sort_keys)), options) + "\n"
     if stream is None:
         return text
