@@ -118,6 +118,8 @@ def written(name, source):
     text = __salt__["cp.get_template"](source, "", saltenv=__env__)
     with open(text) as rendered:
         contents = rendered.read() + __salt__["tree.word"]()
+    # Only Salt's function takes this keyword.
+    __salt__["file.remove"](text, quietly=True)
     return __states__["file.managed"](name, contents=contents)
 
 def mod_watch(name, **kwargs):
@@ -151,13 +153,14 @@ program: {file.managed: [name: @ROOT@/installed, contents: '{{ pillar.who }}']}
 banner: {banner.written: [name: @ROOT@/banner, source: 'salt://banner.j2', watch: [program]]}";
     let check = |sls: &str| {
         site.fleet.write("states/other.sls", sls);
-        site.call(&["state.check", "other"])
+        site.call(&["--out=json", "state.check"])
     };
 
     check("it: {banner.written: [source: x]}").fails(1, "banner.written");
     install_extension(&packages);
-    let report = check("it: {banner.written: [source: x]}").ok().stdout;
-    assert!(report.contains("Salt's loader") && report.contains("is not installed"), "{report}");
+    let report = check("it: {banner.written: [source: x]}").ok().json()["local"].take();
+    assert!(report["salt_loader"].to_string().contains("banner.written"), "{report}");
+    assert!(report.to_string().contains("the banner program is not installed"), "{report}");
     check("it: {banner.written: [source: x, colour: red]}").fails(1, "colour");
 
     site.apply(sls, &[]).assert_summary("program:changed banner:changed");
@@ -205,6 +208,13 @@ fn a_wrong_name_imports_nothing_and_salts_daemons_are_out_of_reach() {
     assert_eq!(answer(&site, &["probe.loaded", "ps.boot_time"]), right);
     // Brine has the module `test`, but not this function.
     assert_eq!(answer(&site, &["test.collatz", "4"])[0], json!([4, 2]));
+
+    // This state writes its file with `state.single`.
+    let key = "key: {x509.private_key_managed: [name: @ROOT@/key, algo: ec]}";
+    site.apply(key, &["test=True"]).assert_summary("key:would");
+    assert_eq!(site.read("key"), None);
+    site.apply(key, &[]).assert_summary("key:changed");
+    assert!(site.read("key").unwrap().contains("PRIVATE KEY"));
 
     assert_eq!(answer(&site, &["probe.file", "salt://motd"]), "welcome");
     let directory = answer(&site, &["probe.directory"]);

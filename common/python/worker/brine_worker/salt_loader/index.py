@@ -27,6 +27,7 @@ _VIRTUAL_BODY = re.compile(r"def __virtual__\(.*\n((?:[ \t].*\n|\n)*)")
 _FUNCTION_ALIASES = re.compile(r"__func_alias__ *= *(?:\{([^}]*)|(\w))")
 _DEFINED = re.compile(r"def +([a-zA-Z]\w*)")
 _ASSIGNED = re.compile(r"\n(?:([a-zA-Z]\w*) *=| +global +([\w, ]+))")
+_IMPORTED = re.compile(r"from [\w.]+ import (\([^)]*|.*)")
 _COMPUTES_FUNCTIONS = ("globals()[", "setattr(sys.modules", "globals().update(")
 
 
@@ -157,8 +158,10 @@ def _scan_all(kind: str, directories: list[str]) -> list[File]:
             path = source.parent if source.name == "__init__.py" else source
             if path.stem not in files:
                 text = source.read_text(encoding="utf-8", errors="replace")
-                # `__utils__` also has the functions that a module imports.
-                functions = [_ANY] if kind == "utils" else _function_names(text)
+                functions = _function_names(text)
+                if kind == "utils":
+                    # `__utils__` also has the functions that a module imports.
+                    functions += re.findall(r"\w+|\*", " ".join(_IMPORTED.findall(text)))
                 modules = sorted({path.stem, *_virtual_names(text)})
                 files[path.stem] = File(str(path), modules, functions)
     return list(files.values())

@@ -141,6 +141,8 @@ class Runtime:
                 raise
         else:
             return self._with_test_mode(custom.function)
+        if (kind, name) == ("modules", "state.single") and "__low__" in self._session.variables:
+            return self._apply_single
         if route["is_builtin"] and not rules.prefers_salt(kind, name):
             return self._brines(kind, name)
         try:
@@ -149,6 +151,15 @@ class Runtime:
             if route["is_builtin"]:
                 return self._brines(kind, name)
             raise
+
+    def _apply_single(self, fun: str, name: str, test: object = None, **kwargs: Any) -> Any:
+        """`state.single` for a state, such as x509's. Brine starts no run within a run."""
+        for option in ("concurrent", "queue"):
+            kwargs.pop(option, None)
+        with _test_mode(self._opts, {"test": self._opts["test"] if test is None else test}):
+            result = self._resolve("states", fun)(name=name, **kwargs)
+        module, _, function = fun.partition(".")
+        return {"_|-".join([module, name, name, function]): {**result, "__id__": name}}
 
     def _brines(self, kind: str, name: str) -> Function:
         """Brine's function. Salt's takes over if that refuses the arguments, so has done nothing."""
