@@ -11,6 +11,9 @@ MASTER_TOKEN = "hvs.master"
 
 
 class Vault(BaseHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        """The test's output stays clean."""
+
     def reply(self, status: int, body: object) -> None:
         text = json.dumps(body).encode()
         self.send_response(status)
@@ -31,8 +34,8 @@ class Vault(BaseHTTPRequestHandler):
             token == MASTER_TOKEN or name == "shared" or f"saltstack/{name}" in token.split(",")
         )
         if name == "lookup-self":
-            lease = {"ttl": 300, "creation_time": 0, "num_uses": 0, "renewable": False}
-            self.reply(200, {"data": {"id": token, "accessor": "a", **lease, "ttl": 0}})
+            lease = {"ttl": 0, "creation_time": 0, "num_uses": 0, "renewable": False}
+            self.reply(200, {"data": {"id": token, "accessor": "a", **lease}})
         elif self.path.startswith("/v1/sys/internal/ui/mounts/"):
             self.reply(
                 200, {"data": {"path": "secret/", "type": "kv", "options": {"version": "1"}}}

@@ -85,6 +85,10 @@ def _refusal(what: str) -> Callable[..., NoReturn]:
 
 def _adjust_client(module: Any) -> None:
     """A `Caller` calls the job's functions, instead of starting a second minion."""
+    from brine_worker import clients
+
+    module.LocalClient = clients.LocalClient
+    module.get_local_client = clients.get_local_client
 
     def call(fun: str, *args: Any, **kwargs: Any) -> Any:
         return session.current().functions("modules")[fun](*args, **kwargs)
@@ -151,13 +155,6 @@ def _adjust_context(module: Any) -> None:
             return SimpleNamespace(pack=pack, pack_self=None, parent_loader=None)
 
     module.LoaderContext.loader = loader
-
-
-def _adjust_client(module: Any) -> None:
-    from brine_worker import clients
-
-    module.LocalClient = clients.LocalClient
-    module.get_local_client = clients.get_local_client
 
 
 def _adjust_runner(module: Any) -> None:
