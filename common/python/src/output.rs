@@ -13,6 +13,8 @@ const LINE_BYTES: usize = 4096;
 /// Python's stack has at most 100 frames.
 const KEPT_LINES: usize = 128;
 
+const STACK_HEADING: &str = "(most recent call first):";
+
 #[derive(Debug, Default)]
 pub(crate) struct Output {
     partial: Vec<u8>,
@@ -34,7 +36,10 @@ impl Output {
         let line = String::from_utf8_lossy(&self.partial).trim_end().to_owned();
         self.partial.clear();
         if !line.is_empty() {
-            log(INFO, format!("Python printed: {line}"));
+            // A stack is reported with its failure.
+            if frame(&line).is_none() && !line.ends_with(STACK_HEADING) {
+                log(INFO, format!("Python printed: {line}"));
+            }
             self.recent.push_back(line);
             self.recent.drain(..self.recent.len().saturating_sub(KEPT_LINES));
         }
@@ -52,7 +57,7 @@ impl Output {
     /// A failure with the stack that was printed, if any. The tree's files are under `root`, and
     /// the worker's under `worker`.
     pub(crate) fn failure(&self, message: String, root: Option<&Path>, worker: &Path) -> Failure {
-        let start = self.recent.iter().rposition(|it| it.ends_with("(most recent call first):"));
+        let start = self.recent.iter().rposition(|it| it.ends_with(STACK_HEADING));
         let lines = self.recent.iter().skip(start.unwrap_or(usize::MAX));
         let (mut place, mut frames) = (None, Vec::new());
         for (file, line, function) in lines.filter_map(|line| frame(line)) {
@@ -77,7 +82,8 @@ impl Output {
 fn frame(line: &str) -> Option<(&str, &str, &str)> {
     let (file, rest) = line.strip_prefix("  File \"")?.rsplit_once("\", line ")?;
     let (number, function) = rest.split_once(" in ")?;
-    Some((file, number, function))
+    // The lines of an ordinary traceback have a comma after the number.
+    (!number.ends_with(',')).then_some((file, number, function))
 }
 
 // The levels of Python's `logging`.

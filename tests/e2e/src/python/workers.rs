@@ -94,6 +94,8 @@ fn is_running(pid: impl std::fmt::Display) -> bool {
 #[test]
 fn each_failure_names_its_place_and_harms_no_other_call() {
     let site = started(json!({"log_level": "info"}));
+    assert_eq!(job(&site, &["bad.noisy"]), "quiet");
+    site.minion.wait_for_log(r#"Python printed: {"value": "forged"}"#);
     let failures: [(&str, &[&str]); 13] = [
         ("bad.raises", &["_modules/bad.py, line 3: ValueError: bad value", "line 2, in raises"]),
         ("bad.exits", &["_modules/bad.py, line 4", "exit(4)"]),
@@ -115,8 +117,6 @@ fn each_failure_names_its_place_and_harms_no_other_call() {
         texts.iter().fold(outcome, |outcome, text| outcome.fails(1, text));
         assert_eq!(job(&site, &["bad.forks"]), "parent");
     }
-    assert_eq!(job(&site, &["bad.noisy"]), "quiet");
-    site.minion.wait_for_log(r#"Python printed: {"value": "forged"}"#);
 }
 
 #[test]
