@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use brine_python::Kind;
 use brine_runtime::arguments::ArgumentFlags;
 use brine_runtime::cli::{self, CommonFlags, UsageError};
 use brine_runtime::config::Role;
@@ -101,7 +102,8 @@ pub fn main() -> Result<ExitCode> {
 /// Runs the function, and returns `None` if a signal interrupts it. Signals are caught because a
 /// command runs in its own session, and would outlive this process.
 async fn run_until_signal(call: Call, ctx: CallContext) -> Result<Option<Return>> {
-    if !["cmd.", "pkg.", "state."].iter().any(|family| call.function.starts_with(family)) {
+    let runs_commands = ["cmd.", "pkg.", "state."].iter().any(|it| call.function.starts_with(it));
+    if !runs_commands && ctx.is_surely_builtin(Kind::Modules, &call.function) {
         return Ok(Some(exec::run(call, ctx).await));
     }
     let mut signals = Signals::catch()?;

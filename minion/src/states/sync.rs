@@ -37,6 +37,8 @@ struct Opener<'a> {
 struct Synced {
     code: Code,
     environments: Vec<String>,
+    /// The top files failed, so the environments are not the ones that they select.
+    has_top_error: bool,
 }
 
 pub(super) fn open_run(
@@ -74,7 +76,7 @@ pub(super) fn open_run(
         false => synced.as_ref().is_some_and(|it| it.environments == earlier),
     };
     let is_kept = is_highstate || is_asked || is_update && !runtime.snapshot.test;
-    if let Some(synced) = synced.filter(|_| is_kept)
+    if let Some(synced) = synced.filter(|it| is_kept && !it.has_top_error)
         && let Err(error) = keep(ctx, &synced, runtime.snapshot.custom_grains())
     {
         runtime.warn(format!("later jobs may not get this run's Python and grains: {error:#}"));
@@ -85,8 +87,14 @@ pub(super) fn open_run(
 /// The environments in which the top files give this minion states, or else base.
 pub(crate) fn top_environments(ctx: &BlockingContext) -> Result<Vec<String>> {
     let (options, request) = (Options::default(), RunRequest::default());
-    let (_, synced) = open(ctx, &StateCommand::ShowTop, &options, &request, &[])?;
-    Ok(synced.unwrap_or_default().environments)
+    let earlier = ctx.call_ctx.settings.extensions.environments();
+    let (_, synced) = open(ctx, &StateCommand::ShowTop, &options, &request, &earlier)?;
+    let Synced { environments, has_top_error, .. } = synced.unwrap_or_default();
+    ensure!(
+        !has_top_error,
+        "the top files fail, as state.show_top shows; fix them, or give `saltenv`"
+    );
+    Ok(environments)
 }
 
 /// The listed files of these environments, in their order.
@@ -179,9 +187,10 @@ fn open(
         }
         let has_python = opener.listing.values().any(|it| !it.as_ref().is_ok_and(Vec::is_empty));
         let asks_top = reads_top && request.saltenv.is_none() && environments.len() > 1;
-        let (run, code) = match asks_top && has_python {
-            true => opener.sync_from_top()?,
-            false => opener.sync(environments)?,
+        let (run, code) = match (asks_top, has_python) {
+            (true, true) => opener.sync_from_top(earlier)?,
+            (true, false) => opener.sync(Vec::new())?,
+            (false, _) => opener.sync(environments)?,
         };
         synced = Some(code);
         Ok(run)
@@ -191,34 +200,48 @@ fn open(
 
 impl Opener<'_> {
     /// Syncs from the environments that the top files select. Those files may need Python
-    /// themselves, which at first comes from base.
-    fn sync_from_top(&mut self) -> Result<(BlockingContext, Synced), SnapshotError> {
+    /// themselves, which at first comes from base and the `earlier` environments.
+    fn sync_from_top(
+        &mut self,
+        earlier: &[String],
+    ) -> Result<(BlockingContext, Synced), SnapshotError> {
         let tree = self.files.tree_settings(&self.ctx.call_ctx.settings.tree);
-        let mut all = vec![tree.state_top_saltenv.unwrap_or_else(|| "base".into())];
-        let first = self.sync(all.clone())?;
-        // The run itself reports an error in a top file.
-        let Some(selected) = self.selected(&first.0)?.filter(|it| !it.is_empty() && *it != all)
-        else {
+        let base = tree.state_top_saltenv.unwrap_or_else(|| "base".into());
+        let mut all = earlier.to_vec();
+        if !all.contains(&base) {
+            all.insert(0, base.clone());
+        }
+        all.retain(|name| self.listing.contains_key(name));
+        let mut first = self.sync(all.clone())?;
+        let Some(top) = self.top(&first.0)? else {
+            first.1.has_top_error = true;
             return Ok(first);
         };
+        let mut selected = Vec::from_iter(top.keys().map(|name| name.to_string()));
+        if selected.is_empty() {
+            selected.push(base);
+        }
+        selected.retain(|name| self.listing.contains_key(name));
+        if selected == all {
+            return Ok(first);
+        }
         if let Ok(second) = self.sync(selected.clone())
-            && self.selected(&second.0)?.as_ref() == Some(&selected)
+            && self.top(&second.0)?.as_ref() == Some(&top)
         {
             return Ok(second);
         }
-        // The selection, or the pillar, depends on code of base.
+        // The selection, or the pillar, depends on code of an environment that is not selected.
         all.retain(|name| !selected.contains(name));
         self.sync([all, selected].concat())
     }
 
-    /// The environments in which the top files give this minion states. `None` if they fail.
-    fn selected(&self, run: &BlockingContext) -> Result<Option<Vec<String>>> {
+    /// The SLS names that the top files give this minion, by environment. `None` if they fail.
+    fn top(&self, run: &BlockingContext) -> Result<Option<Map>> {
         let (runtime, settings) =
             (Arc::new(HostRuntime::new(run.clone())?), &run.call_ctx.settings);
         let top =
             brine_states::execute(&StateCommand::ShowTop, self.options, &settings.states, runtime);
-        let names = |top: &Map| top.keys().map(|name| name.to_string()).collect();
-        Ok(top.ok().and_then(|top| top.value.as_object().map(names)))
+        Ok(top.ok().and_then(|top| top.value.as_object().cloned()))
     }
 
     fn sync(
@@ -231,7 +254,7 @@ impl Opener<'_> {
         let code = extensions
             .store(&KINDS, Extensions::download(&self.files, urls, &extensions.lists)?)?;
         let run = self.with_code(extensions.with_local(code.clone())?, environments.clone())?;
-        Ok((run, Synced { code, environments }))
+        Ok((run, Synced { code, environments, has_top_error: false }))
     }
 
     /// A run with this code, the grains that it gives, and their pillar.

@@ -293,7 +293,7 @@ fn an_invalid_beacon_in_the_settings_fails_startup() {
     let minion = fleet.prepare_minion("web", &[], json!({}));
     fs::create_dir(minion.dir().join("minion.d")).unwrap();
     for (lines, message) in [
-        ("ps:\n  - processes: {}", "line 2: beacons.ps: Brine has no beacon `ps`"),
+        ("lod:\n  - averages: {}", "line 2: beacons.lod: Brine has no beacon `lod`"),
         (
             "memusage:\n  - percent: 5\n  - run_once: true",
             "line 4: beacons.memusage.run_once: unknown key",

@@ -47,7 +47,7 @@ pub(super) fn render(templates: &Templates, mut scope: Scope, mut arguments: Arg
         ["jinja"] => (true, None),
         ["jinja", format @ ("yaml" | "json")] => (true, Some(format)),
         [format @ ("yaml" | "json")] => (false, Some(format)),
-        _ => fail!("the renderers here must be py, jinja, yaml or json, or jinja and yaml or json"),
+        _ => fail!("the renderers here must be jinja, yaml or json, jinja and one of those, or py"),
     };
     if has_jinja {
         let name = label.rsplit('/').next().unwrap_or_default();

@@ -40,7 +40,10 @@ impl<'a> Catalog<'a> {
     pub(crate) fn ensure_contains(&self, name: &str) -> Result<()> {
         let Err(error) = self.functions.ensure_contains(name) else { return Ok(()) };
         let builtin = self.functions.names();
-        let is_typo = spelling::nearest(name, builtin.iter().map(String::as_str)).is_some();
+        let module = name.split('.').next();
+        let siblings =
+            builtin.iter().map(String::as_str).filter(|it| it.split('.').next() == module);
+        let is_typo = spelling::nearest(name, siblings).is_some();
         let is_possible = name.contains('.')
             && (self.awaits_sync && !is_typo || self.may_provide(Kind::Modules, name, false));
         if is_possible { Ok(()) } else { Err(error) }

@@ -3,6 +3,8 @@
 use brine_harness::{Site, wait_for, wait_until};
 use serde_json::json;
 
+use super::restart;
+
 const BEACON: &str = "
 def validate(config):
     return config[0].get('word') == 'hi', 'the word must be hi'
@@ -40,7 +42,7 @@ fn entries_that_name_custom_code_start_once_it_is_synced() {
         "schedule": {"marking": {"function": "own.mark", "args": ["scheduled"], "seconds": 1}},
         "beacons": {"refused": [{"word": "no"}, {"beacon_module": "counter"}, {"interval": 0.05}]},
     }));
-    site.minion.start();
+    restart(&mut site);
     let master = site.master.as_ref().unwrap();
     let ask = |call: &[&str]| master.job(&[&[Site::ID], call].concat())[Site::ID].take();
     assert!(ask(&["beacons.list"]).to_string().contains("no beacon `counter`"));

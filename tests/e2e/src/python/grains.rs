@@ -3,6 +3,8 @@
 use brine_harness::{Site, StateRun};
 use serde_json::json;
 
+use super::restart;
+
 const ROLE: &str = "
 import os, time
 def role():
@@ -20,7 +22,7 @@ fn a_run_sees_the_grains_that_it_syncs_and_a_failure_does_not_change_them() {
     site.set_files(&[("_grains/role.py", ROLE), ("top.sls", top), ("app.sls", app)]);
     site.fleet.write("pillar/data.sls", "word: {{ grains.role }}");
     site.minion.configure(json!({"grains": {"rack": "setting"}, "custom_grains_timeout": 3}));
-    site.minion.start();
+    restart(&mut site);
     let apply = |site: &Site| {
         let outcome = site.master.as_ref().unwrap().brine(&[
             "--static",
@@ -36,7 +38,7 @@ fn a_run_sees_the_grains_that_it_syncs_and_a_failure_does_not_change_them() {
     assert_eq!(targeted(&site), json!({Site::ID: "Mine"}));
 
     site.fleet.write("work/hang", "");
-    site.minion.restart();
+    restart(&mut site);
     assert_eq!(targeted(&site), json!({Site::ID: "Mine"}));
     let run = apply(&site);
     assert!(run.result("a")["warnings"].to_string().contains("_grains/role.py"), "{run:?}");

@@ -3,6 +3,8 @@
 use brine_harness::{Fleet, Repository, Site, previous_release, wait_until, write_tree};
 use serde_json::{Value, json};
 
+use super::restart;
+
 fn returning(value: &str) -> String {
     format!("def get():\n    'Returns a word.'\n    return '{value}'\n")
 }
@@ -25,7 +27,7 @@ fn a_sync_reports_changes_removes_files_and_lasts_for_every_process() {
         ("_utils/lib/part.py", ""),
         ("_returners/own.py", ""),
     ]);
-    site.minion.start();
+    restart(&mut site);
     let ask = |site: &Site, call: &[&str]| {
         let call = [&["--static", "--out=json", Site::ID], call].concat();
         site.master.as_ref().unwrap().brine(&call).json()[Site::ID].take()
@@ -45,7 +47,7 @@ fn a_sync_reports_changes_removes_files_and_lasts_for_every_process() {
     assert_eq!(subset, json!({Site::ID: "one"}));
 
     site.set_files(&[("_modules/word.py", &two), ("_modules/secret.py", &one)]);
-    site.minion.restart();
+    restart(&mut site);
     assert_eq!(ask(&site, &["word.get"]), "one");
     site.call(&["saltutil.sync_modules", "saltenv=bsae"]).fails(1, "no environment");
     let synced = site.call(&["--out=json", "saltutil.sync_modules", "extmod_blacklist=secret"]);
@@ -103,6 +105,12 @@ fn a_run_uses_its_own_environments_and_only_a_highstate_changes_those_of_jobs() 
     assert_eq!(ask(&["saltutil.sync_modules", "saltenv=prod,dev"]), json!(["modules.word"]));
     assert_eq!(ask(&["word.get"]), "dev");
     ask(&["saltutil.sync_all"]);
+    assert_eq!(ask(&["word.get"]), "prod");
+
+    fleet.write("base/top.sls", "{{ broken");
+    fleet.write("prod/_modules/word.py", returning("later"));
+    master.brine(&["web", "state.apply"]).fails(1, "top.sls");
+    master.brine(&["web", "saltutil.sync_all"]).fails(1, "the top files fail");
     assert_eq!(ask(&["word.get"]), "prod");
 }
 
