@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -141,7 +141,11 @@ fn install_extension(directory: &Path) {
 fn an_extensions_state_uses_the_runs_files_and_pillar_and_brines_states() {
     let Some(mut site) = with_salt(Site::with_master()) else { return };
     let packages = site.fleet.dir().join("packages");
-    site.minion.set_env("PYTHONPATH", packages.to_str().unwrap());
+    let python = site.minion.setting("python");
+    let script = format!("#!/bin/sh\nPYTHONPATH={} exec {python} \"$@\"\n", packages.display());
+    let python = site.fleet.write("python", script);
+    fs::set_permissions(&python, fs::Permissions::from_mode(0o755)).unwrap();
+    site.minion.configure(json!({"python": python}));
     site.set_pillar(&json!({"who": "world"}));
     site.set_files(&[
         ("banner.j2", "{% from 'lib/words.j2' import hello %}{{ hello }} {{ pillar.who }}"),
@@ -175,11 +179,12 @@ banner: {banner.written: [name: @ROOT@/banner, source: 'salt://banner.j2', watch
 }
 
 const PROBE: &str = r#"
+import re
 import sys
 
 def loaded(*names):
     found = [name for name in names if name in __salt__ or name in __utils__]
-    modules = [name.rpartition(".")[2] for name in sys.modules if name.startswith("salt.loaded.int.module.")]
+    modules = [name.split(".")[4] for name in sys.modules if re.match(r"salt\.loaded(\.\w+){3}", name)]
     return {"found": found, "salt": "salt" in sys.modules, "modules": modules}
 
 def file(url):

@@ -159,7 +159,7 @@ class Runtime:
         with _test_mode(self._opts, {"test": self._opts["test"] if test is None else test}):
             result = self._resolve("states", fun)(name=name, **kwargs)
         module, _, function = fun.partition(".")
-        return {"_|-".join([module, name, name, function]): {**result, "__id__": name}}
+        return {f"{module}_|-{name}_|-{name}_|-{function}": {**result, "__id__": name}}
 
     def _brines(self, kind: str, name: str) -> Function:
         """Brine's function. Salt's takes over if that refuses the arguments, so has done nothing."""
