@@ -225,7 +225,7 @@ fn mounts_and_the_fstab_follow_their_states() {
     assert_eq!(root.apply(share, false)["result"], true);
     root.host
         .sh("grep '^secret //nas/a /mnt -o rw,user=a' /tmp/helper; ! grep password /tmp/helper");
-    let helper = r#"echo "$PASSWD $(cat /tmp/.brine-tmp-* 2>/dev/null) $*" > /tmp/helper; /bin/mount -t tmpfs none "$2""#;
+    let helper = r#"echo "$PASSWD $(cat "${4##*secretfile=}" 2>/dev/null) $*" > /tmp/helper; /bin/mount -t tmpfs none "$2""#;
     install_script(
         &root.host,
         "/usr/local/bin/mount",
