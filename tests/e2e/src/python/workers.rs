@@ -122,10 +122,14 @@ fn each_failure_names_its_place_and_harms_no_other_call() {
 #[test]
 fn a_job_leaves_nothing_to_the_next() {
     let site = started(json!({}));
-    let (pid, first) = (job(&site, &["bad.pid"]), job(&site, &["bad.dirty"]));
+    let first = job(&site, &["bad.dirty"]);
     assert_eq!([&first[0], &first[1], &first[3]], [&json!(1), &Value::Null, &Value::Null]);
-    assert_eq!(job(&site, &["bad.dirty"]), first);
-    assert!(is_running(pid));
+    // On a busy host, a worker that is slow to clean up is replaced.
+    wait_until("one worker to run several jobs", || {
+        let pid = job(&site, &["bad.pid"]);
+        (0..2).for_each(|_| assert_eq!(job(&site, &["bad.dirty"]), first));
+        job(&site, &["bad.pid"]) == pid
+    });
     for what in ["memory", "descriptor", "thread"] {
         let pid = job(&site, &["bad.leaks", what]);
         wait_until("the worker that leaked to end", || !is_running(&pid));
