@@ -184,7 +184,7 @@ import sys
 
 def loaded(*names):
     found = [name for name in names if name in __salt__ or name in __utils__]
-    modules = [name.split(".")[4] for name in sys.modules if re.match(r"salt\.loaded(\.\w+){3}", name)]
+    modules = [name.split(".")[4] for name in sys.modules if re.match(r"salt\.loaded\.int(\.\w+){2}", name)]
     return {"found": found, "salt": "salt" in sys.modules, "modules": modules}
 
 def file(url):
@@ -214,6 +214,7 @@ fn a_wrong_name_imports_nothing_and_salts_daemons_are_out_of_reach() {
     // Brine has the module `test`, but not this function.
     assert_eq!(answer(&site, &["test.collatz", "4"])[0], json!([4, 2]));
 
+    site.call(&["test.collatz"]).fails(1, "invalid arguments to test.collatz");
     // This state writes its file with `state.single`.
     let key = "key: {x509.private_key_managed: [name: @ROOT@/key, algo: ec]}";
     site.apply(key, &["test=True"]).assert_summary("key:would");

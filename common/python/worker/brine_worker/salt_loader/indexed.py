@@ -20,6 +20,8 @@ class IndexedLoader(salt.loader.lazy.LazyLoader):  # type: ignore[misc]
             index.directories,
             opts,
             tag="module" if kind == "modules" else kind,
+            # The tree's modules are under `ext`, and one of the same name would be overwritten.
+            mod_type_check=lambda path: "int",
             _only_pack_properly_namespaced_functions=kind != "utils",
         )
         # The base class would copy the one, and read every value of the other.
@@ -67,8 +69,8 @@ class IndexedLoader(salt.loader.lazy.LazyLoader):  # type: ignore[misc]
                     continue
                 if self._load_module(file.stem):
                     self._loaded_well.add(file.stem)
-                    parts = self.loaded_base_name, self.mod_type_check(file.path), self.tag
-                    _share_options(sys.modules[".".join([*parts, file.stem])], self.opts)
+                    name = f"{self.loaded_base_name}.int.{self.tag}.{file.stem}"
+                    _share_options(sys.modules[name], self.opts)
 
 
 def _share_options(module: Any, opts: dict[str, Any]) -> None:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 from typing import Any, Callable, Iterator
 
 import salt.loader
 
 from brine_worker import host
-from brine_worker.errors import Absent
+from brine_worker.errors import Absent, Refused
 from brine_worker.functions import Functions
 from brine_worker.lazy import LazyMap
 from brine_worker.salt_loader import options, rules
@@ -84,6 +85,9 @@ class Runtime:
             try:
                 with self._entered():
                     return function(*args, **kwargs)
+            except TypeError:
+                _check_arguments(name, call, args, kwargs)
+                raise
             finally:
                 loader.inject_globals = outer
 
@@ -189,6 +193,14 @@ class Runtime:
                 return function(*args, **kwargs)
 
         return call
+
+
+def _check_arguments(name: str, function: Function, args: Any, kwargs: Any) -> None:
+    """Reports arguments that do not fit without a traceback through Salt's loader."""
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise Refused(f"invalid arguments to {name}: {error}") from None
 
 
 @contextlib.contextmanager
