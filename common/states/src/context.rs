@@ -11,7 +11,6 @@ use brine_sls::tree::{Content, FileEntry, TreePath};
 use brine_wire::value::{Map, Value};
 
 use crate::compile::Chunk;
-use crate::runtime::Runtime;
 use crate::url::Url;
 
 /// The once-per-run actions that have already happened.
@@ -22,8 +21,6 @@ pub(crate) type Accumulators = BTreeMap<String, Map>;
 
 /// What a state function can read of its run.
 pub(crate) trait RunInputs {
-    fn runtime(&self) -> &dyn Runtime;
-
     fn grains(&self) -> Result<Arc<Map>>;
 
     /// Looks up a path in the pillar, including changes made by templates.

@@ -162,10 +162,6 @@ impl RunInputs for SlsLoader {
         self.runtime.grains()
     }
 
-    fn runtime(&self) -> &dyn Runtime {
-        &*self.runtime
-    }
-
     fn accumulators(&self) -> &Mutex<Accumulators> {
         &self.accumulators
     }

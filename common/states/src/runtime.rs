@@ -14,9 +14,9 @@ use brine_wire::minion::pillar::Revision;
 use brine_wire::value::{Map, Value};
 
 use crate::compile::Chunk;
-use crate::read_only::Withheld;
 use crate::state::{Outcome, StateFunction};
 use crate::url::Url;
+use crate::withheld::Withheld;
 
 /// A value that only has an effect when it is dropped.
 pub trait ThreadGuard {}

@@ -12,7 +12,9 @@ use brine_states::{Context, ExtraArguments, Outcome, StateFunction};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 
+use super::runtime::HostRuntime;
 use crate::exec::BlockingContext;
+use crate::exec::python::RunningState;
 
 /// The engine acts on these even if the function has such a parameter, and then both get them.
 const ENGINE_ARGUMENTS: &[&str] = &[
@@ -64,7 +66,8 @@ impl PythonState {
         let environment = context.chunk.environment.as_str();
         let variables = Map::from_iter([("__env__", environment.into()), ("__low__", low)]);
         let request = Request { variables, ..Request::new(Kind::States, call) };
-        let answer = self.ctx.request(&request, Some(context))?;
+        let runtime = &HostRuntime::new(self.ctx.clone())?;
+        let answer = self.ctx.request(&request, Some(RunningState { context, runtime }))?;
         Ok(answer.with_context(|| format!("{} no longer loads", call.function))?.value)
     }
 

@@ -7,6 +7,7 @@ use brine_wire::value::Map;
 use super::call::failure;
 use super::common_args::BoundChunk;
 use crate::context::Context;
+use crate::runtime::Runtime;
 use crate::state::{Outcome, StateFunction};
 
 impl Context<'_> {
@@ -14,6 +15,7 @@ impl Context<'_> {
     /// arguments have no effect.
     pub fn apply_nested(
         &self,
+        runtime: &dyn Runtime,
         name: &str,
         function: Box<dyn StateFunction>,
         mut arguments: Map,
@@ -29,7 +31,6 @@ impl Context<'_> {
         chunk.name = python::text(&arguments["name"]);
         chunk.arguments = arguments;
 
-        let runtime = self.inputs.runtime();
         let apply = || -> Result<Outcome> {
             let bound = BoundChunk::with_function(&chunk, function, runtime)?;
             let test = test || bound.common.test;

@@ -8,12 +8,11 @@ use brine_runtime::function::{Return, not_available};
 use brine_runtime::locked::Locked;
 use brine_runtime::python::is_true;
 use brine_sls::template::PythonSource;
-use brine_states::Context;
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 
 use super::Python;
-use super::host::MinionHost;
+use super::host::{MinionHost, RunningState};
 use crate::client::CallOrigin;
 use crate::exec::{BlockingContext, CallContext};
 
@@ -117,12 +116,11 @@ impl BlockingContext {
         Ok(outcome)
     }
 
-    /// Runs a Python function of any kind, or returns `None` if the built-in one applies. `state`
-    /// is the context of the state that it implements.
+    /// Runs a Python function of any kind, or returns `None` if the built-in one applies.
     pub(crate) fn request(
         &self,
         request: &Request<'_>,
-        state: Option<&Context<'_>>,
+        state: Option<RunningState<'_>>,
     ) -> Result<Option<Return>> {
         let python = self.call_ctx.python();
         let host = MinionHost { state, ..MinionHost::new(self, &python) };

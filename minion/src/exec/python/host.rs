@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context as _, Result, bail};
 use brine_python::{Host, Kind, Session};
 use brine_runtime::function::Return;
-use brine_states::{Chunk, Context, Outcome};
+use brine_states::{Chunk, Context, Outcome, Runtime};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
 
@@ -31,11 +31,18 @@ const SECOND_PARAMETERS: &[(&str, &str)] = &[
     ("sysctl.present", "value"),
 ];
 
+/// The state that a Python function implements.
+#[derive(Clone, Copy)]
+pub(crate) struct RunningState<'a> {
+    pub(crate) context: &'a Context<'a>,
+    pub(crate) runtime: &'a dyn Runtime,
+}
+
 pub(super) struct MinionHost<'a> {
     pub(super) ctx: &'a BlockingContext,
     pub(super) python: &'a Python,
     /// Set while a state's function runs.
-    pub(super) state: Option<&'a Context<'a>>,
+    pub(super) state: Option<RunningState<'a>>,
 }
 
 impl<'a> MinionHost<'a> {
@@ -105,7 +112,7 @@ impl Host for MinionHost<'_> {
 
         let function = self.ctx.call_ctx.states.find(name, &self.nested(nested))?;
         let Outcome { result, comment, changes, warnings } =
-            state.apply_nested(name, function, arguments, test);
+            state.context.apply_nested(state.runtime, name, function, arguments, test);
         let mut value =
             json!({"name": state_name, "result": result, "changes": changes, "comment": comment});
         if !warnings.is_empty() {
@@ -128,7 +135,7 @@ impl Host for MinionHost<'_> {
             (_, Some(run)) => run.settings.clone(),
             (_, None) => opts::settings(&self.ctx.call_ctx),
         };
-        all.extend(self.state.map(|state| ("test", state.test.into())));
+        all.extend(self.state.map(|state| ("test", state.context.test.into())));
         all.extend(self.python.withheld().map(|_| ("test", true.into())));
         Ok(all)
     }
@@ -136,14 +143,17 @@ impl Host for MinionHost<'_> {
     fn data_version(&self) -> u64 {
         let run = self.ctx.call_ctx.snapshot.as_ref();
         let version = run.map_or(&*self.python.version, |run| &run.version).get();
-        let is_test = self.state.map_or(run.is_some_and(|run| run.test), |state| state.test);
+        let is_test =
+            self.state.map_or(run.is_some_and(|run| run.test), |state| state.context.test);
         version * 2 + u64::from(is_test)
     }
 
     fn variable(&self, name: &str) -> Option<Value> {
         match name {
-            "__running__" => Some(self.state?.results().into()),
-            "__lowstate__" => Some(self.state?.chunks.iter().map(Chunk::to_low_data).collect()),
+            "__running__" => Some(self.state?.context.results().into()),
+            "__lowstate__" => {
+                Some(self.state?.context.chunks.iter().map(Chunk::to_low_data).collect())
+            }
             _ => None,
         }
     }
