@@ -10,10 +10,10 @@ use crate::error::Failure;
 /// A longer line is logged in pieces.
 const LINE_BYTES: usize = 4096;
 
-/// Python's stack has at most 100 frames.
-const KEPT_LINES: usize = 128;
+/// A stack has at most 100 frames, and from Python 3.14 a C stack follows it.
+const KEPT_LINES: usize = 160;
 
-const STACK_HEADING: &str = "(most recent call first):";
+const STACK_HEADING: &str = "Stack (most recent call first):";
 
 #[derive(Debug, Default)]
 pub(crate) struct Output {
