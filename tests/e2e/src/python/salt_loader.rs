@@ -212,7 +212,7 @@ fn a_wrong_name_imports_nothing_and_salts_daemons_are_out_of_reach() {
     let right = json!({"found": ["ps.boot_time"], "salt": true, "modules": ["ps"]});
     assert_eq!(answer(&site, &["probe.loaded", "ps.boot_time"]), right);
     // Brine has the module `test`, but not this function.
-    assert_eq!(answer(&site, &["test.collatz", "4"])[0], json!([4, 2]));
+    assert_eq!(answer(&site, &["test.collatz", "4"])[0], json!([4, 2.0]));
 
     site.call(&["test.collatz"]).fails(1, "invalid arguments to test.collatz");
     // This state writes its file with `state.single`.
