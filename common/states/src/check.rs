@@ -26,7 +26,8 @@ use crate::url::Url;
 use crate::verdict::conclude_check;
 
 const NOTE: &str = "States and arguments are seen only in the branches that this host's grains and \
-    pillar take. Functions that might change the host were not run, and gave empty text.";
+    pillar take. Functions that might change the host were not run, and gave empty text. The \
+    tree's Python ran only for this host's SLS files, or for all with run_python=True.";
 
 /// Each finding, with the files and lines that it is in.
 type Locations = BTreeMap<String, BTreeSet<(String, usize)>>;
