@@ -2,7 +2,6 @@
 
 mod apt;
 pub mod debconf;
-mod debian_version;
 mod inventory;
 mod options;
 mod plan;

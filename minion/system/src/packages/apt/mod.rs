@@ -17,7 +17,7 @@ use super::run::run_retrying_on_lock;
 use super::sources::RepoEntry;
 use super::{
     Candidate, InstallStatus, Inventory, Kind, Options, Package, PackageManager, PackageName,
-    RefreshResult, Step, Upgrade, debian_version,
+    RefreshResult, Step, Upgrade,
 };
 use crate::Exec;
 use crate::command::{CommandOutput, SystemCommand};
@@ -198,7 +198,7 @@ impl PackageManager for Apt<'_> {
     }
 
     fn compare(&self, one: &str, other: &str) -> Ordering {
-        debian_version::compare(one, other)
+        brine_versions::debian::compare(one, other)
     }
 
     fn candidates(&self, names: &[&str], options: &Options) -> Result<BTreeMap<String, Candidate>> {

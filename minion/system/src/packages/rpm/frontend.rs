@@ -1,8 +1,8 @@
 //! What differs between the programs that install RPM packages from repositories.
 
 use anyhow::Result;
+use brine_versions::rpm as version;
 
-use super::version;
 use crate::packages::{Options, RefreshResult, Upgrade};
 
 /// One version of a package in a repository.

@@ -7,7 +7,6 @@ mod groups;
 mod repo_file;
 mod repo_settings;
 mod repos;
-mod version;
 mod zypper;
 
 use std::cmp::Ordering;
@@ -15,6 +14,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use brine_versions::rpm as version;
 
 use super::run::{detached, run_retrying_on_lock, with_script};
 use super::{
@@ -179,7 +179,7 @@ impl PackageManager for Rpm<'_> {
             let new = || Package::without_versions(&found.architecture, InstallStatus::Installed);
             let versions = &mut packages.entry(name).or_insert_with(new).versions;
             versions.push(found.version);
-            versions.sort_by(|one, other| version::compare(one, other));
+            versions.sort_by(|one, other| version::compare_loosely(one, other));
         }
         // A lock with a glob is not a hold on one package, and is left to the program.
         let mut locked = self.frontend.locked()?;
@@ -211,7 +211,7 @@ impl PackageManager for Rpm<'_> {
     }
 
     fn compare(&self, one: &str, other: &str) -> Ordering {
-        version::compare(one, other)
+        version::compare_loosely(one, other)
     }
 
     fn candidates(&self, names: &[&str], options: &Options) -> Result<BTreeMap<String, Candidate>> {

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use brine_runtime::url::without_credentials;
+use brine_versions::rpm as version;
 use brine_wire::value::Value;
 
 use super::frontend::{Action, Available, Frontend};
 use super::repo_file::read_text;
-use super::version;
 use crate::Exec;
 use crate::command::{CommandOutput, SystemCommand};
 use crate::packages::run::run_retrying_on_lock;

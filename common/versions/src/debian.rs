@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-pub(super) fn compare(one: &str, other: &str) -> Ordering {
+pub fn compare(one: &str, other: &str) -> Ordering {
     let pairs = parts(one).into_iter().zip(parts(other));
     pairs.fold(Ordering::Equal, |order, (one, other)| order.then_with(|| compare_part(one, other)))
 }

@@ -2,17 +2,25 @@
 
 use std::cmp::Ordering;
 
+/// A total order, in which a version without a release comes before every release of it.
+pub fn compare(one: &str, other: &str) -> Ordering {
+    compare_parts(parts(one).into_iter().zip(parts(other)))
+}
+
 /// As in RPM's dependencies, a version without a release equals every release of it.
-pub(super) fn compare(one: &str, other: &str) -> Ordering {
+pub fn compare_loosely(one: &str, other: &str) -> Ordering {
     let pairs = parts(one).into_iter().zip(parts(other));
-    let pairs = pairs.filter(|(one, other)| !one.is_empty() && !other.is_empty());
+    compare_parts(pairs.filter(|(one, other)| !one.is_empty() && !other.is_empty()))
+}
+
+fn compare_parts<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Ordering {
     pairs.fold(Ordering::Equal, |order, (one, other)| {
         order.then_with(|| segments(one).cmp(&segments(other)))
     })
 }
 
 /// Drops an epoch of 0, which the programs print or omit as they like.
-pub(super) fn canonical(version: &str) -> String {
+pub fn canonical(version: &str) -> String {
     version.strip_prefix("0:").unwrap_or(version).into()
 }
 
@@ -24,7 +32,7 @@ fn parts(version: &str) -> [&str; 3] {
 
 /// The variants are in RPM's order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Segment<'a> {
+pub(crate) enum Segment<'a> {
     Tilde,
     End,
     Caret,
@@ -34,7 +42,7 @@ enum Segment<'a> {
 }
 
 /// Any other character only separates segments.
-fn segments(mut rest: &str) -> Vec<Segment<'_>> {
+pub(crate) fn segments(mut rest: &str) -> Vec<Segment<'_>> {
     let mut all = Vec::new();
     while let Some(first) = rest.chars().next() {
         let after = match first {

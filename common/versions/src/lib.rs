@@ -1,0 +1,5 @@
+//! The orders of version numbers.
+
+pub mod debian;
+pub mod general;
+pub mod rpm;
