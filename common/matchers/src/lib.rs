@@ -13,6 +13,7 @@ mod error;
 mod fuzz;
 mod glob;
 mod grain;
+mod names;
 mod pattern;
 mod per_host;
 mod pillar_matches;
@@ -30,6 +31,7 @@ use brine_wire::{MinionId, ResourceType};
 
 pub use error::{MatchError, TargetError};
 pub use grain::{GrainTest, KEY_DELIMITER, Tail, list_index, walk};
+pub use names::Names;
 pub use pattern::Pattern;
 pub use pillar_matches::PillarMatches;
 pub use regex::compile_anywhere;
@@ -89,6 +91,11 @@ impl Target {
             TargetKind::Pillar => GrainTest::glob(text, delimiter, budget).map(Test::Pillar),
             TargetKind::PillarPcre => GrainTest::regex(text, delimiter, budget).map(Test::Pillar),
             TargetKind::Ipcidr => Subnet::parse(text).map(Test::Subnet),
+            // Only the master can run the query, and it does so only for its own users.
+            TargetKind::Query => Err(error::SpanError::new(
+                0..text.len(),
+                "a query can be the target only of a job, a runner or a reaction on the master",
+            )),
         };
         let test = test.map_err(|span_error| TargetError::new(text, span_error))?;
         Ok(Self::Term(Term { text: text.to_owned(), test }))

@@ -41,6 +41,7 @@ impl Target {
         for term in self.terms_with_polarity(true) {
             match &term.test {
                 Test::Type(wanted, None) if wanted == rtype => return Some(true),
+                Test::Names(names) if names.ids(rtype).is_some() => return Some(true),
                 Test::Type(wanted, Some(_)) if wanted == rtype => answer = None,
                 _ if has_slash(term) => answer = None,
                 _ => {}

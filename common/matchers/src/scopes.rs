@@ -45,6 +45,7 @@ impl Target {
 fn by_type(test: &Test, rtype: &ResourceType) -> Option<bool> {
     match test {
         Test::Type(wanted, id) if wanted != rtype || id.is_none() => Some(wanted == rtype),
+        Test::Names(names) if names.ids(rtype).is_none() => Some(false),
         _ => None,
     }
 }

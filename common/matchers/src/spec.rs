@@ -26,6 +26,8 @@ pub enum TargetKind {
     Ipcidr,
     Nodegroup,
     Compound,
+    /// An SQL statement, whose first column names the targets. Salt does not have this one.
+    Query,
 }
 
 impl FromStr for TargetKind {

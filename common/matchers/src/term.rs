@@ -7,7 +7,7 @@ use brine_wire::ResourceType;
 
 use super::budget::Budget;
 use super::error::SpanError;
-use super::{Entity, GrainTest, MatchError, Pattern, PillarMatches, Subnet};
+use super::{Entity, GrainTest, MatchError, Names, Pattern, PillarMatches, Subnet};
 
 /// One test, with the text that it was parsed from.
 #[derive(Debug, Clone)]
@@ -33,6 +33,8 @@ pub enum Test {
     Type(ResourceType, Option<String>),
     /// `M@glob`, on the id of the managing minion.
     Manager(Pattern),
+    /// The result of an SQL query. No text parses into this.
+    Names(Arc<Names>),
 }
 
 /// Which entities an exact id can match.
@@ -78,7 +80,9 @@ impl Test {
 
     pub(super) fn matches(&self, entity: &Entity<'_>) -> Result<Option<bool>, MatchError> {
         Ok(match self {
-            Self::Ids(_) | Self::Type(..) => Some(self.names(entity.id, entity.rtype)),
+            Self::Ids(_) | Self::Type(..) | Self::Names(_) => {
+                Some(self.names(entity.id, entity.rtype))
+            }
             Self::Id(pattern) => Some(pattern.matches(entity.id)?),
             Self::Manager(pattern) => Some(pattern.matches(entity.minion.as_str())?),
             Self::Grain(test) => entity.grains.map(|grains| test.matches(grains)).transpose()?,
@@ -95,6 +99,7 @@ impl Test {
             Self::Type(wanted, only) => {
                 wanted == rtype && only.as_ref().is_none_or(|only| only == id)
             }
+            Self::Names(names) => names.contains(rtype, id),
             _ => false,
         }
     }

@@ -7,7 +7,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use brine_matchers::{Entity, GrainTest, IdScope, Pattern, Subnet, Target, Test};
+use brine_matchers::{Entity, GrainTest, IdScope, Names, Pattern, Subnet, Target, Test};
 use brine_wire::{MinionId, ResourceType};
 use roaring::RoaringBitmap;
 
@@ -15,7 +15,7 @@ use super::columns::Texts;
 use super::error::{IndexError, Result};
 use super::grain_plan::{self, Certainty, Probe};
 use super::grain_tree::{Paths, Terms};
-use super::ids::IdLookup;
+use super::ids::{IdLookup, SortedIds};
 use super::postings::{BitmapBuilder, Postings};
 use super::segment::{Column, Marker, ROOT, Segment};
 use crate::view::SegmentView;
@@ -174,12 +174,36 @@ impl<'a> Search<'a> {
                     }
                 }
             }
+            Test::Names(names) => self.names(names)?,
             Test::Id(pattern) => self.found = self.ids(pattern, Certainty::Match)?,
             Test::Grain(test) => self.grain(test)?,
             Test::Subnet(subnet) => self.subnet(subnet)?,
             Test::Pillar(_) => self.minions(|_| None),
             Test::PillarResult(pillar_matches, term_index) => {
                 self.minions(|minion| pillar_matches.get(minion, *term_index))
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks up each name, or scans a type's ids if the names are many in comparison.
+    fn names(&mut self, names: &Names) -> Result<()> {
+        let found = &mut self.builders[Certainty::Match as usize];
+        for (rtype, docs) in self.segment.by_type() {
+            let Some(ids) = names.ids(rtype) else { continue };
+            if ids.len() as u64 > docs.len() / 4 {
+                let mut sorted = SortedIds::new(self.segment, docs)?;
+                while let Some((doc, id)) = sorted.next()? {
+                    if ids.contains(id) {
+                        found.add(doc);
+                    }
+                }
+            } else {
+                let mut lookup = IdLookup::new(self.segment);
+                for id in ids {
+                    let with_id = lookup.docs_with(id)?.into_iter();
+                    with_id.filter(|&doc| docs.contains(doc)).for_each(|doc| found.add(doc));
+                }
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! `--generate`: each program writes its own man page and shell completions.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::{Arg, Command, Parser, value_parser};
@@ -23,10 +24,15 @@ enum Manual {
 
 /// Parses the command line. With `--generate`, prints the output and exits, as `--help` does.
 pub fn parse<Flags: Parser>() -> Flags {
+    parse_from(std::env::args_os().collect())
+}
+
+/// Like [`parse`], for a command line that starts with the program's name.
+pub fn parse_from<Flags: Parser>(words: Vec<OsString>) -> Flags {
     let flag = Arg::new(GENERATE).long(GENERATE).value_name("KIND").exclusive(true);
     let flag = flag.help("Print the man page, or the completions for a shell");
     let mut command = Flags::command().arg(flag.value_parser(value_parser!(Manual)));
-    let mut matches = command.get_matches_mut();
+    let mut matches = command.try_get_matches_from_mut(words).unwrap_or_else(|why| why.exit());
     if let Some(manual) = matches.remove_one(GENERATE) {
         let written = generate(manual, command).and_then(|text| io::stdout().write_all(&text));
         std::process::exit(written.is_err().into());

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-pub use manuals::parse;
+pub use manuals::{parse, parse_from};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::config::{Role, Settings};

@@ -113,6 +113,12 @@ impl Guarded {
         self.pieces(text).map(|(text, _)| self.spend(text).map(|()| text)).collect()
     }
 
+    /// Splits a string from `shape` into pieces of text, each with whether it was printed.
+    pub fn split<'a>(&'a self, text: &'a str) -> Result<Vec<(&'a str, bool)>> {
+        let pieces = self.pieces(text);
+        pieces.map(|(text, print)| self.spend(text).map(|()| (text, print.is_some()))).collect()
+    }
+
     /// Substitutes the placeholders in a part of `shape`. One that stands alone and unquoted
     /// becomes the printed value, and any other its text.
     pub fn value(&self, part: &Value) -> Result<Value> {
