@@ -11,8 +11,9 @@ use std::ops::Range;
 
 use super::budget::Budget;
 use super::error::SpanError;
+use super::words::{prefixed, spans, unquoted};
 use super::{
-    GrainTest, KEY_DELIMITER, Nodegroups, Pattern, Subnet, Target, TargetError, Term, Test,
+    GrainTest, Nodegroups, Pattern, Subnet, Target, TargetError, Term, Test,
 };
 
 /// The deepest nesting of parentheses and nodegroups together.
@@ -24,13 +25,7 @@ const MAX_ATOMS: usize = 50_000;
 const OPERATORS: [&str; 5] = ["and", "or", "not", "(", ")"];
 
 pub(super) fn parse(text: &str, nodegroups: &Nodegroups) -> Result<Target, TargetError> {
-    let mut end = 0;
-    let words = text.split_whitespace().map(|word| {
-        let start = text.len() - text[end..].trim_start().len();
-        end = start + word.len();
-        start..end
-    });
-    Parser::new(nodegroups).expression(&mut Words::new(text, words))
+    Parser::new(nodegroups).expression(&mut Words::new(text, spans(text)))
 }
 
 pub(super) fn parse_nodegroup(name: &str, nodegroups: &Nodegroups) -> Result<Target, TargetError> {
@@ -61,6 +56,12 @@ impl<'a> Words<'a> {
 
     fn take(&mut self, word: &str) -> bool {
         self.peek() == Some(word) && self.reversed.pop().is_some()
+    }
+
+    /// What to add to an error that a space in a grain's key or value may have caused.
+    fn advice(&self) -> &'static str {
+        let may_be_cut = self.text.contains("G@") && self.peek().is_some_and(|word| !OPERATORS.contains(&word) && prefixed(word).is_none());
+        if may_be_cut { r#"; put text that has a space in quotes, as in G@"Cost Center":42"# } else { "" }
     }
 
     fn error(&self, reason: impl Into<String>) -> TargetError {
@@ -97,7 +98,7 @@ impl<'a> Parser<'a> {
             parts.push(self.both(words)?);
         }
         if words.peek().is_some_and(|word| word != ")") {
-            return Err(words.error("'and' or 'or' must come before this word"));
+            return Err(words.error(format!("'and' or 'or' must come before this word{}", words.advice())));
         }
         Ok(joined(parts, Target::Or))
     }
@@ -144,8 +145,12 @@ impl<'a> Parser<'a> {
         if let Some(name) = word.strip_prefix("N@") {
             return self.nodegroup(name, words.text, span);
         }
-        let test = test(word, &mut self.budget)
-            .map_err(|span_error| TargetError::new(words.text, span_error.shifted(span.start)))?;
+        let bare = unquoted(word);
+        let test = test(&bare, &mut self.budget).map_err(|span_error| {
+            let reason = format!("{}{}", span_error.reason, words.advice());
+            let marked = if bare == word { span_error.shifted(span.start).span } else { span };
+            TargetError::new(words.text, SpanError::new(marked, reason))
+        })?;
         Ok(Target::Term(Term { text: word.to_owned(), test }))
     }
 
@@ -202,16 +207,6 @@ fn is_bare(word: &str) -> bool {
     !OPERATORS.contains(&word) && !word.contains('*') && prefixed(word).is_none()
 }
 
-/// Splits `G@rest` or `G;@rest` into the letter, the delimiter and the rest.
-fn prefixed(word: &str) -> Option<(char, &str, &str)> {
-    let letter = word.chars().next().filter(char::is_ascii_uppercase)?;
-    let (delimiter, rest) = word[1..].split_at(word[1..].chars().next()?.len_utf8());
-    match rest.strip_prefix('@') {
-        Some(rest) if "GPIJ".contains(letter) => Some((letter, delimiter, rest)),
-        _ => (delimiter == "@").then_some((letter, KEY_DELIMITER, rest)),
-    }
-}
-
 fn test(word: &str, budget: &mut Budget) -> Result<Test, SpanError> {
     let Some((letter, delimiter, rest)) = prefixed(word) else { return Test::glob(word, budget) };
     let prefix = word.len() - rest.len();
@@ -262,6 +257,9 @@ mod tests {
             ("a and ( b", "      ^", "not closed"),
             ("a )", "  ^", "closes nothing"),
             ("( a b )", "    ^", "'and' or 'or'"),
+            ("G@Cost Center:42", "  ^^^^", "in quotes"),
+            ("G@city:São Paulo", "           ^^^^^", "in quotes"),
+            ("a or G@'b c'", "     ^^^^^^^", "a key, then ':'"),
             ("not not a", "    ^^^", "a term is missing"),
         ] {
             let shown = error_for(text, json!({}));

@@ -10,12 +10,10 @@ use brine_wire::value::{Map, Value};
 
 use super::budget::Budget;
 use super::error::SpanError;
+use super::path::{KEY_DELIMITER, pair, pair_values, walk};
 use super::regex::lower_case;
 use super::{MatchError, Pattern};
 use crate::error::RegexError;
-
-/// The default separator between keys. Inside a map it applies even with a custom delimiter.
-pub const KEY_DELIMITER: &str = ":";
 
 /// The most split points in one test. Each compiles its own pattern.
 const MAX_SPLITS: usize = 256;
@@ -147,22 +145,6 @@ impl<'a> Tail<'a> {
     }
 }
 
-/// Looks up one path segment. In a list, an integer is an index, and any other segment is a key of
-/// the first member that has it.
-pub fn walk<'a>(value: &'a Value, segment: &str) -> Option<&'a Value> {
-    let Value::Array(members) = value else { return value.as_object()?.get(segment) };
-    match list_index(segment) {
-        Some(index @ 0..) => members.get(index.unsigned_abs()),
-        Some(index) => members.get(members.len().checked_add_signed(index)?),
-        None => members.iter().find_map(|member| member.as_object()?.get(segment)),
-    }
-}
-
-/// The segment as an index into a list, counted from the end if it is negative.
-pub fn list_index(segment: &str) -> Option<isize> {
-    segment.parse().ok()
-}
-
 #[derive(Default)]
 struct Matcher {
     /// Memoizes the (map, tail) pairs already tried. The number of routes to one pair doubles with
@@ -178,15 +160,17 @@ impl Matcher {
         delimiter: &str,
     ) -> Result<bool, MatchError> {
         let Some((first, mut tail)) = whole.cut(delimiter) else { return Ok(false) };
-        let mut found = map.get(first);
-        let mut matched = match found {
-            _ if first == "*" => self.inside(map, whole)?,
-            Some(value) => self.matches_value(value, tail)?,
-            None => false,
+        let mut found = Vec::from_iter(map.get(first));
+        let mut matched = match first {
+            "*" => self.inside(map, whole)?,
+            _ => any(&found, |value| self.matches_value(value, tail))?,
         };
         while !matched && let Some((segment, rest)) = tail.cut(delimiter) {
-            (found, tail) = (found.and_then(|value| walk(value, segment)), rest);
-            matched = found.map_or(Ok(false), |value| self.matches_value(value, tail))?;
+            let mut seen = HashSet::new();
+            let next = found.iter().flat_map(|value| walk(value, segment).into_iter().chain(pair_values(value, segment)));
+            // The pair with the key `Value` is reached both ways.
+            (found, tail) = (next.filter(|it| seen.insert(std::ptr::from_ref(*it))).collect(), rest);
+            matched = any(&found, |value| self.matches_value(value, tail))?;
         }
         Ok(matched)
     }
@@ -197,6 +181,7 @@ impl Matcher {
             Value::Object(map) => Ok(!map.is_empty() && self.inside(map, tail)?),
             Value::Array(members) => any(members, |member| match member {
                 Value::Object(map) if self.inside(map, tail)? => Ok(true),
+                _ if pair(member).map_or(Ok(false), |(key, _)| tail.names_key(key))? => Ok(true),
                 _ => tail.compare(member),
             }),
             scalar => tail.compare(scalar),

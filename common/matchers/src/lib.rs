@@ -14,6 +14,7 @@ mod fuzz;
 mod glob;
 mod grain;
 mod names;
+mod path;
 mod pattern;
 mod per_host;
 mod pillar_matches;
@@ -25,13 +26,15 @@ mod scopes;
 mod spec;
 mod subnet;
 mod term;
+mod words;
 
 use brine_wire::value::Map;
 use brine_wire::{MinionId, ResourceType};
 
 pub use error::{MatchError, TargetError};
-pub use grain::{GrainTest, KEY_DELIMITER, Tail, list_index, walk};
+pub use grain::{GrainTest, Tail};
 pub use names::Names;
+pub use path::{KEY_DELIMITER, PAIR_FIELDS, first_step, list_index, pair, value_at, walk};
 pub use pattern::Pattern;
 pub use pillar_matches::PillarMatches;
 pub use regex::compile_anywhere;
@@ -39,6 +42,7 @@ pub use regex_syntax::WordBoundary;
 pub use spec::{Nodegroups, TargetKind, TargetSpec};
 pub use subnet::Subnet;
 pub use term::{IdScope, Term, Test};
+pub use words::{QUOTES, compound_words};
 
 /// A minion or one resource. Each is matched on its own, and inherits nothing.
 #[derive(Debug, Clone, Copy)]

@@ -9,7 +9,7 @@ use brine_wire::value::Value;
 use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Target;
+use super::{Target, compound_words};
 
 /// The language that a target is written in, under Salt's `tgt_type` names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,7 +101,7 @@ impl<'de> Deserialize<'de> for Words {
         };
         Ok(Self(match Value::deserialize(from)? {
             Value::Array(words) => words.into_iter().map(word).collect::<Result<_, _>>()?,
-            text => word(text)?.split_whitespace().map(str::to_owned).collect(),
+            text => compound_words(&word(text)?).map(str::to_owned).collect(),
         }))
     }
 }

@@ -5,20 +5,20 @@
 //! group whose parenthesis is not closed.
 
 use std::iter::Peekable;
-use std::str::SplitWhitespace;
 
+use brine_matchers::compound_words;
 use brine_wire::limits::DEPTH;
 
 /// Whether some value of the malformed parts would make the target hold. `term` evaluates one word.
 pub fn could_hold(target: &str, term: &dyn Fn(&str) -> Option<bool>) -> bool {
-    let mut parser = Parser { words: target.split_whitespace().peekable(), term };
+    let mut parser = Parser { words: Vec::from_iter(compound_words(target)).into_iter().peekable(), term };
     let value = parser.either(0);
     // A parenthesis that closes nothing could have been opened anywhere.
     value != Some(false) || parser.words.peek().is_some()
 }
 
 struct Parser<'a> {
-    words: Peekable<SplitWhitespace<'a>>,
+    words: Peekable<std::vec::IntoIter<&'a str>>,
     term: &'a dyn Fn(&str) -> Option<bool>,
 }
 

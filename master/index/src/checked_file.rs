@@ -25,6 +25,12 @@ const BLOCK: usize = 1 << 10;
 /// Maximum read-ahead for sequential reads.
 const READ_AHEAD: usize = 32 << 10;
 
+/// One read costs about as much as copying and verifying this many more bytes.
+const READ_COST: usize = 2 << 10;
+
+/// The largest range that a [caching](Reader::caching) reader loads whole.
+const MAX_CACHED: usize = 8 << 20;
+
 /// Buffer size for reading or writing a whole file.
 pub(super) const BUFFER_BYTES: usize = 128 << 10;
 
@@ -90,7 +96,7 @@ impl CheckedFile {
 
     /// Creates a reader over `bounds`. Does no I/O.
     pub(super) fn reader(&self, bounds: Range<usize>) -> Reader<'_> {
-        Reader { file: self, bounds, buffer: Vec::new(), buffered: 0..0, read_ahead: 0 }
+        Reader { file: self, bounds, buffer: Vec::new(), buffered: 0..0, read_ahead: 0, spent: None }
     }
 
     fn new(path: PathBuf, file: File, metadata: &Metadata, checksums: Checksums) -> Self {
@@ -143,9 +149,26 @@ pub(super) struct Reader<'a> {
     /// The file range held at the start of `buffer`.
     buffered: Range<usize>,
     read_ahead: usize,
+    /// For a caching reader, the total [`READ_COST`] so far.
+    spent: Option<usize>,
 }
 
 impl Reader<'_> {
+    /// A new reader over a range of this one.
+    pub(super) fn part(&self, range: Range<usize>) -> Self {
+        self.file.reader(self.bounds.start + range.start..self.bounds.start + range.end)
+    }
+
+    /// Makes the reader load its whole range once its separate reads have cost as much.
+    pub(super) fn caching(self) -> Self {
+        Self { spent: (self.len() <= MAX_CACHED).then_some(0), ..self }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.buffer.len()
+    }
+
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.bounds.len()
     }
@@ -161,9 +184,15 @@ impl Reader<'_> {
     }
 
     #[inline(never)]
-    fn load(&mut self, wanted: Range<usize>) -> Result<()> {
+    fn load(&mut self, mut wanted: Range<usize>) -> Result<()> {
         if wanted.end > self.bounds.end {
             return Err(IndexError::Other(anyhow!("{} is malformed", self.file.path.display())));
+        }
+        if let Some(spent) = &mut self.spent {
+            *spent += READ_COST;
+            if *spent >= self.bounds.len() {
+                wanted = self.bounds.clone();
+            }
         }
         let (start, before) = (wanted.start / BLOCK * BLOCK, std::mem::take(&mut self.buffered));
         let is_sequential = !before.is_empty() && (before.start..=before.end).contains(&start);

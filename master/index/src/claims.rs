@@ -11,7 +11,8 @@ use brine_runtime::locked::Locked;
 use brine_wire::{ResourceType, Scope};
 
 use super::error::Result;
-use super::snapshot::{ClaimCache, Selection, Snapshot};
+use super::selection::Selection;
+use super::snapshot::{ClaimCache, Snapshot};
 
 /// One id lookup in a segment costs about as much as scanning this many docs.
 const LOOKUP_COST: u64 = 16;

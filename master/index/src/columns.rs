@@ -41,6 +41,15 @@ pub(super) struct Texts<'a> {
 }
 
 impl Texts<'_> {
+    /// See [`Reader::caching`].
+    pub(super) fn caching(self) -> Self {
+        Self { starts: Numbers(self.starts.0.caching()), bytes: self.bytes.caching() }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.starts.0.heap_bytes() + self.bytes.heap_bytes()
+    }
+
     #[inline]
     pub(super) fn get(&mut self, index: usize) -> Result<&[u8]> {
         self.bytes.get(self.starts.span(index)?)
@@ -122,7 +131,7 @@ fn offset(bytes: [u8; 4]) -> usize {
 }
 
 /// Binary search for the first index in the range for which `predicate` is false.
-fn partition_point(
+pub(super) fn partition_point(
     Range { mut start, mut end }: Range<usize>,
     mut predicate: impl FnMut(usize) -> Result<bool>,
 ) -> Result<usize> {

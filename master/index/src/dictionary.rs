@@ -109,6 +109,10 @@ impl Dictionary {
         (number, true)
     }
 
+    pub(super) fn into_texts(self) -> TextList {
+        self.texts
+    }
+
     pub(super) fn into_sorted(self, owner_count: usize) -> SortedDictionary {
         let Self { owners, texts, table, .. } = self;
         drop(table);

@@ -2,8 +2,9 @@
 //!
 //! This mirrors the rules of the per-record grain matcher, but runs them on the tree of paths.
 //! Those rules only ask whether *some* list member or key matches, so the union of the lookups is
-//! the exact answer. The tree omits two things: the positions of list members, and the text of a
-//! whole map or list. A result that depends on either is only a candidate.
+//! the exact answer. The tree omits three things: the positions of list members, the text of a
+//! whole map or list, and what is inside the value of a pair. A result that depends on one of them
+//! is only a candidate.
 
 use std::collections::{HashMap, HashSet};
 
@@ -79,6 +80,7 @@ impl<'a> Planner<'_, 'a> {
         }
         while let Some((segment, rest)) = tail.cut(delimiter) {
             for node in std::mem::take(&mut found) {
+                self.match_pair(node, segment, rest)?;
                 found.extend(self.walk(node, segment)?.into_iter().flatten());
             }
             tail = rest;
@@ -96,12 +98,28 @@ impl<'a> Planner<'_, 'a> {
         Ok([self.child(from, segment)?, in_lists])
     }
 
+    /// Matches `tail` against the values of the pairs with this key, in the lists at `lists`.
+    fn match_pair(&mut self, lists: Node, key: &str, tail: Tail<'a>) -> Result<()> {
+        if let Some(pairs) = self.paths.pairs(lists.path)?
+            && let Some(values) = self.child(lists.at_path(pairs), key)?
+        {
+            self.compare_scalars(values, tail);
+            self.probe(values.as_candidate(), Probe::Marker(Marker::List));
+        }
+        Ok(())
+    }
+
     fn match_value(&mut self, found: Node, tail: Tail<'a>) -> Result<()> {
         self.compare_scalars(found, tail);
         self.match_in_map(Node { empty_maps: false, ..found }, tail)?;
         if let Some(members) = self.members(found)? {
             self.compare(members, tail);
             self.match_in_map(members, tail)?;
+        }
+        if let Some(pairs) = self.paths.pairs(found.path)? {
+            for (key, path) in self.paths.children(pairs)? {
+                self.match_key(&key, found.at_path(path), tail);
+            }
         }
         Ok(())
     }
@@ -122,12 +140,7 @@ impl<'a> Planner<'_, 'a> {
         self.search(maps, tail, KEY_DELIMITER)?;
         for (key, path) in self.paths.children(maps.path)? {
             let values = maps.at_path(path);
-            match tail.names_key(&key) {
-                Ok(true) => self.probe(values, Probe::Any),
-                Ok(false) => {}
-                // The per-record check reports the error, if a relevant doc has this key.
-                Err(_) => self.probe(values.as_candidate(), Probe::Any),
-            }
+            self.match_key(&key, values, tail);
             if after_wildcard.is_some() {
                 self.compare_scalars(values, tail);
                 self.match_in_map(values, tail)?;
@@ -137,6 +150,16 @@ impl<'a> Planner<'_, 'a> {
             }
         }
         Ok(())
+    }
+
+    /// Selects the docs that have `values`, if the tail names their key.
+    fn match_key(&mut self, key: &str, values: Node, tail: Tail<'a>) {
+        match tail.names_key(key) {
+            Ok(true) => self.probe(values, Probe::Any),
+            Ok(false) => {}
+            // The per-record check reports the error, if a relevant doc has this key.
+            Err(_) => self.probe(values.as_candidate(), Probe::Any),
+        }
     }
 
     /// Compares values of any type. Maps and lists are compared by their text form.

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::columns::{Numbers, Texts};
 use super::error::Result;
-use super::segment::{Column, Marker, Segment};
+use super::segment::{Column, Marker, ROOT, Segment};
 
 /// Reads the tree's edges: the keys that lead from a path to its children.
 pub(super) struct Paths<'a> {
@@ -29,6 +29,17 @@ impl<'a> Paths<'a> {
     pub(super) fn child(&mut self, path: u32, key: &[u8]) -> Result<Option<u32>> {
         let found = self.keys.equal_to(self.keys_of_path.span(path as usize)?, key)?.next();
         found.map(|key| self.path_of_key.get(key)).transpose()
+    }
+
+    /// The index of a key among the root's keys.
+    pub(super) fn root_key(&mut self, key: &str) -> Result<Option<usize>> {
+        Ok(self.keys.equal_to(self.keys_of_path.span(ROOT as usize)?, key.as_bytes())?.next())
+    }
+
+    /// The path whose children are the keys of the [pairs](brine_matchers::pair) in the lists at
+    /// `path`.
+    pub(super) fn pairs(&mut self, path: u32) -> Result<Option<u32>> {
+        self.child(path, &[Marker::Pair as u8])
     }
 
     /// The path of the members of the lists at `path`.

@@ -10,6 +10,7 @@ use roaring::RoaringBitmap;
 use super::error::Result;
 use super::ids::SortedIds;
 use super::segment::Segment;
+use super::selection::Doc;
 
 /// A doc, with its id and its segment.
 #[derive(Clone)]
@@ -21,6 +22,10 @@ pub struct Hit<'a> {
 }
 
 impl<'a> Hit<'a> {
+    pub fn doc(&self) -> Doc {
+        Doc::new(self.view, self.doc)
+    }
+
     pub fn scope(&self) -> &'a Scope {
         self.scope_and_chunk().0
     }

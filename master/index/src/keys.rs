@@ -77,6 +77,7 @@ impl<'a> Searcher<'a> {
             for path in std::mem::take(&mut reached) {
                 let members = self.paths.members(path)?;
                 maps.extend([path].into_iter().chain(members));
+                maps.extend(self.paths.pairs(path)?);
                 next.extend(members.filter(|_| list_index(key).is_some()));
             }
             for &path in &maps {

@@ -1,4 +1,5 @@
-//! The index: which minions and resources have which ids and grains.
+//! The index: which minions and resources have which ids and grains, and the exact values of
+//! their top-level grains.
 //!
 //! It is derived from the chunks. A *segment* is an immutable, checksummed file that covers some
 //! chunks, of any mix of scopes, and numbers their records as *docs*. A [`Snapshot`] is the
@@ -9,11 +10,13 @@
 //! writing   writer → staging or merge → builder → segment file; the catalog maps chunks to segments
 //! reading   snapshot → query → grain_plan → grain_tree, postings, ids → columns → checked_file;
 //!           id_order and claims work across segments
+//! values    rows and values → value_column; scratch holds other records for one query
 //! sharding  runs splits a snapshot by chunk; remote_ids builds one from other masters' ids
 //! ```
 
 mod builder;
 mod catalog;
+mod cell;
 mod checked_file;
 pub mod chunks;
 mod claims;
@@ -31,25 +34,37 @@ mod merge;
 mod postings;
 mod query;
 mod remote_ids;
+mod rows;
 mod runs;
+mod scratch;
 mod segment;
+mod selection;
 mod snapshot;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod value_column;
+#[cfg(test)]
+mod value_tests;
+mod values;
 mod view;
 mod writer;
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
+pub use cell::{Cell, Kind};
 pub use claims::shared_types;
 pub use error::{Damaged, IndexError, IsDamaged};
 pub use id_order::{Hit, IdOrder};
 pub use keys::KeySearch;
 pub use query::QueryCost;
 pub use remote_ids::RemoteIdsBuilder;
-pub use snapshot::{Claim, Lookup, Selection, Snapshot};
+pub use rows::Rows;
+pub use scratch::ScratchBuilder;
+pub use selection::{Doc, Docs, Selection};
+pub use snapshot::{Claim, Lookup, Snapshot};
+pub use values::MAX_KEYS;
 pub use writer::{IndexWriter, PrepareError};
 
 use crate::chunks::StoredChunk;

@@ -8,15 +8,16 @@ use std::fmt;
 use std::ops::Range;
 
 use brine_matchers::{Entity, GrainTest, IdScope, Names, Pattern, Subnet, Target, Test};
-use brine_wire::{MinionId, ResourceType};
+use brine_wire::{MinionId, Record, ResourceType, Scope};
 use roaring::RoaringBitmap;
 
 use super::columns::Texts;
-use super::error::{IndexError, Result};
+use super::error::Result;
 use super::grain_plan::{self, Certainty, Probe};
 use super::grain_tree::{Paths, Terms};
 use super::ids::{IdLookup, SortedIds};
 use super::postings::{BitmapBuilder, Postings};
+use super::rows::SegmentRows;
 use super::segment::{Column, Marker, ROOT, Segment};
 use crate::view::SegmentView;
 
@@ -55,17 +56,23 @@ pub(super) fn select(
     let Bounds { mut definite, possible } = bounds(&view.segment, target, within, cost)?;
     let candidates = possible - &definite;
     cost.checked += candidates.len();
-    for (first_doc, pick) in view.picks(&candidates) {
-        let scope = pick.chunk.scope();
-        pick.read::<IndexError>(|ordinal, record| {
-            let (rtype, minion, grains) =
-                (&scope.rtype, &scope.minion, record.grains(&scope.rtype));
-            let entity = Entity::new(record.id, rtype, minion, Some(&grains));
-            if target.matches(&entity)? == Some(true) {
-                definite.insert(first_doc + ordinal);
-            }
-            Ok(())
-        })?;
+    let mut check = |doc, scope: &Scope, record: Record<'_>| {
+        let grains = record.grains(&scope.rtype);
+        let entity = Entity::new(record.id, &scope.rtype, &scope.minion, Some(&grains));
+        if target.matches(&entity)? == Some(true) {
+            definite.insert(doc);
+        }
+        Result::<()>::Ok(())
+    };
+    if view.is_scratch {
+        let (segment, mut rows) = (&view.segment, SegmentRows::new(&view.segment, 0));
+        for doc in candidates {
+            check(doc, &segment.slots()[segment.slot_of(doc)].scope, rows.scratch_record(doc)?)?;
+        }
+    } else {
+        for (first_doc, pick) in view.picks(&candidates) {
+            pick.read(|ordinal, record| check(first_doc + ordinal, pick.chunk.scope(), record))?;
+        }
     }
     Ok(definite)
 }

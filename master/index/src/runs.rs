@@ -9,7 +9,8 @@ use roaring::RoaringBitmap;
 use super::error::Result;
 use super::ids;
 use super::segment::Slot;
-use super::snapshot::{Selection, Snapshot};
+use super::selection::Selection;
+use super::snapshot::Snapshot;
 use crate::chunks::StoredChunk;
 use crate::view::SegmentView;
 
@@ -57,7 +58,7 @@ impl<'a> ChunkRun<'a, '_> {
 }
 
 impl Snapshot {
-    /// Returns a snapshot with only the chunks that `keep` accepts.
+    /// Returns a snapshot with only the stored chunks that `keep` accepts.
     pub fn filter_chunks(&self, mut keep: impl FnMut(&StoredChunk) -> bool) -> Self {
         let views = self.views.iter().filter_map(|view| {
             let mut live = RoaringBitmap::new();
@@ -67,8 +68,8 @@ impl Snapshot {
                 Some(chunk.clone())
             });
             let chunks = chunks.collect();
-            (!live.is_empty())
-                .then(|| Arc::new(SegmentView { segment: view.segment.clone(), live, chunks }))
+            let (segment, is_scratch) = (view.segment.clone(), false);
+            (!live.is_empty()).then(|| Arc::new(SegmentView { segment, live, chunks, is_scratch }))
         });
         Self::new(views.collect())
     }
@@ -77,6 +78,9 @@ impl Snapshot {
     /// same way.
     pub fn filter_scopes(&self, keep: impl Fn(&Scope) -> bool) -> Self {
         let mut filtered = self.filter_chunks(|chunk| keep(chunk.scope()));
+        for view in self.views.iter().filter(|view| view.is_scratch) {
+            filtered.views.push(Arc::new(SegmentView { live: view.live_in(&keep), ..(**view).clone() }));
+        }
         filtered.lost = self.lost.iter().filter(|scope| keep(scope)).cloned().collect();
         filtered
     }

@@ -46,6 +46,12 @@ pub(super) enum Column {
     TermBytes,
     PostingsOfTerm,
     Lists,
+    /// The [value columns](super::value_column), one for each key of the root.
+    Values,
+    ValueHeaders,
+    /// The packed grains of the docs that are not [indexed](Segment::indexed_docs).
+    RecordStarts,
+    RecordBytes,
 }
 
 /// A one-byte term or key that is not valid UTF-8, and so sorts after all text.
@@ -61,6 +67,9 @@ pub(super) enum Marker {
     /// Set at the root: the builder hit its memory limit before it had indexed all of this doc's
     /// grains.
     Unfinished,
+    /// The key that leads from a list to the keys of its [pairs](brine_matchers::pair). Below each
+    /// of those are its scalars, and [`List`](Self::List) for any other value.
+    Pair,
 }
 
 /// The range of docs that one chunk occupies.
@@ -123,6 +132,20 @@ impl Segment {
         self.slots().last().map_or(0, |slot| slot.docs().end)
     }
 
+    /// False for a segment of remote ids.
+    pub(super) fn has_grains(&self) -> bool {
+        self.footer.bounds.len() > Column::RecordBytes as usize + 1
+    }
+
+    /// The docs from this one on are [unfinished](Marker::Unfinished), and are stored whole.
+    pub(super) fn indexed_docs(&self) -> u32 {
+        match self.has_grains() {
+            true => self.docs() + 1 - (self.bytes(Column::RecordStarts).len() / 4) as u32,
+            false => 0,
+        }
+    }
+
+    #[inline]
     pub(super) fn slot_of(&self, doc: u32) -> usize {
         self.slots().partition_point(|slot| slot.first_doc <= doc) - 1
     }

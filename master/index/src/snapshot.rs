@@ -1,7 +1,7 @@
 //! Immutable snapshots of the index, and sets of docs within them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{BitAnd, SubAssign};
+use std::ops::{Bound, Range};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -11,51 +11,18 @@ use brine_wire::value::Map;
 use brine_wire::{MinionId, ResourceType, Scope};
 use roaring::RoaringBitmap;
 
+use super::columns::{Texts, partition_point};
 use super::error::{IndexError, Result};
 use super::id_order::{Hit, IdOrder};
 use super::ids::{IdLookup, SortedIds};
 use super::postings::BitmapBuilder;
 use super::query::{self, QueryCost};
+use super::segment::Column;
+use super::selection::{Doc, Selection};
 use super::view::{ChunkPick, SegmentView};
 
 /// A record's scope and grains.
 pub type Claim = (Scope, Map);
-
-/// A set of live docs, as one bitmap per segment. Valid only for the snapshot that produced it.
-#[derive(Clone)]
-pub struct Selection(pub(super) Vec<RoaringBitmap>);
-
-impl Selection {
-    pub fn len(&self) -> u64 {
-        self.0.iter().map(RoaringBitmap::len).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.iter().all(RoaringBitmap::is_empty)
-    }
-
-    pub fn contains(&self, hit: &Hit<'_>) -> bool {
-        self.0[hit.view].contains(hit.doc)
-    }
-
-    pub fn insert(&mut self, hit: &Hit<'_>) {
-        self.0[hit.view].insert(hit.doc);
-    }
-}
-
-impl BitAnd for &Selection {
-    type Output = Selection;
-
-    fn bitand(self, other: Self) -> Selection {
-        Selection(self.0.iter().zip(&other.0).map(|(docs, other)| docs & other).collect())
-    }
-}
-
-impl SubAssign<&Self> for Selection {
-    fn sub_assign(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(docs, other)| *docs -= other);
-    }
-}
 
 /// Looks up ids within a selection. Fastest when ids are looked up in ascending order.
 pub struct Lookup<'a> {
@@ -118,14 +85,10 @@ impl Snapshot {
         self.check_not_lost(|scope| {
             scope.rtype == *rtype && (!rtype.is_minion() || scope.minion.as_str() == id)
         })?;
-        let (of_type, mut claims) = (self.of_types(|it| it == rtype), self.select_none());
-        self.lookup(&of_type).with_id(id)?.iter().for_each(|hit| claims.insert(hit));
+        let (of_type, mut rows) = (self.of_types(|it| it == rtype), self.rows(&[]));
         let mut found = Vec::new();
-        for pick in self.picks(&claims) {
-            pick.read::<IndexError>(|_, record| {
-                found.push((pick.chunk.scope().clone(), record.grains(rtype)));
-                Ok(())
-            })?;
+        for hit in self.lookup(&of_type).with_id(id)? {
+            found.push((hit.scope().clone(), rows.record(hit.doc())?.grains(rtype)));
         }
         found.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(found)
@@ -154,6 +117,61 @@ impl Snapshot {
             types.fold(RoaringBitmap::new(), |all, (_, docs)| all | docs) & &view.live
         });
         Selection(docs.collect())
+    }
+
+    /// All live docs of a type. Fails if one of its scopes is lost.
+    pub fn of_type(&self, rtype: &ResourceType) -> Result<Selection> {
+        self.check_not_lost(|scope| scope.rtype == *rtype)?;
+        Ok(self.of_types(|it| it == rtype))
+    }
+
+    /// All live docs of the scopes that `keep` accepts.
+    pub fn of_scopes(&self, keep: impl Fn(&Scope) -> bool) -> Selection {
+        Selection(self.views.iter().map(|view| view.live_in(&keep)).collect())
+    }
+
+    /// The docs of the selection whose records are on this master.
+    pub fn local(&self, selection: &Selection) -> Selection {
+        let views = self.views.iter().zip(&selection.0);
+        let docs = views.map(|(view, docs)| if view.is_remote() { <_>::default() } else { docs.clone() });
+        Selection(docs.collect())
+    }
+
+    #[inline]
+    pub fn scope_of(&self, doc: Doc) -> &Scope {
+        let segment = &self.views[doc.view()].segment;
+        &segment.slots()[segment.slot_of(doc.doc)].scope
+    }
+
+    /// The docs of the selection whose ids are in a range, compared bytewise.
+    pub fn ids_between(
+        &self,
+        selection: &Selection,
+        from: Bound<&str>,
+        to: Bound<&str>,
+    ) -> Result<Selection> {
+        self.with_ranks(selection, &|ids, all| {
+            let mut count = |limit: &str, with_equal: bool| {
+                partition_point(all.clone(), |rank| {
+                    let order = ids.get(rank)?.cmp(limit.as_bytes());
+                    Ok(order.is_lt() || with_equal && order.is_eq())
+                })
+            };
+            let start = match from {
+                Bound::Included(id) => count(id, false)?,
+                Bound::Excluded(id) => count(id, true)?,
+                Bound::Unbounded => all.start,
+            };
+            Ok(start..match to {
+                Bound::Included(id) => count(id, true)?,
+                Bound::Excluded(id) => count(id, false)?,
+                Bound::Unbounded => all.end,
+            })
+        })
+    }
+
+    pub fn ids_with_prefix(&self, selection: &Selection, prefix: &str) -> Result<Selection> {
+        self.with_ranks(selection, &|ids, all| ids.starting_with(all, prefix.as_bytes()))
     }
 
     /// The docs of the selection whose scope and id `keep` accepts.
@@ -217,6 +235,25 @@ impl Snapshot {
     pub(super) fn is_rebuilding(&self) -> bool {
         let damaged = self.views.iter().filter(|view| view.segment.file().is_damaged());
         damaged.flat_map(|view| view.chunks.iter().flatten()).any(|chunk| !chunk.is_damaged())
+    }
+
+    /// The docs of the selection in the range of ranks that `find` gives for each segment.
+    fn with_ranks(
+        &self,
+        selection: &Selection,
+        find: &dyn Fn(&mut Texts<'_>, Range<usize>) -> Result<Range<usize>>,
+    ) -> Result<Selection> {
+        let mut found = selection.clone();
+        for (view, docs) in self.views.iter().zip(&mut found.0).filter(|(_, it)| !it.is_empty()) {
+            let segment = &*view.segment;
+            let (mut doc_of_rank, mut ranked) =
+                (segment.numbers(Column::DocOfRank), BitmapBuilder::new(segment.docs()));
+            for rank in find(&mut segment.ids(), 0..segment.docs() as usize)? {
+                ranked.add(doc_of_rank.get(rank)?);
+            }
+            *docs &= ranked.finish();
+        }
+        Ok(found)
     }
 
     /// Fails if a needed scope is lost.

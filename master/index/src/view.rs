@@ -16,6 +16,8 @@ pub(super) struct SegmentView {
     pub(super) live: RoaringBitmap,
     /// For each slot, its chunk if published. Empty for a segment of remote ids.
     pub(super) chunks: Vec<Option<Arc<StoredChunk>>>,
+    /// The segment holds the only copy of its records. See [`crate::scratch`].
+    pub(super) is_scratch: bool,
 }
 
 impl SegmentView {

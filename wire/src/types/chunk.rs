@@ -8,7 +8,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ids::byte_id;
-use super::packed::{self, PackedError, Reader};
+use super::packed::{self, PackedError, Reader, Token};
 use crate::value::{Map, Value};
 use crate::{NameError, ResourceType, Scope, check_id, limits};
 
@@ -81,6 +81,13 @@ impl<'a> Record<'a> {
         };
         grains.insert(rtype.id_grain().to_owned(), self.id.into());
         grains
+    }
+
+    /// Iterates over the keys and packed values of the top-level grains, as the source gave them.
+    pub fn entries(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
+        let mut reader = Reader::new(self.packed);
+        let len = if let Ok(Token::Map(len)) = reader.token() { len } else { 0 };
+        (0..len).map_while(move |_| Some((reader.key().ok()?, reader.packed_value().ok()?)))
     }
 
     pub fn check(&self, scratch: &mut Vec<&'a str>) -> Result<(), RecordError> {

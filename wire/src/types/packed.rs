@@ -103,13 +103,33 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Skips one whole value and returns its bytes. Unlike [`skip`](Self::skip), it does not check
+    /// that short texts are UTF-8.
+    #[inline]
+    pub fn packed_value(&mut self) -> Result<&'a [u8], PackedError> {
+        let (start, mut left) = (self.0, 1u64);
+        while left > 0 {
+            left -= 1;
+            if let [marker @ 0xa0..=0xbf, rest @ ..] = self.0 {
+                self.0 = rest.get(usize::from(marker & 0x1f)..).ok_or(PackedError::Malformed)?;
+                continue;
+            }
+            match self.token()? {
+                Token::List(len) => left += u64::from(len),
+                Token::Map(len) => left += 2 * u64::from(len),
+                _ => {}
+            }
+        }
+        Ok(&start[..start.len() - self.0.len()])
+    }
+
     /// Reads one whole value into a tree.
     pub fn value(&mut self) -> Result<Value, PackedError> {
         self.value_within(limits::DEPTH)
     }
 
     /// Whether the next token is a non-string key or a number that was packed as text.
-    pub(crate) fn is_at_scalar_text(&self) -> bool {
+    pub fn is_at_scalar_text(&self) -> bool {
         matches!(self.0, [marker, 0, 0, ..] if *marker == Marker::Str32.to_u8())
     }
 
