@@ -175,7 +175,12 @@ impl Execution {
             Some(sender) => Some(RESOURCE_REACTIONS.acquire((sender, rtype.clone())).await),
             None => None,
         };
-        match blocking(move || inventories.find(&part)).await {
+        let needs_grains = self.jobs.backends.needs_grains(&rtype, &call);
+        let found = match (!needs_grains).then(|| inventories.find_without_grains(&part)).flatten() {
+            Some(resources) => Ok(resources),
+            None => blocking(move || inventories.find(&part)).await,
+        };
+        match found {
             Ok(mut resources) => {
                 resources.retain(|resource| targets.contains(resource.index));
                 self.jobs.backends.run(&rtype, call, resources, answers).await?

@@ -46,6 +46,11 @@ impl Backends {
         self.0.replace(backends);
     }
 
+    /// Whether running the call needs the resources' grains.
+    pub(crate) fn needs_grains(&self, rtype: &ResourceType, call: &Call) -> bool {
+        call.function != PING || !matches!(self.0.get().get(rtype).map(|it| &**it), Some(Backend::Inventory))
+    }
+
     /// Runs a function on resources of one type, and sends each resource's return as it arrives.
     /// Sends none if the type does not support the function. Dropping the future stops further
     /// resources from starting. All parts of a job must share one `call`.

@@ -10,6 +10,16 @@ use super::Inventories;
 use crate::resources::resource::Resource;
 
 impl Inventories {
+    /// Returns the part's resources without their grains, if the chunk from which the master took
+    /// their ids is still in the inventory. Does no I/O.
+    pub(crate) fn find_without_grains(&self, part: &Part) -> Option<Vec<Resource>> {
+        let version = self.by_type.get().get(&part.rtype)?.versions.borrow().current.clone()?;
+        let is_listed = version.chunks().iter().any(|chunk| Some(chunk.name.hash) == part.chunk);
+        let resources = part.ids.lines().zip(0..);
+        let resources = resources.map(|(id, index)| Resource { index, id: id.into(), packed: Vec::new() });
+        is_listed.then(|| resources.collect())
+    }
+
     /// Returns the part's resources that are still in the inventory. Reads from disk.
     pub(crate) fn find(&self, part: &Part) -> Result<Vec<Resource>> {
         let mut wanted: HashMap<_, _, foldhash::fast::RandomState> =
