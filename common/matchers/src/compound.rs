@@ -12,9 +12,7 @@ use std::ops::Range;
 use super::budget::Budget;
 use super::error::SpanError;
 use super::words::{prefixed, spans, unquoted};
-use super::{
-    GrainTest, Nodegroups, Pattern, Subnet, Target, TargetError, Term, Test,
-};
+use super::{GrainTest, Nodegroups, Pattern, Subnet, Target, TargetError, Term, Test};
 
 /// The deepest nesting of parentheses and nodegroups together.
 const MAX_DEPTH: usize = 64;
@@ -60,8 +58,15 @@ impl<'a> Words<'a> {
 
     /// What to add to an error that a space in a grain's key or value may have caused.
     fn advice(&self) -> &'static str {
-        let may_be_cut = self.text.contains("G@") && self.peek().is_some_and(|word| !OPERATORS.contains(&word) && prefixed(word).is_none());
-        if may_be_cut { r#"; put text that has a space in quotes, as in G@"Cost Center":42"# } else { "" }
+        let may_be_cut = self.text.contains("G@")
+            && self
+                .peek()
+                .is_some_and(|word| !OPERATORS.contains(&word) && prefixed(word).is_none());
+        if may_be_cut {
+            r#"; put text that has a space in quotes, as in G@"Cost Center":42"#
+        } else {
+            ""
+        }
     }
 
     fn error(&self, reason: impl Into<String>) -> TargetError {
@@ -98,7 +103,9 @@ impl<'a> Parser<'a> {
             parts.push(self.both(words)?);
         }
         if words.peek().is_some_and(|word| word != ")") {
-            return Err(words.error(format!("'and' or 'or' must come before this word{}", words.advice())));
+            return Err(
+                words.error(format!("'and' or 'or' must come before this word{}", words.advice()))
+            );
         }
         Ok(joined(parts, Target::Or))
     }

@@ -167,9 +167,12 @@ impl Matcher {
         };
         while !matched && let Some((segment, rest)) = tail.cut(delimiter) {
             let mut seen = HashSet::new();
-            let next = found.iter().flat_map(|value| walk(value, segment).into_iter().chain(pair_values(value, segment)));
+            let next = found.iter().flat_map(|value| {
+                walk(value, segment).into_iter().chain(pair_values(value, segment))
+            });
             // The pair with the key `Value` is reached both ways.
-            (found, tail) = (next.filter(|it| seen.insert(std::ptr::from_ref(*it))).collect(), rest);
+            (found, tail) =
+                (next.filter(|it| seen.insert(std::ptr::from_ref(*it))).collect(), rest);
             matched = any(&found, |value| self.matches_value(value, tail))?;
         }
         Ok(matched)

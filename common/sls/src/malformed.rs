@@ -11,7 +11,8 @@ use brine_wire::limits::DEPTH;
 
 /// Whether some value of the malformed parts would make the target hold. `term` evaluates one word.
 pub fn could_hold(target: &str, term: &dyn Fn(&str) -> Option<bool>) -> bool {
-    let mut parser = Parser { words: Vec::from_iter(compound_words(target)).into_iter().peekable(), term };
+    let mut parser =
+        Parser { words: Vec::from_iter(compound_words(target)).into_iter().peekable(), term };
     let value = parser.either(0);
     // A parenthesis that closes nothing could have been opened anywhere.
     value != Some(false) || parser.words.peek().is_some()

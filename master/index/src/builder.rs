@@ -89,7 +89,9 @@ impl SegmentBuilder {
         let id_path = self.tables.intern_path(ROOT, id_grain.as_bytes());
         for record in chunk.records() {
             let before = self.tables.doc_terms.len();
-            if self.tables.records.len() > 0 || self.index_record(record, id_grain, id_path).is_none() {
+            if self.tables.records.len() > 0
+                || self.index_record(record, id_grain, id_path).is_none()
+            {
                 self.tables.keep_whole(record);
             }
             self.tables.end_doc(record.id, before);
@@ -173,7 +175,8 @@ impl SegmentBuilder {
             self.tables.add_value(path, value, start);
             self.tables.heap_bytes += ENTRY_BYTES + packed.len();
         }
-        let Tables { known_values, doc_terms, columns, term_counts, heap_bytes, .. } = &mut self.tables;
+        let Tables { known_values, doc_terms, columns, term_counts, heap_bytes, .. } =
+            &mut self.tables;
         let KnownValue { code, terms } = &known_values[value as usize];
         if !is_new {
             match terms.len() {
@@ -321,7 +324,9 @@ impl Tables {
     }
 
     fn write(self, writer: &mut SegmentWriter) -> io::Result<()> {
-        let Self { ids, paths, terms, doc_terms, term_counts, values, mut columns, records, .. } = self;
+        let Self {
+            ids, paths, terms, doc_terms, term_counts, values, mut columns, records, ..
+        } = self;
         let values = values.into_texts();
         write_ids(writer, &ids)?;
 

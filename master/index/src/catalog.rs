@@ -177,8 +177,12 @@ impl SegmentCatalog {
         let segment = Arc::new(segment);
         let shares = segment.slots().iter().map(|slot| slot.share).sum();
         let chunks = vec![None; segment.slots().len()];
-        let view =
-            Arc::new(SegmentView { segment: segment.clone(), live: RoaringBitmap::new(), chunks, is_scratch: false });
+        let view = Arc::new(SegmentView {
+            segment: segment.clone(),
+            live: RoaringBitmap::new(),
+            chunks,
+            is_scratch: false,
+        });
         self.last_id += 1;
         self.segments.insert(self.last_id, SegmentEntry { view, shares, assigned_shares: 0 });
         (self.last_id, segment)

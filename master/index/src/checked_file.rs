@@ -96,7 +96,14 @@ impl CheckedFile {
 
     /// Creates a reader over `bounds`. Does no I/O.
     pub(super) fn reader(&self, bounds: Range<usize>) -> Reader<'_> {
-        Reader { file: self, bounds, buffer: Vec::new(), buffered: 0..0, read_ahead: 0, spent: None }
+        Reader {
+            file: self,
+            bounds,
+            buffer: Vec::new(),
+            buffered: 0..0,
+            read_ahead: 0,
+            spent: None,
+        }
     }
 
     fn new(path: PathBuf, file: File, metadata: &Metadata, checksums: Checksums) -> Self {

@@ -68,7 +68,7 @@ impl<'a> RemoteIdsBuilder<'a> {
             segment: segment.into(),
             live,
             chunks: Vec::new(),
-is_scratch: false,
+            is_scratch: false,
         }));
         Ok(())
     }

@@ -107,7 +107,10 @@ impl Rows<'_> {
             }
         };
         let field = 2 * (doc.doc - open.docs.start);
-        Ok(Record { id: str::from_utf8(open.fields.get(field))?, packed: open.fields.get(field + 1) })
+        Ok(Record {
+            id: str::from_utf8(open.fields.get(field))?,
+            packed: open.fields.get(field + 1),
+        })
     }
 
     #[inline]
@@ -172,7 +175,10 @@ impl<'a> SegmentRows<'a> {
 
     pub(super) fn scratch_record(&mut self, doc: u32) -> Result<Record<'_>> {
         let id = self.ids.text(self.rank_of_doc.get(doc as usize)? as usize)?;
-        Ok(Record { id, packed: self.records.as_mut().ok_or_else(remote_error)?.get(doc as usize)? })
+        Ok(Record {
+            id,
+            packed: self.records.as_mut().ok_or_else(remote_error)?.get(doc as usize)?,
+        })
     }
 
     #[inline]

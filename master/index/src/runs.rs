@@ -79,7 +79,9 @@ impl Snapshot {
     pub fn filter_scopes(&self, keep: impl Fn(&Scope) -> bool) -> Self {
         let mut filtered = self.filter_chunks(|chunk| keep(chunk.scope()));
         for view in self.views.iter().filter(|view| view.is_scratch) {
-            filtered.views.push(Arc::new(SegmentView { live: view.live_in(&keep), ..(**view).clone() }));
+            filtered
+                .views
+                .push(Arc::new(SegmentView { live: view.live_in(&keep), ..(**view).clone() }));
         }
         filtered.lost = self.lost.iter().filter(|scope| keep(scope)).cloned().collect();
         filtered

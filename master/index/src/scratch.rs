@@ -48,7 +48,12 @@ impl<'a> ScratchBuilder<'a> {
         let Some(segment) = self.builder.finish(self.dir)? else { return Ok(()) };
         std::fs::remove_file(segment.file().path())?;
         let (live, chunks) = ((0..segment.docs()).collect(), vec![None; segment.slots().len()]);
-        self.views.push(Arc::new(SegmentView { segment: segment.into(), live, chunks, is_scratch: true }));
+        self.views.push(Arc::new(SegmentView {
+            segment: segment.into(),
+            live,
+            chunks,
+            is_scratch: true,
+        }));
         Ok(())
     }
 }

@@ -133,7 +133,8 @@ impl Snapshot {
     /// The docs of the selection whose records are on this master.
     pub fn local(&self, selection: &Selection) -> Selection {
         let views = self.views.iter().zip(&selection.0);
-        let docs = views.map(|(view, docs)| if view.is_remote() { <_>::default() } else { docs.clone() });
+        let docs =
+            views.map(|(view, docs)| if view.is_remote() { <_>::default() } else { docs.clone() });
         Selection(docs.collect())
     }
 

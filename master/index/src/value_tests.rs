@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, RangeBounds};
 
-use brine_wire::value::{Map, Value, json};
 use brine_wire::Scope;
+use brine_wire::value::{Map, Value, json};
 use fastrand::Rng;
 
 use super::builder::Capacity;
@@ -13,7 +13,17 @@ use super::*;
 
 /// Each key gives its column a different layout.
 const KEYS: [&str; 11] = [
-    "few", "Few", "many", "unique", "uniform", "rare", "rare unique", "nested", "id", "resource_id", "absent",
+    "few",
+    "Few",
+    "many",
+    "unique",
+    "uniform",
+    "rare",
+    "rare unique",
+    "nested",
+    "id",
+    "resource_id",
+    "absent",
 ];
 
 /// The grains of each record, by scope and id.
@@ -73,7 +83,9 @@ fn check(snapshot: &Snapshot, selection: &Selection, model: &Model, random: &mut
     assert_eq!(snapshot.keys(selection).unwrap(), BTreeSet::from_iter(all_keys));
     for key in KEYS {
         let (mut expected, mut groups) = <(BTreeMap<_, Vec<_>>, BTreeMap<_, Vec<_>>)>::default();
-        records.iter().for_each(|(doc, it)| expected.entry(text(it.1.get(key))).or_default().push(*doc));
+        records
+            .iter()
+            .for_each(|(doc, it)| expected.entry(text(it.1.get(key))).or_default().push(*doc));
         let text_of = |cell: Option<Cell<'_>>| text(cell.map(Cell::value).as_ref());
         let mut group = |cell: Option<Cell<'_>>, docs: &[Doc]| {
             groups.entry(text_of(cell)).or_default().extend(docs);
@@ -115,8 +127,11 @@ fn check(snapshot: &Snapshot, selection: &Selection, model: &Model, random: &mut
 fn the_columns_equal_the_chunks() {
     let small = Capacity { docs: 40, ..Capacity::DEFAULT };
     let overflowing = Capacity { heap_bytes: 10_000, ..Capacity::DEFAULT };
-    for (seed, capacity, most) in [(1, small, 60), (2, Capacity::DEFAULT, 900), (3, overflowing, 90)] {
-        let (mut random, mut fixture) = (Rng::with_seed(seed), Fixture::with_capacity(capacity, 200));
+    for (seed, capacity, most) in
+        [(1, small, 60), (2, Capacity::DEFAULT, 900), (3, overflowing, 90)]
+    {
+        let (mut random, mut fixture) =
+            (Rng::with_seed(seed), Fixture::with_capacity(capacity, 200));
         let mut inventories = BTreeMap::<Scope, Records>::new();
         for step in 0..9 {
             let scope = scope(["a", "b"][random.usize(..2)], ["vm", "disk", "minion"][step % 3]);
@@ -142,9 +157,12 @@ fn the_columns_equal_the_chunks() {
                     model.insert((scope.clone(), id.clone()), grains);
                 }
             }
-            let (indexed, mut builder) = (fixture.snapshot(), ScratchBuilder::new(fixture.dir.path()));
+            let (indexed, mut builder) =
+                (fixture.snapshot(), ScratchBuilder::new(fixture.dir.path()));
             for chunk in indexed.chunks() {
-                builder.add(chunk.scope(), chunk.name().hash, chunk.read().unwrap().records()).unwrap();
+                builder
+                    .add(chunk.scope(), chunk.name().hash, chunk.read().unwrap().records())
+                    .unwrap();
             }
             let scratch = builder.finish().unwrap();
             let target = compound(["*", "G@few:x", "G@nested:x:1", "T@vm and r*7"][step % 4]);
@@ -168,7 +186,10 @@ fn a_column_with_more_values_than_two_bytes_can_number_reads_back() {
     let mut rows = snapshot.rows(&["n".into()]);
     let mut keep = |cell: Option<Cell<'_>>| cell.unwrap().value() == 65_999;
     let found = snapshot.filter_values(&snapshot.select_all(), "n", &mut keep).unwrap();
-    assert_eq!(Vec::from_iter(found.docs().map(|doc| rows.id(doc).unwrap().to_owned())), ["r65999"]);
+    assert_eq!(
+        Vec::from_iter(found.docs().map(|doc| rows.id(doc).unwrap().to_owned())),
+        ["r65999"]
+    );
     let last = snapshot.select_all().docs().last().unwrap();
     assert_eq!(rows.cell(last, 0).unwrap().unwrap().value(), 3999);
 }

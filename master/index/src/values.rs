@@ -103,7 +103,8 @@ impl Snapshot {
                 Batch::Single(..) => {}
                 Batch::Coded(mut coded) => {
                     let mut answers = vec![None; coded.code_count()];
-                    let (docs, codes) = (std::mem::take(&mut coded.docs), std::mem::take(&mut coded.codes));
+                    let (docs, codes) =
+                        (std::mem::take(&mut coded.docs), std::mem::take(&mut coded.codes));
                     for (doc, code) in docs.iter().zip(codes) {
                         let is_kept = match &mut answers[code as usize] {
                             Some(known) => *known,

@@ -176,7 +176,8 @@ impl Execution {
             None => None,
         };
         let needs_grains = self.jobs.backends.needs_grains(&rtype, &call);
-        let found = match (!needs_grains).then(|| inventories.find_without_grains(&part)).flatten() {
+        let found = match (!needs_grains).then(|| inventories.find_without_grains(&part)).flatten()
+        {
             Some(resources) => Ok(resources),
             None => blocking(move || inventories.find(&part)).await,
         };

@@ -48,7 +48,8 @@ impl Backends {
 
     /// Whether running the call needs the resources' grains.
     pub(crate) fn needs_grains(&self, rtype: &ResourceType, call: &Call) -> bool {
-        call.function != PING || !matches!(self.0.get().get(rtype).map(|it| &**it), Some(Backend::Inventory))
+        call.function != PING
+            || !matches!(self.0.get().get(rtype).map(|it| &**it), Some(Backend::Inventory))
     }
 
     /// Runs a function on resources of one type, and sends each resource's return as it arrives.

@@ -7,7 +7,7 @@ use brine_runtime::spelling::counted;
 use brine_wire::MinionId;
 
 use super::{TargetQuery, abbreviated_list};
-use crate::query::targeting::{Conflict, Resolved, hints};
+use crate::query::targeting::{Conflict, Resolved, hints, split_pairs};
 
 impl TargetQuery {
     /// `undecided` lists the minions whose match depends on grains that they have not sent.
@@ -28,6 +28,9 @@ impl TargetQuery {
             let advice = "run saltutil.refresh_pillar on them, or see the master's log";
             let why = "left out, because their pillar is not known";
             sink.warn(format!("{why}: {minions}; {advice}")).await?;
+        }
+        if let Some(warning) = split_pairs::warning(&self.target) {
+            sink.warn(warning).await?;
         }
         if !has_selected || !hints::suspect_terms(&self.target, has_selected).is_empty() {
             for hint in blocking(move || self.hints(has_selected)).await {

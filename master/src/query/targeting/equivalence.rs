@@ -149,6 +149,10 @@ impl World {
         });
         read.sort();
         assert!(visited.is_ok() && read.iter().eq(found.iter().map(|(claim, _)| claim)), "{case}");
+        for path in ["a", "a:a", "b:b:a", "resource_id"] {
+            let counts = resolved.count_by_grain(path).unwrap();
+            assert_eq!(counts, resolved.count_records_by_grain(path).unwrap(), "{case}: {path}");
+        }
         let sendable = resolved.entities().into_iter().filter(|m| !m.in_conflict).map(|m| m.scope);
         assert_eq!(resolved.scopes(), BTreeSet::from_iter(sendable), "{case}");
     }
@@ -170,12 +174,22 @@ fn map(random: &mut Rng, keys: usize, levels: u8) -> Value {
     Value::Object((0..keys).map(|_| (pick(random, &KEYS), value(random, levels))).collect())
 }
 
+/// A member of a list of tags, or something that resembles one.
+fn pair(random: &mut Rng, levels: u8) -> Value {
+    let fields =
+        [("Key", "Value"), ("Key", "Value"), ("name", "value"), ("Key", "value"), ("a", "b")];
+    let (key, value_field) = fields[random.usize(..fields.len())];
+    let name = if random.u8(..8) == 0 { json!(0) } else { pick(random, &KEYS).into() };
+    Value::Object([(key, name), (value_field, value(random, levels))].into_iter().collect())
+}
+
 fn value(random: &mut Rng, levels: u8) -> Value {
     let len = random.usize(..4);
     match random.u8(..if levels == 0 { 4 } else { 8 }) {
         0..3 => pick(random, &["x", "x", "X", "xy", "y", "", "É", "x:y", "a", "x\n"]).into(),
         3 => [json!(1), json!(1.0), json!(true), json!(null)][len].take(),
-        4 | 5 => (0..len).map(|_| value(random, levels - 1)).collect(),
+        4 => (0..len).map(|_| pair(random, levels - 1)).collect(),
+        5 => (0..len).map(|_| value(random, levels - 1)).collect(),
         _ => map(random, len, levels - 1),
     }
 }

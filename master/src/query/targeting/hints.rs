@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use brine_index::{KeySearch, QueryCost, Snapshot};
-use brine_matchers::{KEY_DELIMITER, Target, Term, Test};
+use brine_matchers::{KEY_DELIMITER, QUOTES, Target, Term, Test};
 use brine_wire::ResourceType;
 
 use super::distributed::DistributedQuery;
@@ -49,7 +49,7 @@ pub(crate) fn hints(
         if hints.len() >= MAX_HINTS {
             break;
         }
-        let mut reasons = Vec::from_iter(comparison_hint(term));
+        let mut reasons = Vec::from_iter(comparison_hint(term).into_iter().chain(quote_hint(term)));
         let (mut keys, pattern) = keys_and_pattern(term);
         let required_keys = keys.len();
         // Against a map, the pattern matches a key. Few records have that key, so searching for it
@@ -98,6 +98,11 @@ fn comparison_hint(term: &Term) -> Option<String> {
         |pair: &[&str]| pair[0].ends_with(OPERATORS) || pair[1].starts_with(OPERATORS);
     let why = "it looks like a comparison, but a target only matches text against a pattern";
     words(term).windows(2).any(is_comparison).then(|| why.into())
+}
+
+fn quote_hint(term: &Term) -> Option<String> {
+    let why = "quotes count only around text that has a space, and are otherwise part of the text";
+    words(term).iter().any(|word| word.ends_with(QUOTES)).then(|| why.into())
 }
 
 struct HintContext<'a> {

@@ -18,6 +18,7 @@ mod fixture;
 pub(crate) mod hints;
 mod per_host;
 mod records;
+pub(crate) mod split_pairs;
 #[cfg(test)]
 mod tests;
 
@@ -32,7 +33,7 @@ use conflicts::ClaimResolution;
 pub(crate) use conflicts::Conflict;
 pub(crate) use entities::SelectedEntity;
 pub(crate) use explain::explain;
-pub(crate) use records::value_at;
+pub(crate) use records::Row;
 
 use brine_index::{QueryCost, Selection, Snapshot};
 

@@ -16,7 +16,8 @@ impl Inventories {
         let version = self.by_type.get().get(&part.rtype)?.versions.borrow().current.clone()?;
         let is_listed = version.chunks().iter().any(|chunk| Some(chunk.name.hash) == part.chunk);
         let resources = part.ids.lines().zip(0..);
-        let resources = resources.map(|(id, index)| Resource { index, id: id.into(), packed: Vec::new() });
+        let resources =
+            resources.map(|(id, index)| Resource { index, id: id.into(), packed: Vec::new() });
         is_listed.then(|| resources.collect())
     }
 
