@@ -1,5 +1,5 @@
-//! The chunk store: every chunk that a manifest, an open register window or a running query
-//! references.
+//! The chunk store: every chunk that a manifest, the history, an open register window or a running
+//! query references.
 //!
 //! A reference is an `Arc<StoredChunk>`. Once the last one is dropped, the next
 //! [`ChunkStore::reclaim`] deletes the chunk, so no other reference counting is needed.
@@ -83,6 +83,14 @@ impl StoredChunk {
             0 => self.load().map_or(0, |body| disk_size(&body)),
             size => size,
         })
+    }
+
+    /// What the chunk takes on disk without an index, or slightly more.
+    pub fn stored_size(&self) -> u64 {
+        match self.meta.in_file {
+            true => fs::metadata(self.inner.path(self.name.hash)).map_or(0, |file| file.len()),
+            false => self.size().min(MAX_INLINE_BYTES as u64),
+        }
     }
 
     /// Reads, unpacks and verifies the chunk.

@@ -16,6 +16,7 @@ use crate::content::git::Git;
 use crate::content::pillar::Pillars;
 use crate::content::python::MasterPython;
 use crate::events::EventLog;
+use crate::inventory::history::History;
 use crate::inventory::registry::Registry;
 use crate::jobs::Jobs;
 use crate::mine::Mine;
@@ -39,6 +40,7 @@ pub(crate) struct Master {
     pub(crate) keys: Keys,
     pub(crate) connections: Connections,
     pub(crate) registry: Registry,
+    pub(crate) history: History,
     pub(crate) events: EventLog,
     pub(crate) cluster: Cluster,
     pub(crate) raft: RaftHandle,

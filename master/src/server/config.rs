@@ -107,6 +107,7 @@ impl Config {
         } = settings.section()?;
         let pillar = PillarSettings::read(settings)?;
         let git = GitSettings::read(settings, &pillar.code.git_remotes)?;
+        let reactor = Rules::read(settings, &nodegroups)?;
         let config = Self {
             id: id.map_or_else(host_name, Ok)?,
             interface,
@@ -124,7 +125,7 @@ impl Config {
             pillar,
             files: FileSettings::read(settings, &git)?,
             git,
-            reactor: Rules::read(settings)?,
+            reactor,
             sessions: settings.section()?,
             peer_config: settings.section::<ClusterSettings>()?.peer_config(settings)?,
             routing: Routing::read(settings)?,

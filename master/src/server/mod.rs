@@ -33,6 +33,7 @@ use crate::content::pillar::Pillars;
 use crate::content::python::MasterPython;
 use crate::data_dir::{stamp, store_id};
 use crate::events::EventLog;
+use crate::inventory::history::History;
 use crate::inventory::placement::Placement;
 use crate::inventory::registry::Registry;
 use crate::inventory::shards;
@@ -77,11 +78,12 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     let joining = cluster.clone();
     events.mark_as_history_while(move || joining.with_view(membership::View::is_joining));
     let (raft, plan_changes) = raft_storage.into_handle(&cluster)?;
-    let (registry, duplicate_checks) = Registry::open(
+    let (registry, queues) = Registry::open(
         &data.join("registry"),
         config.registry,
         key_store.epochs(),
         cluster.with_view(Placement::of),
+        restored,
         &sync_digest,
         &events,
     )?;
@@ -151,6 +153,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         conflicts: ConflictMonitor::default(),
         keys,
         connections,
+        history: History::new(&registry, &cluster),
         registry,
         events,
         cluster,
@@ -171,8 +174,10 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     tokio::spawn(shards::run_rebalancer(
         master.registry.clone(),
         master.cluster.clone(),
-        duplicate_checks,
+        queues.duplicate_checks,
     ));
+    tokio::spawn(master.history.clone().publish_counted(queues.registered, master.events.clone()));
+    tokio::spawn(master.history.clone().fetch_missing());
     tokio::spawn(master.conflicts.clone().run(master.resolver.clone(), master.events.clone()));
     tokio::spawn(membership::run_reconciler(master.cluster.clone(), master.clone()));
     tokio::spawn(rotation::run(
@@ -245,12 +250,12 @@ async fn serve_clients(socket: ipc::Server, master: Master) {
 }
 
 fn reactor_deps(master: &Master) -> ReactorDeps {
-    let Master { cluster, raft, events, files, jobs, .. } = master.clone();
+    let Master { cluster, raft, events, files, jobs, registry, history, .. } = master.clone();
     let client = Arc::new(master.clone());
     // Whether there is a custom runner is known only once its module has run.
     let runner_exists: RunnerExists =
         if master.python.has_runners { |_| true } else { runners::exists };
-    ReactorDeps { cluster, raft, events, files, jobs, client, runner_exists }
+    ReactorDeps { cluster, raft, events, files, jobs, registry, history, client, runner_exists }
 }
 
 async fn reload(reloads: &Reloader, master: &Master) {

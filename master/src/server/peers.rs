@@ -12,6 +12,7 @@ use brine_wire::StoreId;
 use brine_wire::minion::files::{ReportGitChange, UpdateGit};
 use brine_wire::peer::banks::{GetBankDigest, GetChecksums, InheritBanks, ReadBank, TailBank};
 use brine_wire::peer::cluster::{GetStateDigest, RaftCall};
+use brine_wire::peer::history::ReadHistory;
 use brine_wire::peer::log::ReadLog;
 use brine_wire::peer::messages::{
     ApplyKeyRecords, FetchChunks, FetchManifests, Follow, ListPendingKeys, ToPeer,
@@ -136,6 +137,9 @@ pub(super) async fn dispatch(
             master.registry.report_lost(chunks);
             responder.reply::<ChunksLost>(&());
         }
+        ToPeer::ReadHistory(read) => {
+            responder.finish::<ReadHistory>(master.history.serve(read).await);
+        }
         ToPeer::FetchChunks(FetchChunks(names)) => {
             let chunks = master.registry.chunks(names).await;
             blocking(move || responder.reply::<FetchChunks>(&bodies(&chunks))).await;
@@ -161,6 +165,7 @@ impl Components for Master {
             ended = self.connections.follow(peer, catching_up.clone()) => ended,
             ended = self.banks.follow(peer, catching_up.clone()) => ended,
             never = self.events.replicate_from(cluster, peer, catching_up.clone()) => Ok(never),
+            ended = self.history.replicate_from(peer, sync_digest, catching_up.clone()) => ended,
             ended = replicator.run(catching_up) => ended,
         }
     }

@@ -13,6 +13,7 @@ use super::banks::{
     TailBank, TailBatch,
 };
 use super::cluster::{GetPeerState, GetStateDigest, PeerState, RaftCall, StateDigest};
+use super::history::{HistoryBatch, ReadHistory};
 use super::log::{LogBatch, ReadLog};
 use super::relay::{
     AwaitVersions, CancelJob, CheckDuplicate, FollowPresence, ListFailures, PingMinions,
@@ -66,6 +67,7 @@ messages! {
         GetChunkStates as "AskCustody" (GetChunkStates) -> Vec<ChunkState>,
         GetShardStats as "AskHeld" (GetShardStats) -> BTreeMap<BankName, ShardStats>,
         ChunksLost(ChunksLost) -> (),
+        ReadHistory(ReadHistory) -> HistoryBatch,
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod banks;
 pub mod cluster;
+pub mod history;
 pub mod log;
 pub mod messages;
 pub mod relay;

@@ -42,8 +42,8 @@ formats! {
     CLUSTER = "cluster" 1..=2,
     /// The Raft log and state machine.
     RAFT = "consensus" 1..=1,
-    /// Manifests and chunks.
-    REGISTRY = "registry" 1..=1,
+    /// Manifests, their history, and chunks.
+    REGISTRY = "registry" 1..=2,
     /// A part of the index.
     SEGMENT = "segment" 2..=2,
     /// A master's events.

@@ -47,7 +47,7 @@ enum Fields {
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Layout {
+pub(super) enum Layout {
     Table,
     Csv,
     Jsonl,

@@ -30,6 +30,7 @@ macro_rules! runner_modules {
 }
 
 runner_modules! {
+    changes,
     cluster,
     custom,
     git,

@@ -40,8 +40,8 @@ impl Function<RunnerContext, ()> for Test {
         body, as state.event prints it.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let (rules, data) = (run.master.reactor.rules(), self.data.into());
-        let (matching, mut rows, mut errors) = (rules.matching(&self.tag), Vec::new(), 0);
+        let (rules, data) = (run.master.reactor.rules(), Value::from(self.data));
+        let (matching, mut rows, mut errors) = (rules.applying(&self.tag, &data), Vec::new(), 0);
         if matching.is_empty() {
             run.sink.warn("no rule matches this tag".into()).await?;
         }

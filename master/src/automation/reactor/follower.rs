@@ -160,7 +160,7 @@ impl Follower<'_> {
                 continue;
             };
             let Some(trigger) = trigger(seq, tag, &json) else { continue };
-            for rule in rules.matching(&trigger.tag) {
+            for rule in rules.applying(&trigger.tag, &trigger.data) {
                 self.apply(rule, &trigger, &rules).await;
             }
         }

@@ -7,9 +7,11 @@
 //! therefore harmless.
 //!
 //! Events and runner reactions wait in a `queue` per sender, and senders are served round-robin.
+//! `changes` logs the events for the rules that watch the inventory.
 
 mod backlog;
 mod breaker;
+mod changes;
 mod client;
 mod cursor;
 mod follower;
@@ -47,6 +49,8 @@ use crate::cluster::membership::{Cluster, View};
 use crate::cluster::raft::RaftHandle;
 use crate::content::files::Files;
 use crate::events::EventLog;
+use crate::inventory::history::History;
+use crate::inventory::registry::Registry;
 use crate::jobs::{Jobs, OpenReactions};
 use runner_queue::RunnerQueue;
 
@@ -75,6 +79,8 @@ pub(crate) struct ReactorDeps {
     pub(crate) events: EventLog,
     pub(crate) files: Files,
     pub(crate) jobs: Jobs,
+    pub(crate) registry: Registry,
+    pub(crate) history: History,
     pub(crate) client: Arc<dyn ApiClient>,
     pub(crate) runner_exists: RunnerExists,
 }
@@ -121,6 +127,7 @@ impl Reactor {
         deps.cluster.wait_for(|view| View::is_serving(view).then_some(())).await;
         tokio::join!(
             follower::follow(&self, &deps),
+            changes::follow(&self, &deps),
             self.0.runners.run(&deps),
             self.checkpoint_cursor()
         );

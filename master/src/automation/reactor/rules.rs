@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_matchers::Pattern;
+use brine_matchers::{Nodegroups, Pattern, TargetKind, TargetSpec};
+use brine_runtime::clock::Timestamp;
 use brine_runtime::config::{OneOrMany, Seconds, Settings};
 use brine_runtime::daemon::{WarnOnce, blocking};
 use brine_runtime::locked::Locked;
@@ -15,15 +16,17 @@ use brine_runtime::terminal::sanitize;
 use brine_runtime::{settings, yaml};
 use brine_sls::tree::{Directory, Layers, Tree, TreePath};
 use brine_wire::value::{Map, Value, json};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::RunnerExists;
 use super::breaker::Breaker;
+use super::changes::{Watch, is_changes_tag};
 use super::reaction::{self, Reaction};
 use super::trigger::Trigger;
 use crate::content::files::Files;
 use crate::events::EventLog;
 use crate::principal::Principal;
+use crate::query::change_filter::ChangeFilter;
 
 /// The tag prefix of the events that the reactor itself publishes.
 pub(super) const REPORT_TAG_PREFIX: &str = "brine/reactor/";
@@ -47,6 +50,8 @@ settings! {
 #[derive(Default)]
 pub(crate) struct Rules {
     pub(crate) all: Vec<Arc<Rule>>,
+    /// The targets of the rules that react to changes of inventories.
+    pub(super) watches: Vec<Watch>,
     pub(super) queue: Duration,
     pub(super) max_depth: u8,
     pub(super) storm_limit: usize,
@@ -56,10 +61,20 @@ pub(crate) struct Rules {
 pub(crate) struct Rule {
     glob: String,
     pattern: Pattern,
+    /// The target, if the rule reacts to changes of inventories.
+    tgt: Option<String>,
     /// The file as written in the setting.
     pub(crate) file: String,
     source: RuleSource,
     state: Mutex<RuleState>,
+}
+
+/// The form of a rule that reacts only to the changes that match a compound target.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Targeted {
+    tgt: String,
+    files: OneOrMany<String>,
 }
 
 #[derive(Clone)]
@@ -110,22 +125,26 @@ impl From<&Trigger> for Cause {
 }
 
 impl Rules {
-    pub(crate) fn read(settings: &Settings) -> Result<Self> {
+    pub(crate) fn read(settings: &Settings, nodegroups: &Nodegroups) -> Result<Self> {
         let ReactorSettings { reactor, reactor_queue, reactor_max_depth, reactor_storm_limit } =
             settings.section()?;
-        let mut all = Vec::new();
+        let (mut all, mut watches) = (Vec::new(), Vec::new());
         for (glob, files) in reactor.0.into_iter().flatten() {
             let invalid = |why| settings.invalid("reactor", format!("`{glob}`: {why:#}"));
-            let OneOrMany::<String>(files) = yaml::convert(&files).map_err(invalid)?;
+            let (tgt, OneOrMany(files)) = parse_files(&glob, &files).map_err(invalid)?;
+            if let Some(tgt) = &tgt {
+                add_watch(&mut watches, &glob, tgt, nodegroups).map_err(invalid)?;
+            }
             for file in files {
                 let (source, pattern) =
                     (RuleSource::parse(&file).map_err(invalid)?, Pattern::glob(&glob));
-                let (glob, state) = (glob.clone(), Mutex::default());
-                all.push(Arc::new(Rule { glob: glob.into(), pattern, file, source, state }));
+                let (glob, tgt, state) = (glob.clone(), tgt.clone(), Mutex::default());
+                all.push(Arc::new(Rule { glob: glob.into(), pattern, tgt, file, source, state }));
             }
         }
         Ok(Self {
             all,
+            watches,
             queue: reactor_queue.0,
             max_depth: reactor_max_depth.get(),
             storm_limit: reactor_storm_limit.get(),
@@ -136,15 +155,26 @@ impl Rules {
     pub(super) fn inherit(&mut self, before: &Self) {
         let mut old = before.all.clone();
         for rule in &mut self.all {
-            if let Some(index) =
-                old.iter().position(|it| (&it.glob, &it.file) == (&rule.glob, &rule.file))
+            if let Some(index) = old
+                .iter()
+                .position(|it| (&it.glob, &it.tgt, &it.file) == (&rule.glob, &rule.tgt, &rule.file))
             {
                 *rule = old.remove(index);
             }
         }
     }
 
-    pub(crate) fn matching(&self, tag: &str) -> Vec<&Arc<Rule>> {
+    /// The rules that react to an event. A batch of changes is for the rules with its target, and
+    /// one that `reactor.test` is given without a target is for all.
+    pub(crate) fn applying(&self, tag: &str, data: &Value) -> Vec<&Arc<Rule>> {
+        let mut rules = self.matching(tag);
+        if let Some(tgt) = data["tgt"].as_str() {
+            rules.retain(|rule| rule.tgt.as_ref().is_none_or(|own| own == tgt));
+        }
+        rules
+    }
+
+    pub(super) fn matching(&self, tag: &str) -> Vec<&Arc<Rule>> {
         self.all.iter().filter(|rule| rule.pattern.matches(tag).unwrap_or(false)).collect()
     }
 }
@@ -181,6 +211,9 @@ impl Rule {
     /// A row of `reactor.list`.
     pub(crate) fn summary(&self) -> Value {
         let mut summary = json!({"tag": self.glob, "file": self.file});
+        if let Some(tgt) = &self.tgt {
+            summary["tgt"] = tgt.as_str().into();
+        }
         brine_sls::data::merge(&mut summary, json!(self.state().stats));
         summary
     }
@@ -230,6 +263,34 @@ impl RuleSource {
             None => bail!("{file:?} is neither the absolute path of a file nor a salt:// address"),
         }
     }
+}
+
+/// Reads what follows a glob. Returns the target too, if the rule is for changes of inventories.
+fn parse_files(glob: &str, value: &Value) -> Result<(Option<String>, OneOrMany<String>)> {
+    if !value.is_object() {
+        return Ok((is_changes_tag(glob).then(|| "*".into()), yaml::convert(value)?));
+    }
+    ensure!(is_changes_tag(glob), "only a rule for brine/resource/MINION/TYPE/changes takes a tgt");
+    let Targeted { tgt, files } = yaml::convert(value)?;
+    Ok((Some(tgt), files))
+}
+
+fn add_watch(
+    watches: &mut Vec<Watch>,
+    glob: &str,
+    tgt: &str,
+    nodegroups: &Nodegroups,
+) -> Result<()> {
+    match watches.iter_mut().find(|watch| watch.tgt == tgt) {
+        Some(watch) => watch.tags.push(Pattern::glob(glob)),
+        None => watches.push(Watch {
+            tgt: tgt.into(),
+            filter: ChangeFilter::new(&TargetSpec::new(TargetKind::Compound, tgt), nodegroups)?,
+            tags: vec![Pattern::glob(glob)],
+            since: Timestamp::now(),
+        }),
+    }
+    Ok(())
 }
 
 /// Finds the matching files. Each comes with its real directory as a tree, and can include only

@@ -86,6 +86,10 @@ impl SyncDigest {
         self.0.borrow().buckets.iter().flat_map(|bucket| bucket.keys.clone()).collect()
     }
 
+    pub(crate) fn key(&self, minion: &MinionId) -> Option<KeyRecord> {
+        self.0.borrow().buckets[bucket_of(minion)].keys.get(minion).copied()
+    }
+
     pub(crate) fn version(&self, scope: &Scope) -> Option<ScopeVersion> {
         Some(self.0.borrow().buckets[bucket_of(&scope.minion)].heads.get(scope)?.version)
     }
@@ -110,9 +114,7 @@ impl SyncDigest {
     pub(crate) async fn wait_for_version(&self, scope: &Scope, version: Option<ScopeVersion>) {
         let mut contents = self.0.subscribe();
         let is_obsolete = || {
-            let key =
-                self.0.borrow().buckets[bucket_of(&scope.minion)].keys.get(&scope.minion).copied();
-            key.map(|key| (key.epoch, key.decision))
+            self.key(&scope.minion).map(|key| (key.epoch, key.decision))
                 > version.map(|it| (it.epoch, Decision::Accepted))
         };
         while self.version(scope) < version && !is_obsolete() && contents.changed().await.is_ok() {}

@@ -257,7 +257,10 @@ impl RegistryWriter {
         window.offer(call.generation, call.chunk_index, name, resource_limit, now)?;
         window.since = call.since;
         let is_wanted = !is_in_cluster || self.shards.placement.owns(Shard { scope, chunk: name });
-        let stored = self.chunks.get(scope, name).filter(|_| is_wanted);
+        // The history may hold chunks of an earlier holder of the minion's id, which this one must
+        // not be able to probe for.
+        let is_visible = window.is_pinned(name.hash) || !self.history.kept.has(scope, name.hash);
+        let stored = self.chunks.get(scope, name).filter(|_| is_wanted && is_visible);
         if let Some(stored) = stored.as_ref().filter(|_| !window.is_pinned(name.hash)) {
             self.charge(scope, stored.size()).map_err(|why| self.record_no_space(pending, why))?;
         }
@@ -304,7 +307,7 @@ impl RegistryWriter {
     ) {
         let Ok(state) = self.scopes.get_for_write(scope, epoch) else { return };
         if state.error.as_ref() != Some(&error) {
-            events::failed(&self.events, scope, epoch, &error, since);
+            self.events.failed(scope, epoch, &error, since);
         }
         metrics::REGISTRATIONS_FAILED.inc();
         state.fail(error);

@@ -12,7 +12,6 @@ use brine_wire::{Chunk, Scope};
 use tokio::sync::oneshot;
 
 use super::calls::PendingCall;
-use super::events;
 use super::manifests::{self, InventoryVersion};
 use super::writer::{RegistryWriter, WriteBatch};
 use crate::metrics;
@@ -94,11 +93,16 @@ impl RegistryWriter {
             });
         let ready = self.prepare(winners);
         if !ready.is_empty() {
+            let entries = self.draft_entries(&ready);
             match manifests::save(
                 self.chunks.database(),
                 ready.iter().map(|pending| &pending.inventory),
+                &entries,
             ) {
-                Ok(()) => self.publish(ready),
+                Ok(()) => {
+                    self.history.apply(entries);
+                    self.publish(ready);
+                }
                 Err(error) => ready
                     .into_iter()
                     .for_each(|pending| self.fail_retryable(pending, format!("{error:#}"))),
@@ -180,9 +184,10 @@ impl RegistryWriter {
         let changed: Vec<_> =
             inventories.iter().filter(|inventory| self.is_changed(inventory)).collect();
         for inventory in changed.iter().filter(|inventory| !inventory.scope().rtype.is_minion()) {
-            let previous = self.scopes.committed(inventory.scope()).map_or(0, |it| it.count);
-            events::registered(&self.events, inventory, previous);
+            let before = self.scopes.inventory(inventory.scope());
+            self.events.registered(inventory, before, &self.chunks);
         }
+        inventories.iter().for_each(|inventory| self.keep_replaced(inventory));
         let from_peers = inventories.iter().zip(&calls).filter(|(_, call)| call.is_none());
         let to_notify: BTreeSet<_> =
             from_peers.map(|(inventory, _)| inventory.scope().minion.clone()).collect();

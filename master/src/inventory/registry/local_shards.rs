@@ -195,6 +195,7 @@ impl RegistryWriter {
                 .shard_map
                 .send_modify(|shard_map| Arc::make_mut(shard_map).placement = placement);
             self.recompute_rebalance();
+            self.history.recheck_chunks();
         }
     }
 

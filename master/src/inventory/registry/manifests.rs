@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use brine_history::Update;
 use brine_index::Inventory;
 use brine_runtime::database::Database;
 use brine_wire::minion::register::InventoryHead;
@@ -11,6 +12,7 @@ use brine_wire::{ChunkHash, Manifest, ManifestHash, Scope, codec};
 use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
+use super::history;
 use super::local_shards::ShardedState;
 
 const MANIFESTS: TableDefinition<(&str, &str), &[u8]> = TableDefinition::new("manifests");
@@ -115,10 +117,11 @@ pub(crate) fn listed_chunks(database: &Database) -> Result<HashSet<ChunkHash>> {
     Ok(rows.iter().flat_map(|row| row.manifest.0.iter().map(|chunk| chunk.hash)).collect())
 }
 
-/// Saves the inventories' manifests in one durable transaction.
+/// Saves the inventories' manifests, and their history, in one durable transaction.
 pub(super) fn save<'a>(
     database: &Database,
     inventories: impl Iterator<Item = &'a InventoryVersion>,
+    entries: &Update,
 ) -> Result<()> {
     database.write(|transaction| {
         let mut table = transaction.open_table(MANIFESTS)?;
@@ -126,7 +129,7 @@ pub(super) fn save<'a>(
             let row = ManifestRow { head: inventory.head.clone(), manifest: inventory.manifest() };
             table.insert(key(inventory.scope()), codec::encode(&row).as_slice())?;
         }
-        Ok(())
+        history::store::write(transaction, entries)
     })
 }
 

@@ -4,12 +4,13 @@
 //! through `pulls`. Both add chunks to a scope's `window`, and both end in `commit`. Queries bypass
 //! the thread by taking a snapshot of the index. With sharding, the registry stores only its
 //! `local_shards`. `quota` limits the bytes accepted from minions, and `replica_quota` those from
-//! peers.
+//! peers. `history` records each version that is committed.
 
 mod calls;
 mod commit;
 mod duplicate_check;
 mod events;
+mod history;
 mod local_shards;
 mod manifests;
 mod pulls;
@@ -33,11 +34,14 @@ use brine_runtime::{settings, storage};
 use brine_transport::{Responder, Sender};
 use brine_wire::minion::register::{RegisterCall, SourceFailure};
 use brine_wire::peer::banks::BankName;
+use brine_wire::peer::history::Position;
 use brine_wire::peer::messages::{ChunkArrival, ScopeHead};
 use brine_wire::peer::shards::{ChunkState, ShardStats};
 use brine_wire::{ChunkHash, ChunkRef, Epoch, Manifest, MinionId, Scope, ToMinion};
 
 pub(crate) use duplicate_check::{CheckError, DuplicateCheck};
+pub(crate) use events::Registered;
+pub(crate) use history::{Delta, LocalChunks, Wants};
 use local_shards::LocalShards;
 pub(crate) use manifests::listed_chunks;
 pub(crate) use scopes::ScopeStatus;
@@ -57,6 +61,11 @@ settings! {
         /// The maximum total size in bytes of all inventories and minions' grains, including their
         /// index.
         inventory_max_bytes: u64 = 16 << 30,
+        /// How many seconds the history keeps a change of an inventory.
+        inventory_history_max_age: Seconds = Seconds::new(30 * 24 * 60 * 60),
+        /// How many bytes of replaced inventories the history keeps. When it is full, the oldest
+        /// changes of the minion that uses most are removed.
+        inventory_history_max_bytes: u64 = 1 << 30,
     }
 }
 
@@ -72,21 +81,31 @@ pub(crate) struct Registry {
     index: Index,
     damaged: watch::Receiver<Vec<ScopeHead>>,
     shard_map: watch::Receiver<Arc<ShardMap>>,
+    history_end: watch::Receiver<Position>,
     rebalance_needed: Arc<Notify>,
     scratch: Arc<Path>,
 }
 
+/// The work that the registry leaves to tasks which can reach the other members.
+pub(crate) struct Queues {
+    /// For the rebalancer in [`super::shards`].
+    pub(crate) duplicate_checks: mpsc::UnboundedReceiver<DuplicateCheck>,
+    /// For [`super::history`] to count and publish.
+    pub(crate) registered: mpsc::UnboundedReceiver<Registered>,
+}
+
 impl Registry {
     /// Opens the registry. `epochs` lists the accepted minions; data from any other epoch is
-    /// dropped. The returned duplicate checks are for the rebalancer in [`super::shards`] to run.
+    /// dropped.
     pub(crate) fn open(
         dir: &Path,
         settings: RegistrySettings,
         epochs: HashMap<MinionId, Epoch>,
         placement: Placement,
+        is_restored: bool,
         sync_digest: &SyncDigest,
         events: &EventLog,
-    ) -> Result<(Self, mpsc::UnboundedReceiver<DuplicateCheck>)> {
+    ) -> Result<(Self, Queues)> {
         let scratch = dir.join("scratch");
         let _ = std::fs::remove_dir_all(&scratch);
         storage::private_dir(&scratch)?;
@@ -94,21 +113,32 @@ impl Registry {
         let shards = LocalShards::new(placement, check_sender);
         let (shard_map, rebalance_needed) =
             (shards.shard_map.subscribe(), shards.rebalance_needed.clone());
+        let (events, registered) = events::InventoryEvents::new(events, &scratch);
         let mut writer = RegistryWriter::open(
             dir,
             settings,
             epochs,
             shards,
+            is_restored,
             sync_digest.clone(),
-            events.clone(),
+            events,
         )?;
         let (index, damaged) = (writer.index.index(), writer.damaged.subscribe());
+        let history_end = writer.history.end.subscribe();
         let worker = Worker::spawn("registry", MAINTENANCE_INTERVAL, move |commands| {
             writer.handle(commands)
         })?;
         Ok((
-            Self { worker, index, damaged, shard_map, rebalance_needed, scratch: scratch.into() },
-            duplicate_checks,
+            Self {
+                worker,
+                index,
+                damaged,
+                shard_map,
+                history_end,
+                rebalance_needed,
+                scratch: scratch.into(),
+            },
+            Queues { duplicate_checks, registered },
         ))
     }
 

@@ -137,6 +137,10 @@ impl Scopes {
         self.0.get(minion).into_iter().flat_map(|minion_state| &minion_state.scopes)
     }
 
+    pub(super) fn inventory(&self, scope: &Scope) -> Option<&InventoryVersion> {
+        self.0.get(&scope.minion)?.scopes.get(&scope.rtype)?.committed.as_ref()
+    }
+
     pub(super) fn committed(&mut self, scope: &Scope) -> Option<&mut InventoryVersion> {
         self.get(scope)?.committed.as_mut()
     }

@@ -13,6 +13,8 @@ use brine_wire::{Epoch, MinionId, Scope};
 use tokio::sync::watch;
 
 use super::commit::{ChunkWrite, PendingCommit};
+use super::events::InventoryEvents;
+use super::history::HistoryWriter;
 use super::local_shards::LocalShards;
 use super::manifests::{self, InventoryVersion, ManifestRow};
 use super::quota::Quota;
@@ -20,7 +22,6 @@ use super::replica_quota::PeerCopies;
 use super::scopes::{ScopeStatus, Scopes};
 use super::{Command, MAINTENANCE_INTERVAL, RegistrySettings};
 use crate::cluster::membership::SyncDigest;
-use crate::events::EventLog;
 
 /// A batch is flushed early once its chunks take this much memory.
 const MAX_BATCH_BYTES: usize = 16 << 20;
@@ -31,7 +32,8 @@ pub(super) struct RegistryWriter {
     pub(super) index: IndexWriter,
     pub(super) shards: LocalShards,
     pub(super) sync_digest: SyncDigest,
-    pub(super) events: EventLog,
+    pub(super) events: InventoryEvents,
+    pub(super) history: HistoryWriter,
     pub(super) window_ttl: Duration,
     pub(super) max_resources: u64,
     pub(super) quota: Quota,
@@ -60,10 +62,13 @@ impl RegistryWriter {
         settings: RegistrySettings,
         epochs: HashMap<MinionId, Epoch>,
         shards: LocalShards,
+        is_restored: bool,
         sync_digest: SyncDigest,
-        events: EventLog,
+        events: InventoryEvents,
     ) -> Result<Self> {
         let (chunks, on_disk) = ChunkStore::open(dir)?;
+        let origin = (shards.placement.local_store(), is_restored);
+        let history = HistoryWriter::open(chunks.database(), &settings, &epochs, origin)?;
         let mut scopes = Scopes::default();
         for (minion, epoch) in epochs {
             scopes.set_epoch(&minion, Some(epoch));
@@ -113,6 +118,7 @@ impl RegistryWriter {
             shards,
             sync_digest,
             events,
+            history,
             window_ttl: settings.cluster_resource_register_pending_ttl.0,
             max_resources: settings.max_resources,
             quota: Quota::new(dir, settings.inventory_max_bytes),
@@ -130,6 +136,8 @@ impl RegistryWriter {
             unlisted.remove(&chunk.name().hash);
         }
         writer.install(inventories);
+        writer.start_history()?;
+        unlisted.retain(|&hash, chunk| !writer.history.kept.has(chunk.scope(), hash));
         for chunk in unlisted.into_values().filter(|chunk| !chunk.is_damaged()) {
             if let Some(state) = writer.scopes.get_or_create(chunk.scope()) {
                 state.window(Instant::now()).pin(chunk.name(), chunk.size(), chunk.clone());
@@ -162,6 +170,7 @@ impl RegistryWriter {
     }
 
     pub(super) fn set_epochs(&mut self, epochs: Vec<(MinionId, Option<Epoch>)>) {
+        self.end_epochs(epochs.iter().map(|(minion, _)| minion));
         let invalidated = epochs
             .iter()
             .flat_map(|(minion, epoch)| self.scopes.set_epoch(minion, *epoch))
@@ -220,6 +229,7 @@ impl RegistryWriter {
         self.maintain_shards(now);
         self.prune_refusals();
         self.retry_deferred_copies(now);
+        self.maintain_history(now);
         self.index.maintain();
         match self.chunks.reclaim() {
             Ok(()) => self.reclaim_warning.clear(),

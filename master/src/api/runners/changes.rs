@@ -1,0 +1,220 @@
+//! The `resource.changes` runner.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use brine_history::{Change, Cursor, CursorError};
+use brine_matchers::{TargetKind, TargetSpec};
+use brine_runtime::cli::UsageError;
+use brine_runtime::daemon::blocking;
+use brine_runtime::function::Function;
+use brine_runtime::ipc::ReplySink;
+use brine_runtime::table::{self, Columns};
+use brine_runtime::terminal;
+use brine_wire::peer::history::Entry;
+use brine_wire::value::{Map, Value};
+use brine_wire::{MinionId, ResourceType, Scope};
+use serde::Deserialize;
+
+use super::listing::Layout;
+use super::{ReplyItem, Runner, RunnerContext};
+use crate::inventory::history::{History, Lost, Since, format_time, parse_time, row};
+use crate::inventory::registry::Delta;
+use crate::query::change_filter::ChangeFilter;
+use crate::query::fleet::PIECE_BYTES;
+
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Changes>()];
+
+const COLUMNS: [&str; 8] = ["cursor", "time", "type", "id", "minion", "change", "before", "after"];
+
+const WHEN_TOO_OLD: &str = "since=0 starts at the oldest change that is kept, and \
+    inventory_history_max_age and inventory_history_max_bytes set how much that is";
+
+#[derive(Deserialize)]
+struct Changes {
+    r#type: Option<ResourceType>,
+    minion: Option<MinionId>,
+    since: Option<Start>,
+    follow: Option<bool>,
+    tgt: Option<String>,
+    tgt_type: Option<TargetKind>,
+    format: Option<Layout>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a cursor, 0, an age or a time")]
+enum Start {
+    Number(u64),
+    Text(String),
+}
+
+impl Function<RunnerContext, ()> for Changes {
+    const NAME: &str = "resource.changes";
+    const HELP: &str = "Lists each addition, change and removal of a resource or of a minion's \
+        grains, as format=table, csv or jsonl. since is a row's cursor, 0 for the oldest that is \
+        kept, an age such as 24h, or a time. follow=True waits for more.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let (history, follow) = (&run.master.history, self.follow == Some(true));
+        let since = match self.since {
+            Some(Start::Number(number)) => parse_since(&number.to_string())?,
+            Some(Start::Text(text)) => parse_since(&text)?,
+            None if follow => Since::Now,
+            None => Since::Oldest,
+        };
+        let spec =
+            self.tgt.map(|it| TargetSpec::new(self.tgt_type.unwrap_or(TargetKind::Compound), it));
+        let filter =
+            spec.map(|it| ChangeFilter::new(&it, &run.master.nodegroups.get())).transpose()?;
+        let (rtype, minion, scopes) = (self.r#type, self.minion, filter.clone());
+        let wants = Arc::new(move |scope: &Scope| {
+            rtype.as_ref().is_none_or(|it| *it == scope.rtype)
+                && minion.as_ref().is_none_or(|it| *it == scope.minion)
+                && scopes.as_ref().is_none_or(|it| it.may_match(scope))
+        });
+        if let Since::Time(time) = since
+            && let Some(began) = history.began_after(time).await
+        {
+            run.sink.warn(format!("the history began at {}", format_time(began))).await?;
+        }
+        let cursor = history.cursor(since, wants.clone()).await?;
+        let mut feed = history.feed(cursor, Arc::new(move |entry: &Entry| wants(&entry.scope)));
+        let layout =
+            self.format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
+        let mut writer = RowWriter::new(layout, filter, run.sink.clone());
+        let end = history.end();
+        loop {
+            let deltas = feed.next().await.map_err(explain)?;
+            let (history, is_at_end) = (history.clone(), deltas.is_empty());
+            writer = blocking(move || writer.write(&history, &deltas).map(|()| writer)).await?;
+            if !follow && (is_at_end || feed.cursor.position().covers_all(&end)) {
+                return Ok(());
+            }
+            if is_at_end {
+                feed.wait().await;
+            }
+        }
+    }
+}
+
+fn parse_since(text: &str) -> Result<Since> {
+    Ok(match text {
+        "0" => Since::Oldest,
+        _ if text.starts_with('c') => Since::Cursor(
+            text.parse().map_err(|why| UsageError(format!("cannot read since={text:?}: {why}")))?,
+        ),
+        _ => Since::Time(parse_time(text)?),
+    })
+}
+
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<CursorError>() {
+        Some(CursorError::TooOld) => anyhow!("{error}; {WHEN_TOO_OLD}"),
+        _ => error,
+    }
+}
+
+struct RowWriter {
+    layout: Layout,
+    filter: Option<ChangeFilter>,
+    sink: ReplySink,
+    columns: Columns,
+    /// For JSON Lines, a row is one cell.
+    unsent: Vec<Vec<String>>,
+    bytes: usize,
+}
+
+impl RowWriter {
+    fn new(layout: Layout, filter: Option<ChangeFilter>, sink: ReplySink) -> Self {
+        let header = (layout != Layout::Jsonl).then(|| COLUMNS.map(str::to_owned).to_vec());
+        let unsent = Vec::from_iter(header);
+        Self { layout, filter, sink, columns: Columns::default(), unsent, bytes: 0 }
+    }
+
+    /// Sends the rows that precede an error too, since they are right.
+    fn write(&mut self, history: &History, deltas: &[Delta]) -> Result<()> {
+        let written = deltas.iter().try_for_each(|delta| self.write_step(history, delta));
+        self.send().and(written)
+    }
+
+    fn write_step(&mut self, history: &History, delta: &Delta) -> Result<()> {
+        let (step, scope) = (&delta.step, &delta.step.entry.scope);
+        if step.is_gap {
+            return Err(anyhow!(
+                "the cursor is too old: the changes of {scope} up to {} have left the history; \
+                 {WHEN_TOO_OLD}",
+                format_time(step.entry.time)
+            ));
+        }
+        // A row waits for the next, because the last one's cursor must be past the whole step:
+        // otherwise it would need the version before, which leaves the history first.
+        let mut held = None;
+        let compared = history.for_each_change(delta, &mut |number, change: Change<'_>| {
+            if let Some(filter) = &self.filter
+                && !filter.matches(scope, change)?
+            {
+                return Ok(());
+            }
+            match held.replace((number, row(&step.entry, change))) {
+                Some((number, row)) => self.add(&step.within(number), row),
+                None => Ok(()),
+            }
+        });
+        compared.map_err(|error| match error.is::<Lost>() {
+            true => anyhow!("{error}; to go on without its changes, use since={}", step.to),
+            false => error,
+        })?;
+        held.map_or(Ok(()), |(_, row)| self.add(&step.to, row))
+    }
+
+    fn add(&mut self, cursor: &Cursor, mut row: Value) -> Result<()> {
+        row["cursor"] = cursor.to_string().into();
+        if self.layout == Layout::Table {
+            keep_differences(&mut row);
+        }
+        let values = COLUMNS.map(|name| (name, row[name].take()));
+        let cells = match self.layout {
+            Layout::Jsonl => {
+                let line = Value::Object(Map::from_iter(values)).to_string();
+                vec![terminal::escape_json(&line).into_owned()]
+            }
+            Layout::Table | Layout::Csv => Vec::from(values.map(|(_, value)| match value {
+                Value::Null => String::new(),
+                Value::String(text) => text,
+                grains => grains.to_string(),
+            })),
+        };
+        self.bytes += cells.iter().map(String::len).sum::<usize>();
+        self.unsent.push(cells);
+        if self.bytes < PIECE_BYTES { Ok(()) } else { self.send() }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        let rows = std::mem::take(&mut self.unsent);
+        self.bytes = 0;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.sink.send_blocking(ReplyItem::Text(match self.layout {
+            Layout::Table => self.columns.write(&rows),
+            Layout::Csv => table::csv(&rows)?,
+            Layout::Jsonl => rows.iter().flat_map(|row| [row[0].as_str(), "\n"]).collect(),
+        }))
+    }
+}
+
+/// Drops the grains that a change left as they were, which would hide the others in a table.
+fn keep_differences(row: &mut Value) {
+    let (mut before, mut after) = (row["before"].take(), row["after"].take());
+    if let (Value::Object(before), Value::Object(after)) = (&mut before, &mut after) {
+        before.retain(|key, value| {
+            let is_same = after.get(key.as_str()) == Some(&*value);
+            if is_same {
+                after.remove(key.as_str());
+            }
+            !is_same
+        });
+    }
+    row["before"] = before;
+    row["after"] = after;
+}
