@@ -61,6 +61,7 @@ pub use keys::KeySearch;
 pub use query::QueryCost;
 pub use remote_ids::RemoteIdsBuilder;
 pub use rows::Rows;
+pub use runs::ChunkRun;
 pub use scratch::ScratchBuilder;
 pub use selection::{Doc, Docs, Selection};
 pub use snapshot::{Claim, Lookup, Snapshot};

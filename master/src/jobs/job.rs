@@ -377,7 +377,8 @@ impl Job {
         if planned.is_uncertain {
             self.uncertain.insert(planned.part.number, planned.part.rtype.clone());
         }
-        self.part_bytes
-            .push((planned.part.ids.len() + planned.part.rtype.as_str().len() + 100) as u32);
+        let (part, hash_bytes) = (&planned.part, 40);
+        let bytes = part.ids.len() + part.rtype.as_str().len() + hash_bytes * part.chunks.len();
+        self.part_bytes.push(bytes as u32 + 110);
     }
 }

@@ -96,6 +96,7 @@ impl LocalRuns {
             number: 0,
             rtype: ResourceType::minion(),
             chunk: None,
+            chunks: Vec::new(),
             ids: format!("{minion}\n"),
         };
         let planned = PlannedPart {

@@ -9,6 +9,7 @@ mod budget;
 mod cache;
 mod calls;
 mod cancel;
+mod chunk_groups;
 mod dispatcher;
 mod eviction;
 mod job;

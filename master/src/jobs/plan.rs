@@ -10,6 +10,7 @@ use brine_wire::{Call, ChunkHash, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
 
 use super::cancel::Ticket;
+use super::chunk_groups::ChunkGroups;
 use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
 use super::subset::{Draw, Pool, Sample, Spares};
 use crate::query::targeting::{Conflict, Resolved, SelectedEntity};
@@ -73,6 +74,7 @@ pub(crate) struct Plan {
 #[derive(PartialEq, Eq, Hash)]
 struct PartKey<'a> {
     scope: &'a Scope,
+    /// The first chunk of their [group](ChunkGroups).
     chunk: Option<ChunkHash>,
     named: bool,
     qualified: bool,
@@ -178,6 +180,9 @@ pub(super) fn plan(
     let (mut open_parts, mut conflicts) =
         (foldhash::HashMap::<_, usize>::default(), resolved.conflicts());
     let (mut sample, mut uncertain) = (Sample::default(), foldhash::HashMap::<_, u64>::default());
+    // The parts of a batch or a subset are small whatever their chunks.
+    let is_whole = request.batch.is_none() && request.subset.is_none();
+    let groups = if is_whole { ChunkGroups::of(resolved) } else { ChunkGroups::default() };
     for entity in resolved.iter() {
         let entity = entity?;
         let info = info_of(&entity);
@@ -187,7 +192,10 @@ pub(super) fn plan(
         }
         let mut key = PartKey {
             scope: entity.scope,
-            chunk: entity.chunk.filter(|_| !entity.scope.rtype.is_minion()),
+            chunk: entity
+                .chunk
+                .filter(|_| !entity.scope.rtype.is_minion())
+                .map(|it| groups.first(it)),
             named: entity.named,
             qualified: entity.label().len() != entity.id.len(),
             is_uncertain: !info.is_certain(&entity),
@@ -228,6 +236,12 @@ pub(super) fn plan(
             }
         };
         add_target(&mut parts[at].0, &entity);
+    }
+    for (planned, _) in &mut parts {
+        planned
+            .part
+            .chunks
+            .extend(planned.part.chunk.iter().flat_map(|first| groups.members(first)));
     }
     let count = |counts: fn(&PlannedPart) -> bool| {
         parts.iter().filter(|(part, _)| counts(part)).map(|(part, _)| u64::from(part.size)).sum()
@@ -274,7 +288,8 @@ impl PartKey<'_> {
                 claimants.join(" and ")
             ))),
         };
-        let part = Part { number, rtype, chunk: self.chunk, ids: String::new() };
+        let part =
+            Part { number, rtype, chunk: self.chunk, chunks: Vec::new(), ids: String::new() };
         // No accepted key has the default epoch, so a minion that was just deleted counts as gone.
         let epoch = epoch(&minion).unwrap_or_default();
         (

@@ -34,7 +34,13 @@ pub(crate) async fn last(ctx: &CallContext) -> Result<Map> {
     blocking(move || {
         let (rtype, id) = (ResourceType::minion(), settings.id.as_str());
         if let Process::Daemon(daemon) = process {
-            let part = Part { number: 0, rtype: rtype.clone(), chunk: None, ids: id.to_owned() };
+            let part = Part {
+                number: 0,
+                rtype: rtype.clone(),
+                chunk: None,
+                chunks: Vec::new(),
+                ids: id.to_owned(),
+            };
             if let Some(registered) = daemon.inventories.find(&part)?.first() {
                 return Ok(Record { id, packed: &registered.packed }.grains(&rtype));
             }

@@ -114,8 +114,11 @@ pub struct JobMeta {
 pub struct Part {
     pub number: u32,
     pub rtype: ResourceType,
-    /// The chunk that held the resources when the job began, which saves a search.
+    /// The first chunk that held the resources when the job began, which saves a search.
     pub chunk: Option<ChunkHash>,
+    /// The chunks that together held all of the resources, starting with `chunk`. Empty if not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chunks: Vec<ChunkHash>,
     /// The target ids, each followed by a newline. A target's index is its position here.
     pub ids: String,
 }

@@ -35,7 +35,7 @@ pub(crate) use entities::SelectedEntity;
 pub(crate) use explain::explain;
 pub(crate) use records::Row;
 
-use brine_index::{QueryCost, Selection, Snapshot};
+use brine_index::{ChunkRun, QueryCost, Selection, Snapshot};
 
 use crate::inventory::shards::{QueryResult, ScatterGather};
 
@@ -116,6 +116,11 @@ impl Resolved {
         undisputed -= &self.resolution.conflicted;
         let indexed = self.snapshot.runs(&undisputed).map(|run| run.scope());
         indexed.chain(&self.unindexed.selected).collect()
+    }
+
+    /// The selected resources by chunk, in storage order.
+    pub(crate) fn runs(&self) -> impl Iterator<Item = ChunkRun<'_, '_>> {
+        self.snapshot.runs(&self.selection).filter(|run| !run.scope().rtype.is_minion())
     }
 
     /// The selected minions, in order. Excludes minions of which only resources are selected.
