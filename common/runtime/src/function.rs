@@ -1,6 +1,6 @@
 //! Functions that users call by name: a minion's functions and a master's runners.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 use std::pin::Pin;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
@@ -75,17 +75,31 @@ impl<Context, Output> Table<Context, Output> {
     }
 }
 
-/// A set of functions that is filled at run time. Clones share the entries.
-pub struct Registry<Context, Output>(Arc<RwLock<Entries<Context, Output>>>);
+/// A set of functions that is filled at run time. Clones share the entries, which are sorted by name.
+pub struct Registry<Context: 'static, Output: 'static>(Arc<RwLock<Vec<Entry<Context, Output>>>>);
 
-type Entries<Context, Output> = BTreeMap<String, Arc<Entry<Context, Output>>>;
+/// Nearly all functions are static, and take no allocation of their own.
+enum Entry<Context: 'static, Output: 'static> {
+    Static(&'static FunctionDef<Context, Output>),
+    Dynamic(Arc<Dynamic<Context, Output>>),
+}
 
 type Start<Context, Output> =
     dyn Fn(&Call, Context) -> Result<FunctionFuture<Output>> + Send + Sync;
 
-struct Entry<Context, Output> {
+struct Dynamic<Context, Output> {
+    name: Cow<'static, str>,
     documentation: Box<dyn Fn() -> String + Send + Sync>,
     start: Box<Start<Context, Output>>,
+}
+
+impl<Context, Output> Entry<Context, Output> {
+    fn name(&self) -> &str {
+        match self {
+            Self::Static(function) => function.name,
+            Self::Dynamic(function) => &function.name,
+        }
+    }
 }
 
 impl<Context: 'static, Output: 'static> Registry<Context, Output> {
@@ -93,16 +107,27 @@ impl<Context: 'static, Output: 'static> Registry<Context, Output> {
     /// leave all other work to its future. `documentation` is only called when a user asks for it.
     pub fn insert(
         &self,
-        name: impl Into<String>,
+        name: impl Into<Cow<'static, str>>,
         documentation: impl Fn() -> String + Send + Sync + 'static,
         start: impl Fn(&Call, Context) -> Result<FunctionFuture<Output>> + Send + Sync + 'static,
     ) {
-        let entry = Entry { documentation: Box::new(documentation), start: Box::new(start) };
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(name.into(), Arc::new(entry));
+        self.put(Entry::Dynamic(Arc::new(Dynamic {
+            name: name.into(),
+            documentation: Box::new(documentation),
+            start: Box::new(start),
+        })));
     }
 
     pub fn add(&self, function: &'static FunctionDef<Context, Output>) {
-        self.insert(function.name, || function.documentation(), function.start);
+        self.put(Entry::Static(function));
+    }
+
+    fn put(&self, entry: Entry<Context, Output>) {
+        let mut entries = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        match entries.binary_search_by_key(&entry.name(), Entry::name) {
+            Ok(position) => entries[position] = entry,
+            Err(position) => entries.insert(position, entry),
+        }
     }
 
     /// Adds a function that receives a clone of `handle` with its context.
@@ -122,11 +147,11 @@ impl<Context: 'static, Output: 'static> Registry<Context, Output> {
 
     /// Removes the functions whose names `keeps` refuses.
     pub fn retain(&self, keeps: &dyn Fn(&str) -> bool) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| keeps(name));
+        self.0.write().unwrap_or_else(PoisonError::into_inner).retain(|it| keeps(it.name()));
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.entries().contains_key(name)
+        self.get(name).is_some()
     }
 
     /// Fails if there is no such function. The error suggests a similar name.
@@ -136,27 +161,38 @@ impl<Context: 'static, Output: 'static> Registry<Context, Output> {
 
     /// The names, in sorted order.
     pub fn names(&self) -> Vec<String> {
-        self.entries().keys().cloned().collect()
+        self.entries().iter().map(|entry| entry.name().to_owned()).collect()
     }
 
     /// What a function does, and the names of its arguments.
     pub fn documentation(&self, name: &str) -> Option<String> {
-        let entry = self.entries().get(name).cloned()?;
-        Some((entry.documentation)())
+        Some(match self.get(name)? {
+            Entry::Static(function) => function.documentation(),
+            Entry::Dynamic(function) => (function.documentation)(),
+        })
     }
 
     /// Finds the function and binds its arguments. An error here means that nothing has run.
     pub fn start(&self, call: &Call, context: Context) -> Result<FunctionFuture<Output>> {
-        (self.find(&call.function)?.start)(call, context)
+        match self.find(&call.function)? {
+            Entry::Static(function) => (function.start)(call, context),
+            Entry::Dynamic(function) => (function.start)(call, context),
+        }
     }
 
-    fn find(&self, name: &str) -> Result<Arc<Entry<Context, Output>>> {
+    fn find(&self, name: &str) -> Result<Entry<Context, Output>> {
+        self.get(name).ok_or_else(|| not_available(name, self.entries().iter().map(Entry::name)))
+    }
+
+    fn get(&self, name: &str) -> Option<Entry<Context, Output>> {
         let entries = self.entries();
-        let found = entries.get(name).cloned();
-        found.ok_or_else(|| not_available(name, entries.keys().map(String::as_str)))
+        Some(match &entries[entries.binary_search_by_key(&name, Entry::name).ok()?] {
+            Entry::Static(function) => Entry::Static(*function),
+            Entry::Dynamic(function) => Entry::Dynamic(function.clone()),
+        })
     }
 
-    fn entries(&self) -> RwLockReadGuard<'_, Entries<Context, Output>> {
+    fn entries(&self) -> RwLockReadGuard<'_, Vec<Entry<Context, Output>>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 }

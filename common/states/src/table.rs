@@ -1,6 +1,5 @@
 //! A table of state functions, with which a runtime can implement `find_state`.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use anyhow::{Result, bail};
@@ -8,56 +7,50 @@ use brine_runtime::function::not_available;
 use brine_wire::value::Map;
 
 use crate::context::Context;
-use crate::state::{ExtraArguments, Outcome, StateFunction};
+use crate::state::{ExtraArguments, Outcome, StateDef, StateFunction};
 
-/// A set of state functions that is filled at run time. Clones share the entries.
-pub struct StateTable<Host>(Arc<RwLock<Entries<Host>>>);
-
-type Entries<Host> = BTreeMap<String, Arc<dyn StateFunction<Host>>>;
+/// A set of built-in state functions. Clones share the entries, which are sorted by name.
+pub struct StateTable<Host: 'static>(Arc<RwLock<Vec<&'static StateDef<Host>>>>);
 
 impl<Host: Clone + Send + Sync + 'static> StateTable<Host> {
-    /// Adds a state function, or replaces the one of that name.
-    pub fn insert(&self, name: impl Into<String>, function: impl StateFunction<Host> + 'static) {
-        let mut entries = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        entries.insert(name.into(), Arc::new(function));
+    pub fn new(mut states: Vec<&'static StateDef<Host>>) -> Self {
+        states.sort_unstable_by_key(|state| state.name);
+        Self(Arc::new(RwLock::new(states)))
     }
 
     /// Removes the state functions whose names `keeps` refuses.
     pub fn retain(&self, keeps: &dyn Fn(&str) -> bool) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| keeps(name));
+        self.0.write().unwrap_or_else(PoisonError::into_inner).retain(|state| keeps(state.name));
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.entries().contains_key(name)
+        self.get(name).is_some()
     }
 
     /// The names, in sorted order.
     pub fn names(&self) -> Vec<String> {
-        self.entries().keys().cloned().collect()
+        self.entries().iter().map(|state| state.name.to_owned()).collect()
     }
 
     pub fn documentation(&self, name: &str) -> Option<String> {
-        let function = self.entries().get(name).cloned()?;
-        Some(function.documentation())
+        Some(self.get(name)?.documentation())
     }
 
     /// Looks up a function, which will act on `host`. The error suggests a similar name.
     pub fn find(&self, name: &str, host: &Host) -> Result<Box<dyn StateFunction>> {
-        let entries = self.entries();
-        let Some(function) = entries.get(name).cloned() else {
-            bail!("State {}", not_available(name, entries.keys().map(String::as_str)));
+        let Some(function) = self.get(name) else {
+            bail!("State {}", not_available(name, self.entries().iter().map(|state| state.name)));
         };
         Ok(Box::new(OnHost { function, host: host.clone() }))
     }
 
-    fn entries(&self) -> RwLockReadGuard<'_, Entries<Host>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    fn get(&self, name: &str) -> Option<&'static StateDef<Host>> {
+        let entries = self.entries();
+        Some(entries[entries.binary_search_by_key(&name, |state| state.name).ok()?])
     }
-}
 
-impl<Host> Default for StateTable<Host> {
-    fn default() -> Self {
-        Self(Arc::default())
+    fn entries(&self) -> RwLockReadGuard<'_, Vec<&'static StateDef<Host>>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -68,8 +61,8 @@ impl<Host> Clone for StateTable<Host> {
 }
 
 /// Supplies a function's host, so that the engine need not know its type.
-struct OnHost<Host> {
-    function: Arc<dyn StateFunction<Host>>,
+struct OnHost<Host: 'static> {
+    function: &'static StateDef<Host>,
     host: Host,
 }
 

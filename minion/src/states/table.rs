@@ -14,10 +14,8 @@ inventory::collect!(Declared);
 
 /// Returns a table with the state functions of every [`states!`] block in the program.
 pub(crate) fn declared_states() -> HostStates {
-    let table = HostStates::default();
     let states = inventory::iter::<Declared>.into_iter().flat_map(|declared| declared.0);
-    states.for_each(|state| table.insert(state.name, state));
-    table
+    HostStates::new(states.collect())
 }
 
 /// Declares built-in state functions: types that implement `State<BlockingContext>`. No other table
