@@ -50,6 +50,7 @@ pub(super) fn dispatch(
         ToMaster::FetchFiles(request) => master.files.serve_many(request, responder),
         ToMaster::ListFiles(request) => master.files.serve_list(request, responder),
         ToMaster::ListEntries(request) => master.files.serve_entries(request, responder),
+        ToMaster::ListFilesBelow(request) => master.files.serve_list_below(request, responder),
         ToMaster::PlanQuery(query) => {
             let (id, planner) = (id.clone(), master.planner.clone());
             tokio::spawn(async move {

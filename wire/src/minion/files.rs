@@ -84,6 +84,14 @@ pub struct ListFiles {
     pub after: Option<String>,
 }
 
+/// Like [`ListFiles`], for the files below some directories.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListFilesBelow {
+    pub location: FileEnvironment,
+    pub directories: Vec<String>,
+    pub after: Option<String>,
+}
+
 /// Describes a path and everything below it, in order and one page at a time. An empty reply is the
 /// end.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::events::{ConfirmReplication, EventBatch, EventReply};
 use super::files::{
-    FetchFile, FetchFiles, FileEntry, FileReply, ListEntries, ListFiles, OpenFiles, OpenedFiles,
+    FetchFile, FetchFiles, FileEntry, FileReply, ListEntries, ListFiles, ListFilesBelow, OpenFiles, OpenedFiles,
 };
 use super::jobs::{Claim, JobDispatch, JobsAvailable, ReturnAck, Returns};
 use super::mine::{MinePage, MineQuery, MineReply, MineUpdate};
@@ -84,6 +84,7 @@ messages! {
         FetchFiles(FetchFiles) -> Vec<Option<FileReply>>,
         ListFiles(ListFiles) -> Vec<String>,
         ListEntries(ListEntries) -> Vec<(String, FileEntry)>,
+        ListFilesBelow(ListFilesBelow) -> Vec<String>,
         CompilePillar(CompilePillar) -> PillarReply,
         ReadPillar(ReadPillar) -> PillarPiece,
     }

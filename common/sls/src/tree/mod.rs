@@ -49,6 +49,15 @@ pub trait Tree: Send + Sync {
     fn entries(&self, path: &TreePath) -> Result<Entries>;
 }
 
+/// The files below these directories, in order.
+pub fn files_below(tree: &dyn Tree, directories: &[TreePath]) -> Result<Vec<TreePath>> {
+    let mut all = Entries::new();
+    for directory in directories {
+        all.extend(tree.entries(directory)?);
+    }
+    Ok(all.into_iter().filter(|(_, entry)| !entry.is_directory).map(|(path, _)| path).collect())
+}
+
 /// A path that stays inside its tree: it is relative, and has no `.` or `..`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TreePath(String);

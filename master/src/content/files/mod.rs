@@ -13,10 +13,10 @@ use brine_runtime::daemon::blocking;
 use brine_runtime::locked::Locked;
 use brine_runtime::settings;
 use brine_sls::settings::TreeSettings;
-use brine_sls::tree::{Content, EnvironmentRoots, Layers, Tree, TreePath};
+use brine_sls::tree::{Content, EnvironmentRoots, Layers, Tree, TreePath, files_below};
 use brine_transport::Responder;
 use brine_wire::minion::files::{
-    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListEntries, ListFiles, MAX_FILES,
+    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListEntries, ListFiles, ListFilesBelow, MAX_FILES,
     OpenFiles, OpenedFiles, PIECE_BYTES,
 };
 use serde::Deserialize;
@@ -28,6 +28,9 @@ use super::git::{GitSettings, GitView, Remotes};
 /// Maximum concurrent disk readers. Other requests wait, and count against their connection's
 /// request limit.
 const MAX_READERS: usize = 4;
+
+/// Maximum directories in one listing request.
+const MAX_DIRECTORIES: usize = 64;
 
 /// Maximum cached hashes of large files.
 const MAX_CACHED_HASHES: usize = 10_000;
@@ -146,18 +149,26 @@ impl Files {
         responder: Responder,
     ) {
         let files = self.clone();
-        let page = move |tree: &Layers| {
-            let (all, mut bytes) = (tree.list()?, 0);
-            let remaining =
-                all.iter().map(TreePath::as_str).filter(|it| Some(*it) > after.as_deref());
-            let fitting = remaining.take_while(|path| {
-                bytes += path.len() + 5;
-                bytes < REPLY_BYTES
-            });
-            Ok(fitting.map(str::to_owned).collect())
-        };
+        let page = move |tree: &Layers| Ok(page_of(&tree.list()?, after.as_deref()));
         tokio::spawn(async move {
             responder.finish::<ListFiles>(files.with_pinned_tree(location, page).await)
+        });
+    }
+
+    pub(crate) fn serve_list_below(
+        &self,
+        ListFilesBelow { location, directories, after }: ListFilesBelow,
+        responder: Responder,
+    ) {
+        let files = self.clone();
+        let page = move |tree: &Layers| {
+            ensure!(directories.len() <= MAX_DIRECTORIES, "there are too many directories to list");
+            let directories = directories.iter().map(|it| TreePath::new(it));
+            let all = files_below(tree, &directories.collect::<Result<Vec<_>>>()?)?;
+            Ok(page_of(&all, after.as_deref()))
+        };
+        tokio::spawn(async move {
+            responder.finish::<ListFilesBelow>(files.with_pinned_tree(location, page).await)
         });
     }
 
@@ -295,6 +306,17 @@ impl Files {
         let all = self.0.settings.backends.iter().copied();
         all.filter(|&backend| only.is_none_or(|only| only == backend)).collect()
     }
+}
+
+/// As many of the sorted paths that follow `after` as fit in a reply.
+fn page_of(all: &[TreePath], after: Option<&str>) -> Vec<String> {
+    let mut bytes = 0;
+    let remaining = all.iter().map(TreePath::as_str).filter(|it| Some(*it) > after);
+    let fitting = remaining.take_while(|path| {
+        bytes += path.len() + 5;
+        bytes < REPLY_BYTES
+    });
+    fitting.map(str::to_owned).collect()
 }
 
 impl FilesInner {

@@ -1,13 +1,13 @@
 //! Lists the files of a master's environment, one page at a time.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brine_sls::tree::{Entries, TreePath};
 use brine_transport::CallError;
-use brine_wire::minion::files::{FileEnvironment, ListEntries, ListFiles};
-use tokio::task::JoinSet;
+use brine_wire::ToMaster;
+use brine_wire::link::packet::Request;
+use brine_wire::minion::files::{FileEnvironment, ListEntries, ListFiles, ListFilesBelow};
 
 use crate::client::{MasterSession, with_timeout};
 
@@ -18,18 +18,7 @@ pub(super) async fn all_files(
     session: &MasterSession,
     location: &FileEnvironment,
 ) -> Result<Vec<TreePath>> {
-    let mut all = Vec::<TreePath>::new();
-    loop {
-        let after = all.last().map(TreePath::to_string);
-        let request = ListFiles { location: location.clone(), after };
-        let page = with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await?;
-        if page.is_empty() {
-            return Ok(all);
-        }
-        for path in page {
-            all.push(TreePath::new(&path)?);
-        }
-    }
+    all_pages(session, |after| ListFiles { location: location.clone(), after }).await
 }
 
 pub(super) async fn entries(
@@ -53,29 +42,41 @@ pub(super) async fn entries(
     }
 }
 
-/// Takes one round trip if none of the directories exists.
+/// Takes one request if none of the directories exists.
 pub(super) async fn files_below(
-    session: Arc<MasterSession>,
-    location: FileEnvironment,
-    directories: Vec<TreePath>,
+    session: &MasterSession,
+    location: &FileEnvironment,
+    directories: &[TreePath],
 ) -> Result<Vec<TreePath>> {
-    let list = |directory: TreePath| {
-        let (session, location) = (session.clone(), location.clone());
-        async move { entries(&session, &location, &directory).await }
+    let request = |after| ListFilesBelow {
+        location: location.clone(),
+        directories: directories.iter().map(TreePath::to_string).collect(),
+        after,
     };
-    let replies = JoinSet::from_iter(directories.clone().into_iter().map(list)).join_all().await;
-    match replies.into_iter().collect::<Result<Vec<_>>>() {
-        Ok(replies) => Ok(replies.into_iter().flat_map(files_in).collect()),
+    match all_pages(session, request).await {
         // Release 0.1.0 can only list a whole environment.
         Err(error) if matches!(error.downcast_ref(), Some(CallError::Unsupported)) => {
-            let mut all = all_files(&session, &location).await?;
+            let mut all = all_files(session, location).await?;
             all.retain(|file| directories.iter().any(|it| file.relative_to(it).is_some()));
             Ok(all)
         }
-        Err(error) => Err(error),
+        listed => listed,
     }
 }
 
-pub(super) fn files_in(entries: Entries) -> impl Iterator<Item = TreePath> {
-    entries.into_iter().filter(|(_, entry)| !entry.is_directory).map(|(path, _)| path)
+async fn all_pages<R: Request<Message = ToMaster, Reply = Vec<String>>>(
+    session: &MasterSession,
+    request_after: impl Fn(Option<String>) -> R,
+) -> Result<Vec<TreePath>> {
+    let mut all = Vec::<TreePath>::new();
+    loop {
+        let request = request_after(all.last().map(TreePath::to_string));
+        let page = with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await?;
+        if page.is_empty() {
+            return Ok(all);
+        }
+        for path in page {
+            all.push(TreePath::new(&path)?);
+        }
+    }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use brine_matchers::Nodegroups;
 use brine_runtime::locked::Locked;
 use brine_sls::settings::TreeSettings;
-use brine_sls::tree::{Content, EnvironmentRoots, Tree, TreePath};
+use brine_sls::tree::{Content, EnvironmentRoots, Tree, TreePath, files_below};
 use brine_states::Url;
 use brine_system::Cancellation;
 use brine_wire::minion::files::{FileEnvironment, OpenFiles, OpenedFiles, ViewId};
@@ -107,20 +107,14 @@ impl FileServer {
         directories: &[TreePath],
     ) -> BTreeMap<String, Result<Vec<TreePath>>> {
         let Some(RemoteSource { client, view, .. }) = self.master() else {
-            let list = |environment: &str| -> Result<Vec<TreePath>> {
-                let (tree, mut files) = (self.tree(environment)?, Vec::new());
-                for directory in directories {
-                    files.extend(listing::files_in(tree.entries(directory)?));
-                }
-                Ok(files)
-            };
+            let list = |environment: &str| files_below(&*self.tree(environment)?, directories);
             return environments.iter().map(|name| (name.clone(), list(name))).collect();
         };
         let list = |name: &String| {
             let location = FileEnvironment { view: *view, environment: name.clone() };
-            let files = listing::files_below(client.session.clone(), location, directories.into());
-            let name = name.clone();
-            async move { (name, files.await) }
+            let (name, session, directories) =
+                (name.clone(), client.session.clone(), directories.to_vec());
+            async move { (name, listing::files_below(&session, &location, &directories).await) }
         };
         JoinSet::from_iter(environments.iter().map(list)).join_all().await.into_iter().collect()
     }
