@@ -29,6 +29,8 @@ settings! {
     struct GrainsSettings {
         /// Grains to set. They replace those of the `grains` file and those of the host.
         grains: Map = Map::new(),
+        /// Merge the maps that several sources give for one grain, instead of taking the last.
+        grains_deep_merge: bool = false,
     }
 }
 
@@ -41,6 +43,7 @@ pub(crate) struct StaticGrains {
     /// written.
     read_only: Option<PathBuf>,
     setting: Map,
+    merges_deeply: bool,
     /// The `master` setting, as it is written.
     master: Value,
     data_dir: PathBuf,
@@ -48,7 +51,7 @@ pub(crate) struct StaticGrains {
 
 impl StaticGrains {
     pub(crate) fn read(settings: &Settings, data_dir: &Path) -> anyhow::Result<Self> {
-        let GrainsSettings { grains } = settings.section()?;
+        let GrainsSettings { grains, grains_deep_merge: merges_deeply } = settings.section()?;
         let default_path = settings.dir().join("grains");
         let (file, read_only) = match separate_root(settings) {
             Some(root) => (root.join("etc/brine/grains"), Some(default_path)),
@@ -56,7 +59,7 @@ impl StaticGrains {
         };
         let master = settings.values().get("master").filter(|it| !it.is_null());
         let master = master.cloned().unwrap_or("localhost".into());
-        Ok(Self { file, read_only, setting: grains, master, data_dir: data_dir.into() })
+        Ok(Self { file, read_only, setting: grains, merges_deeply, master, data_dir: data_dir.into() })
     }
 
     /// Loads all grains, with the saved custom ones.
@@ -73,15 +76,20 @@ impl StaticGrains {
     }
 
     /// Loads the core grains, `custom`, the file and the setting. A later one replaces whole values
-    /// of an earlier one. `id` is always the minion's id.
+    /// of an earlier one, except with `grains_deep_merge`. `id` is always the minion's id.
     pub(crate) fn load_with(&self, id: &MinionId, custom: &Map) -> anyhow::Result<Map> {
         let mut grains = core(&self.data_dir);
         grains.insert("server_id", server_id(id).into());
         grains.insert("master", self.master.clone());
-        grains.extend(custom.clone());
-        grains.extend(self.read_only_grains()?);
-        grains.extend(file::read(&self.file)?);
-        grains.extend(self.setting.clone());
+        let files = [self.read_only_grains()?, file::read(&self.file)?].into_iter().flatten();
+        for source in [custom.clone(), files.collect(), self.setting.clone()] {
+            for (name, value) in source {
+                match grains.get_mut(name.as_str()).filter(|_| self.merges_deeply) {
+                    Some(earlier) => brine_sls::data::merge(earlier, value),
+                    None => _ = grains.insert(name, value),
+                }
+            }
+        }
         grains.insert("id", id.as_str().into());
         Ok(grains)
     }

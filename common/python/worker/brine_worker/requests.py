@@ -144,7 +144,7 @@ def grains(session: Session, request: Message) -> bytes:
             if isinstance(value, Mapping):
                 value = values.decode(bytes(_returned(value, name, function)))
                 if host.opts().get("grains_deep_merge"):
-                    value = _merged({**host.grains(), **found}, value)
+                    value = _merged(found, value)
                 found.update(value)
         except BaseException as error:
             failures.append(errors.describe(error, session.root))

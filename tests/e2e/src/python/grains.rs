@@ -65,3 +65,17 @@ fn a_call_runs_the_grains_anew_and_so_does_reload_grains() {
     site.fleet.write("work/more", "");
     assert_eq!(site.minion.answer(&["--local", "grains.get", "mark"]), "made\nmore");
 }
+
+#[test]
+fn grains_deep_merge_joins_the_maps_of_every_source() {
+    let mut site = Site::masterless();
+    let module = "def a():\n    return {'site': {'a': 1, 'both': [1]}, 'ip4_interfaces': {'x': []}}\n\
+        def b():\n    return {'site': {'b': 2}}";
+    site.set_files(&[("_grains/site.py", module)]);
+    site.minion.configure(json!({"grains_deep_merge": true, "grains": {"site": {"both": [3]}}}));
+    site.call(&["saltutil.sync_grains"]).ok();
+    let grains = site.minion.answer(&["--local", "grains.items"]);
+    assert_eq!(grains["site"], json!({"a": 1, "both": [3], "b": 2}));
+    let interfaces = &grains["ip4_interfaces"];
+    assert_eq!(json!([interfaces["x"], interfaces["lo"][0]]), json!([[], "127.0.0.1"]));
+}
