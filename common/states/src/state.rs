@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use brine_runtime::{arguments, function};
-use brine_wire::value::{Map, Value};
+use brine_wire::value::{Map, Value, json};
 use serde::de::DeserializeOwned;
 
 use crate::context::Context;
@@ -96,6 +96,17 @@ impl Outcome {
             self.changes.extend(changes);
         }
         self
+    }
+
+    /// The dict that a state function returns in Python.
+    pub fn into_value(self, name: Value) -> Value {
+        let Self { result, comment, changes, warnings } = self;
+        let mut value =
+            json!({"name": name, "result": result, "changes": changes, "comment": comment});
+        if !warnings.is_empty() {
+            value["warnings"] = warnings.into();
+        }
+        value
     }
 
     pub fn has_failed(&self) -> bool {

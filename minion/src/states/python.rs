@@ -66,8 +66,8 @@ impl PythonState {
         let environment = context.chunk.environment.as_str();
         let variables = Map::from_iter([("__env__", environment.into()), ("__low__", low)]);
         let request = Request { variables, ..Request::new(Kind::States, call) };
-        let runtime = &HostRuntime::new(self.ctx.clone())?;
-        let answer = self.ctx.request(&request, Some(RunningState { context, runtime }))?;
+        let state = RunningState { context, runtime: |ctx| Ok(Box::new(HostRuntime::new(ctx)?)) };
+        let answer = self.ctx.request(&request, Some(state))?;
         Ok(answer.with_context(|| format!("{} no longer loads", call.function))?.value)
     }
 

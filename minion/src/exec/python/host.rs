@@ -2,12 +2,15 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use brine_python::{Host, Kind, Session};
+use brine_runtime::arguments::{Keywords, bind};
 use brine_runtime::function::Return;
-use brine_states::{Chunk, Context, Outcome, Runtime};
+use brine_runtime::python::is_true;
+use brine_states::{Chunk, Context, Runtime};
 use brine_wire::Call;
-use brine_wire::value::{Map, Value, json};
+use brine_wire::value::{Map, Value};
+use serde::Deserialize;
 
 use super::{Mode, Python};
 use crate::client::CallOrigin;
@@ -31,11 +34,21 @@ const SECOND_PARAMETERS: &[(&str, &str)] = &[
     ("sysctl.present", "value"),
 ];
 
+/// The arguments of `state.single`.
+#[derive(Deserialize)]
+struct Single {
+    fun: String,
+    name: Value,
+    test: Option<bool>,
+    kwargs: Keywords,
+}
+
 /// The state that a Python function implements.
 #[derive(Clone, Copy)]
 pub(crate) struct RunningState<'a> {
     pub(crate) context: &'a Context<'a>,
-    pub(crate) runtime: &'a dyn Runtime,
+    /// Makes the runtime of a state that this one calls.
+    pub(crate) runtime: fn(BlockingContext) -> Result<Box<dyn Runtime>>,
 }
 
 pub(super) struct MinionHost<'a> {
@@ -56,6 +69,22 @@ impl<'a> MinionHost<'a> {
         ctx.call_ctx.python = Some(Python { session: session.clone(), ..self.python.clone() });
         ctx.call_ctx.origin = CallOrigin::Internal;
         ctx
+    }
+
+    /// `state.single` from a state. It is part of the current run, since no other can start.
+    fn apply_single(&self, state: RunningState<'_>, nested: &Session, call: &Call) -> Result<Value> {
+        let Single { fun, name, test, kwargs: Keywords(given) } = bind(call)?;
+        ensure!(fun.contains('.'), "`fun` must be a state function, such as file.managed");
+        let mut arguments = Map::from_iter(given.into_iter().map(|(key, it)| (key, it.value)));
+        arguments.retain(|key, _| !["concurrent", "queue"].contains(&key.as_str()));
+        for option in ["mock", "pillar", "pillarenv"] {
+            let value = arguments.remove(option).unwrap_or_default();
+            ensure!(!is_true(&value), "state.single cannot take `{option}` within a state run");
+        }
+        arguments.insert("name", name);
+        arguments.extend(test.map(|test| ("test", test.into())));
+        let runtime = (state.runtime)(self.nested(nested))?;
+        Ok(state.context.apply_single(&*runtime, &fun, arguments))
     }
 }
 
@@ -87,6 +116,9 @@ impl Host for MinionHost<'_> {
 
     fn call(&self, nested: &Session, _: Kind, call: &Call) -> Result<Return> {
         self.ctx.wait(restrictions::check_command(call, &self.ctx.call_ctx))?;
+        if let Some(state) = self.state.filter(|_| call.function == "state.single") {
+            return self.apply_single(state, nested, call).map(Return::ok);
+        }
         let outcome = self.ctx.wait(self.nested(nested).call_ctx.start_builtin(call)?);
         if CHANGES_DATA.iter().any(|start| call.function.starts_with(start)) {
             self.python.forget_data();
@@ -110,15 +142,11 @@ impl Host for MinionHost<'_> {
         let state_name = arguments.get("name").cloned();
         let state_name = state_name.with_context(|| format!("{name}: `name` is missing"))?;
 
-        let function = self.ctx.call_ctx.states.find(name, &self.nested(nested))?;
-        let Outcome { result, comment, changes, warnings } =
-            state.context.apply_nested(state.runtime, name, function, arguments, test);
-        let mut value =
-            json!({"name": state_name, "result": result, "changes": changes, "comment": comment});
-        if !warnings.is_empty() {
-            value["warnings"] = warnings.into();
-        }
-        Ok(value)
+        let ctx = self.nested(nested);
+        let function = ctx.call_ctx.states.find(name, &ctx)?;
+        let runtime = (state.runtime)(ctx)?;
+        let outcome = state.context.apply_nested(&*runtime, name, function, arguments, test);
+        Ok(outcome.into_value(state_name))
     }
 
     fn grains(&self) -> Result<Map> {

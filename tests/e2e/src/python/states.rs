@@ -131,3 +131,33 @@ fn the_py_renderer_makes_top_files_states_and_templates() {
     let rendered = ["--local", "slsutil.renderer", "salt://top.sls"];
     assert_eq!(site.minion.answer(&rendered), json!({"base": {Site::ID: ["app"]}}));
 }
+
+#[test]
+fn a_custom_state_can_call_state_single() {
+    let site = Site::masterless();
+    let wrapper = "def via(name, state_function, arguments):\n    \
+        (tag, result), = __salt__['state.single'](state_function, name, queue=False, **arguments).items()\n    \
+        return {**result, 'comment': tag + ' ' + result['comment']}\n\
+        def endless(name):\n    return via(name, 'wrap.endless', {})";
+    site.set_files(&[("_states/own.py", STATES), ("_states/wrap.py", wrapper)]);
+    let sls = "
+custom: {wrap.via: [name: @ROOT@/a, state_function: own.written, arguments: {text: one}]}
+guarded: {wrap.via: [name: touch @ROOT@/b, state_function: cmd.run, arguments: {unless: 'true'}]}
+dry: {wrap.via: [name: @ROOT@/c, state_function: file.touch, arguments: {test: true}]}
+absent: {wrap.via: [state_function: no_such.state, arguments: {}]}
+endless: wrap.endless";
+    site.apply(sls, &["test=True"]);
+    assert_eq!(site.read("a"), None);
+    let run = site.apply(sls, &[]);
+    assert_eq!(["a", "b", "c"].map(|it| site.read(it)), [Some("one default\n".into()), None, None]);
+    for (id, result, part) in [
+        ("custom", json!(true), "/a_|-written "),
+        ("guarded", json!(true), "unless"),
+        ("dry", json!(null), "_|-touch "),
+        ("absent", json!(false), "is not available"),
+        ("endless", json!(false), ""),
+    ] {
+        let found = run.result(id);
+        assert!(found["result"] == result && found["comment"].to_string().contains(part), "{found}");
+    }
+}
