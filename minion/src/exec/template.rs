@@ -69,7 +69,7 @@ impl Functions for BlockingContext {
 
     fn may_override(&self, name: &str) -> bool {
         self.call_ctx.python().may_override(Kind::Modules, name)
-            && matches!(self.resolve(Kind::Modules, name), Ok(Some(_)))
+            && self.function_origin(name) == Some(Origin::Custom)
     }
 
     fn run_python(&self, source: &PythonSource<'_>) -> Result<Value> {

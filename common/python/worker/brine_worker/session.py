@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from brine_worker import errors, host
-from brine_worker.errors import Absent
+from brine_worker.errors import Absent, Refused
 from brine_worker.functions import Functions
 from brine_worker.lazy import LazyMap
 from brine_worker.modules import Importer, Module
@@ -162,6 +162,8 @@ class Session:
             module = self.module(kind, path)
             if module_name in module.names and function in module.functions:
                 return Found(module.functions[function], module)
+            if module.error and route["is_builtin"] and _blocks_builtin(module, module_name):
+                raise Refused(f"{path} overrides {name}, and does not load: {module.reason}")
             reasons.append(module.reason or module.left_out.get(function))
         raise Absent("\n".join(filter(None, reasons)) or None)
 
@@ -188,6 +190,14 @@ class Session:
             yield from (f"{name}.{it}" for name in module.names for it in module.functions)
         if self.has_salt:
             yield from self.salt_loader().names(kind, None)
+
+
+def _blocks_builtin(broken: Module, module_name: str) -> bool:
+    """Whether a module that failed to load keeps the built-in one that it overrides from running."""
+    # A provider for another platform, such as `win_pkg.py`, lacks its libraries here.
+    is_foreign = broken.stem != module_name and isinstance(broken.error, ModuleNotFoundError)
+    # A sync must remain possible, since it brings the repaired file.
+    return not is_foreign and module_name != "saltutil"
 
 
 def _builtin(kind: str, name: str) -> Callable[..., Any]:

@@ -168,3 +168,26 @@ fn a_missing_or_old_python_fails_only_custom_functions() {
         site.apply("a: test.succeed_without_changes", &[]).assert_summary("a:ok");
     }
 }
+
+#[test]
+fn the_built_in_function_does_not_replace_an_override_that_fails_to_load() {
+    let site = Site::masterless();
+    let foreign = "import no_such_library\n__virtualname__ = 'test'\n\
+        def __virtual__(): return 'test'\ndef ping(): pass";
+    site.set_files(&[
+        ("_modules/test.py", "import no_such_library\ndef echo(text): pass"),
+        ("_modules/win_test.py", foreign),
+        ("_modules/hashutil.py", "1 / 0\ndef md5_digest(text): pass"),
+        ("_modules/saltutil.py", "def sync_all(:"),
+        ("_states/test.py", "1 / 0\ndef nop(name): pass"),
+    ]);
+    for _ in 0..2 {
+        site.call(&["saltutil.sync_all"]).ok();
+    }
+    site.call(&["test.echo", "a"]).fails(1, "_modules/test.py, line 1: ModuleNotFoundError");
+    assert_eq!(site.minion.answer(&["--local", "test.ping"]), true);
+    site.apply("{{ salt.hashutil.md5_digest('a') }}: test.nop", &[]).outcome.fails(1, "hashutil.py");
+    let run = site.apply("a: test.nop\nb: test.succeed_without_changes", &[]);
+    assert!(run.result("a")["comment"].to_string().contains("_states/test.py, line 1"));
+    run.assert_summary("a:failed b:ok");
+}
