@@ -2,6 +2,7 @@
 
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use brine_wire::value::{Map, Value, json, text};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, Uid};
 
 use crate::error::{Error, Failure};
 use crate::output::{self, Output};
@@ -72,6 +73,7 @@ impl Worker {
         let process = Command::new(python)
             .current_dir(&files.path)
             .arg("-u")
+            .args((!has_own_home()).then_some("-s"))
             .arg(files.path.join("worker/main.py"))
             .arg(salt_root)
             .stdin(OwnedFd::from(theirs))
@@ -261,6 +263,12 @@ impl Drop for Worker {
             reap(reaper);
         }
     }
+}
+
+/// After `sudo -E`, HOME is another user's. Python would run the `.pth` files in their `.local`.
+fn has_own_home() -> bool {
+    let home = std::env::home_dir().and_then(|home| home.metadata().ok());
+    home.is_some_and(|home| home.uid() == Uid::effective().as_raw())
 }
 
 fn pid(process: &Child) -> Pid {

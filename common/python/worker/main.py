@@ -7,6 +7,9 @@ if __name__ == "__main__":
     if version < (3, 8):
         sys.exit("it is Python " + ".".join(map(str, version)))
 
+    # PYTHONDONTWRITEBYTECODE would make each worker compile its own source and the tree's again.
+    sys.dont_write_bytecode = False
+
     from brine_worker import server
 
     server.main()
