@@ -88,6 +88,13 @@ impl Code {
         !self.candidates(kind, name, is_builtin).is_empty()
     }
 
+    /// The names that the module at `path` may take, unless it computes one.
+    pub fn names(&self, path: &str) -> Vec<&str> {
+        let found = self.0.as_ref().and_then(|stored| stored.index.get_key_value(path));
+        let Some((path, summary)) = found else { return Vec::new() };
+        stem(path).into_iter().chain(summary.names.iter().map(String::as_str)).collect()
+    }
+
     /// The directory that holds `_modules` and the like.
     pub fn root(&self) -> Option<&Path> {
         self.0.as_ref().map(|stored| stored.lease.path.as_path())

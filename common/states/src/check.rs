@@ -26,8 +26,8 @@ use crate::url::Url;
 use crate::verdict::conclude_check;
 
 const NOTE: &str = "States and arguments are seen only in the branches that this host's grains and \
-    pillar take. Functions that might change the host were not run, and gave empty text. The \
-    tree's Python ran only for this host's SLS files, or for all with run_python=True.";
+    pillar take. Functions that might change the host were not run, and gave empty text. Nor \
+    may the tree's Python write files, start programs or connect, except with trust_python=True.";
 
 /// Each finding, with the files and lines that it is in.
 type Locations = BTreeMap<String, BTreeSet<(String, usize)>>;
@@ -51,9 +51,7 @@ struct Checker<'a> {
     renderer: &'a Renderer,
     findings: &'a mut Findings,
     functions: &'a ReadOnlyFunctions,
-    /// The SLS files that may run the tree's Python. `None` means all.
-    runs_python: Option<BTreeSet<String>>,
-    /// The SLS files that were rendered without a result of Python.
+    /// The SLS files that were rendered while something was withheld from Python.
     incomplete: BTreeSet<String>,
     /// The files that have been checked so far.
     checked: BTreeSet<TreePath>,
@@ -66,7 +64,7 @@ struct Checker<'a> {
 }
 
 pub(crate) fn scan(loader: &mut SlsLoader, options: &Options) -> Result<Return> {
-    let read_only = Arc::new(ReadOnlyFunctions::new(loader.runtime.clone()));
+    let read_only = Arc::new(ReadOnlyFunctions::new(loader.runtime.clone(), options.trust_python));
     loader.set_functions(read_only.clone());
     let (environment, mut findings) = (loader.environment(), Findings::default());
     let renderer = loader.renderer(&environment)?;
@@ -77,9 +75,6 @@ pub(crate) fn scan(loader: &mut SlsLoader, options: &Options) -> Result<Return> 
          which with --local are this host's own"
     );
     crate::compile::SlsSource::prefetch_sls(loader, &environment, &names);
-    let runs_python = (!options.run_python).then(|| python::assigned(loader, &environment));
-    // Forget what those renders have changed in the shared variables.
-    loader.set_functions(read_only.clone());
 
     let mut checker = Checker {
         loader,
@@ -87,7 +82,6 @@ pub(crate) fn scan(loader: &mut SlsLoader, options: &Options) -> Result<Return> 
         renderer: &renderer,
         findings: &mut findings,
         functions: &read_only,
-        runs_python,
         incomplete: BTreeSet::new(),
         checked: BTreeSet::new(),
         templates: Vec::new(),
@@ -96,18 +90,16 @@ pub(crate) fn scan(loader: &mut SlsLoader, options: &Options) -> Result<Return> 
     };
     for sls in names {
         loader.runtime.check_cancelled()?;
-        let path = renderer.locate(&sls).ok().flatten();
-        let file = path.as_ref().map_or(sls.as_str(), TreePath::as_str);
-        checker.with_python((&sls, file), &|checker| checker.check_sls(&sls));
+        checker.run_check(&sls, &|checker| checker.check_sls(&sls));
     }
     for (chunk, path) in std::mem::take(&mut checker.to_render) {
         loader.runtime.check_cancelled()?;
-        checker.with_python((&chunk.sls, path.as_str()), &|checker| checker.render(&chunk, &path));
+        checker.run_check(&chunk.sls, &|checker| checker.render(&chunk, &path));
     }
     checker.scan_templates();
     checker.check_python_files()?;
     if checker.findings.unsupported.is_empty() && checker.findings.unchecked.is_empty() {
-        checker.with_python(("", loader.tree.top_path()?.as_str()), &|checker| {
+        checker.run_check("", &|checker| {
             checker.check_highstate();
             Ok(())
         });
@@ -148,7 +140,6 @@ impl Checker<'_> {
         }
         self.checked.insert(path.clone());
         if path == self.loader.tree.top_path()? {
-            self.functions.allow_python(true);
             return self.check_top(&path);
         }
         let scope = self.loader.scope(self.environment, sls, &path)?;

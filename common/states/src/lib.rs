@@ -32,7 +32,7 @@ pub use disabled::DISABLED_GRAIN;
 pub use error::StateError;
 pub use options::{Options, StateSettings};
 pub use report::ReportOptions;
-pub use runtime::{Origin, Runtime, ThreadGuard};
+pub use runtime::{ImportFailure, Origin, Runtime, ThreadGuard};
 pub use state::{ExtraArguments, Outcome, State, StateDef, StateFunction};
 pub use table::StateTable;
 pub use url::Url;

@@ -50,8 +50,8 @@ pub struct Options {
     pub top_file: Option<String>,
     /// If true, later jobs get the Python that this run syncs.
     pub sync_mods: Value,
-    /// `state.check` runs the Python of every SLS, and not only of this host's.
-    pub(crate) run_python: bool,
+    /// `state.check` lets the tree's Python do anything.
+    pub(crate) trust_python: bool,
     /// Ignored: it matters only with `cache`.
     #[serde(rename = "cache_name")]
     _cache_name: Value,

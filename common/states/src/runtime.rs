@@ -97,11 +97,12 @@ pub trait Runtime: Send + Sync {
     /// Loads Python's modules again at their next use, for `reload_modules`.
     fn reload_modules(&self);
 
-    /// For `state.check`: runs the tree's Python, and lets it call only what `withheld` allows.
+    /// For `state.check`: runs the tree's Python without letting it change the host. `withheld`
+    /// records what it was refused.
     fn read_only_python(&self, withheld: Arc<Withheld>) -> Arc<dyn Functions>;
 
-    /// For `state.check`: each Python file that does not load, with its error.
-    fn import_failures(&self) -> Result<Vec<(String, String)>>;
+    /// For `state.check`: the custom modules that do not load.
+    fn import_failures(&self) -> Result<Vec<ImportFailure>>;
 
     /// A warning if the chunk's built-in state may bypass a custom execution function that Salt's
     /// state would call.
@@ -161,4 +162,13 @@ impl dyn Runtime + '_ {
         let args = vec![Value::from(argument).into()];
         Ok(self.call(&Call { function: function.into(), args, kwargs: Vec::new() })?.value)
     }
+}
+
+/// A custom module that does not load.
+pub struct ImportFailure {
+    /// Such as `_modules/x.py`.
+    pub file: String,
+    /// The names that it might have taken.
+    pub names: Vec<String>,
+    pub error: String,
 }

@@ -16,8 +16,8 @@ use crate::states;
 
 functions! {
     /// Reads every SLS without applying it, and lists what Brine does not support, with file and
-    /// line. It takes the keywords of state.apply. With run_python=True, the tree's Python also
-    /// runs for the SLS files that the top file does not assign to this minion.
+    /// line. It takes the keywords of state.apply. With trust_python=True, the tree's Python may
+    /// change the host, as in state.show_sls.
     async "state.check"(ctx, kwargs: Keywords) -> Return {
         let options = states::options(kwargs, &ctx)?;
         states::run_command(StateCommand::Check, options, ctx, add_entry_errors).await

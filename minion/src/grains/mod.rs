@@ -59,7 +59,14 @@ impl StaticGrains {
         };
         let master = settings.values().get("master").filter(|it| !it.is_null());
         let master = master.cloned().unwrap_or("localhost".into());
-        Ok(Self { file, read_only, setting: grains, merges_deeply, master, data_dir: data_dir.into() })
+        Ok(Self {
+            file,
+            read_only,
+            setting: grains,
+            merges_deeply,
+            master,
+            data_dir: data_dir.into(),
+        })
     }
 
     /// Loads all grains, with the saved custom ones.

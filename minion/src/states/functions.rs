@@ -11,7 +11,7 @@ use brine_runtime::function::Return;
 use brine_sls::data::text;
 use brine_sls::render::sls_names;
 use brine_states::{Options, Runtime, Selection, StateCommand};
-use brine_wire::value::{Map, Value, json};
+use brine_wire::value::{Map, Value};
 
 use super::{lock, sync};
 use crate::exec::{BlockingContext, CallContext, PILLAR_FAILURE, SnapshotError, functions};
@@ -285,9 +285,9 @@ pub(crate) async fn run_command(
 /// Reports the warnings about a whole run with its first state, or in the report of a check.
 fn add_warnings(command: &StateCommand, value: &mut Value, warnings: Vec<String>) {
     if matches!(command, StateCommand::Check) {
-        for warning in warnings {
-            value["warnings"][warning.as_str()] = json!(["_grains"]);
-        }
+        // The check has seen other grains than a run with working modules would.
+        let own = value["unchecked"].as_array().cloned().unwrap_or_default();
+        value["unchecked"] = own.into_iter().chain(warnings.into_iter().map(Value::from)).collect();
     } else if command.applies_states()
         && !warnings.is_empty()
         && let Value::Object(results) = value

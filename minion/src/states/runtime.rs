@@ -15,7 +15,7 @@ use brine_sls::render::Gpg;
 use brine_sls::settings::TreeSettings;
 use brine_sls::template::{Functions, PythonSource};
 use brine_sls::tree::{Content, Tree};
-use brine_states::{Chunk, Origin, Outcome, Runtime, ThreadGuard, Url, Withheld};
+use brine_states::{Chunk, ImportFailure, Origin, Outcome, Runtime, ThreadGuard, Url, Withheld};
 use brine_system::Exec;
 use brine_system::command::Invocation;
 use brine_system::filesystem::Effects;
@@ -192,7 +192,7 @@ impl Runtime for HostRuntime {
         Arc::new(ctx)
     }
 
-    fn import_failures(&self) -> Result<Vec<(String, String)>> {
+    fn import_failures(&self) -> Result<Vec<ImportFailure>> {
         self.ctx.import_failures()
     }
 

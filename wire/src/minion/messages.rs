@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::events::{ConfirmReplication, EventBatch, EventReply};
 use super::files::{
-    FetchFile, FetchFiles, FileEntry, FileReply, ListEntries, ListFiles, ListFilesBelow, OpenFiles, OpenedFiles,
+    FetchFile, FetchFiles, FileEntry, FileReply, ListEntries, ListFiles, ListFilesBelow, OpenFiles,
+    OpenedFiles,
 };
 use super::jobs::{Claim, JobDispatch, JobsAvailable, ReturnAck, Returns};
 use super::mine::{MinePage, MineQuery, MineReply, MineUpdate};

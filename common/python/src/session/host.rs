@@ -27,6 +27,12 @@ pub trait Host {
         false
     }
 
+    /// Whether Python is refused writing files, starting programs and opening connections. It makes
+    /// the [`request`](Self::request) `withhold` for each. This must not change within a session.
+    fn is_read_only(&self) -> bool {
+        false
+    }
+
     /// Calls Brine's own execution function or runner, even if a custom one overrides it.
     ///
     /// Any Python that the function needs must run in `nested`, which uses the calling worker and

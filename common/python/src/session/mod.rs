@@ -121,6 +121,7 @@ impl Session {
         let patience = Patience { check_cancelled: &|| host.check_cancelled(), limit: None };
         let reloads = self.shared.reloads.load(Ordering::Relaxed);
         request.insert("reloads", reloads.into());
+        request.insert("is_read_only", host.is_read_only().into());
         let borrowed = self.caller.as_ref().and_then(|loan| Some((loan, loan.borrow()?)));
         let (loan, member) = match borrowed {
             Some((loan, member)) => (Some(loan), member),

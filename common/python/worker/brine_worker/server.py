@@ -25,6 +25,7 @@ class Server:
         self._log_handler = logs.Handler(self.channel)
         self._snapshot = process.Snapshot()
         self._reloads = 0
+        self._is_reusable = True
         self._root: str | None = None
         host.connect(self.channel)
 
@@ -37,6 +38,9 @@ class Server:
                 if request["request"] == "index":
                     return requests.index(session.current(), request)
                 self._reloads = request["reloads"]
+                if request["is_read_only"]:
+                    self._is_reusable = False
+                    importlib.import_module("brine_worker.read_only").enforce(self._root)
             if request["reloads"] != self._reloads:
                 self._reloads = request["reloads"]
                 session.current().reload()
@@ -62,7 +66,7 @@ class Server:
         signal.alarm(_CLEANUP_SECONDS)
         with contextlib.suppress(BaseException):
             session.current().close()
-            if self._snapshot.restore():
+            if self._is_reusable and self._snapshot.restore():
                 signal.alarm(0)
                 return message(value=b"null")
         _exit(0)

@@ -1,42 +1,23 @@
 //! The part of `state.check` that concerns Python.
-//!
-//! A check renders files that were meant for other hosts, and a custom function can do anything. So
-//! the tree's Python runs only for the SLS files that a highstate in test mode would render too.
 
-use std::collections::BTreeSet;
 use std::mem::{replace, take};
 
 use anyhow::Result;
+use brine_runtime::locked::Locked;
+use brine_wire::value::Map;
 
 use super::Checker;
-use crate::compile::HighState;
-use crate::loader::SlsLoader;
-use crate::runtime::Origin;
-use crate::top;
+use crate::runtime::{ImportFailure, Origin};
+use crate::verdict::MAY_BE_WITHHELD;
 
 /// The directories of Python that Brine loads, on the minion or on the master.
 const SUPPORTED: &[&str] =
     &["_beacons", "_grains", "_modules", "_pillar", "_runners", "_states", "_utils"];
 
-/// The names of the environment's SLS files that are in this host's highstate, and the empty name
-/// for the highstate as a whole.
-pub(super) fn assigned(loader: &SlsLoader, environment: &str) -> BTreeSet<String> {
-    let selected = top::select(loader).unwrap_or_default();
-    let included = HighState::collect(loader, &selected).map(|high| high.files).unwrap_or_default();
-    let selected = selected.into_iter().filter(|it| it.0 == environment).flat_map(|it| it.1);
-    let included = included.into_iter().filter(|it| it.0 == environment).map(|it| it.1);
-    selected.chain(included).chain([String::new()]).collect()
-}
-
 impl Checker<'_> {
-    /// Runs the check of an SLS or of one of its templates, and records its error. If a result of
-    /// Python was missing, errors and refused values may be due to that, and are only warnings.
-    pub(super) fn with_python(
-        &mut self,
-        (sls, file): (&str, &str),
-        check: &dyn Fn(&mut Self) -> Result<()>,
-    ) {
-        self.functions.allow_python(self.runs_python.as_ref().is_none_or(|it| it.contains(sls)));
+    /// Runs the check of an SLS or of one of its templates, and records its error. If something was
+    /// withheld from Python, errors and refused values may be due to that, and say so.
+    pub(super) fn run_check(&mut self, sls: &str, check: &dyn Fn(&mut Self) -> Result<()>) {
         let withheld = self.functions.withheld.python_calls();
         let earlier = (take(&mut self.findings.unsupported), take(&mut self.findings.unchecked));
         let outcome = check(self);
@@ -48,21 +29,16 @@ impl Checker<'_> {
             self.incomplete.insert(sls.into());
         }
         let is_incomplete = self.incomplete.contains(sls);
-        let doubtful =
-            |what: String| format!("not fully checked, since Python was not run: {what}");
+        let doubt = if is_incomplete { MAY_BE_WITHHELD } else { "" };
         for (what, places) in unsupported {
-            let entry = match is_incomplete && what.starts_with("use of ") {
-                true => self.findings.warnings.entry(doubtful(what)),
-                false => self.findings.unsupported.entry(what),
-            };
-            entry.or_default().extend(places);
-        }
-        for error in unchecked {
-            match is_incomplete {
-                true => self.add_warning(doubtful(error), (file, 1)),
-                false => _ = self.findings.unchecked.insert(error),
+            if is_incomplete && what.starts_with("use of ") {
+                let placed = |(file, line)| format!("{doubt}{file}, line {line}: {what}");
+                self.findings.unchecked.extend(places.into_iter().map(placed));
+            } else {
+                self.findings.unsupported.entry(what).or_default().extend(places);
             }
         }
+        self.findings.unchecked.extend(unchecked.iter().map(|error| format!("{doubt}{error}")));
     }
 
     /// Reports the Python files that do not import, and those of kinds that only Salt loads.
@@ -74,11 +50,47 @@ impl Checker<'_> {
             }
         }
         let failures = self.loader.runtime.import_failures();
-        for (file, error) in self.record_error(failures).unwrap_or_default() {
-            let error = error.lines().next().unwrap_or_default();
-            self.add_warning(format!("the module does not import: {error}"), (&file, 1));
+        for failure in self.record_error(failures).unwrap_or_default() {
+            let (file, error) = (&failure.file, failure.error.lines().next().unwrap_or_default());
+            if self.is_used(&failure)? {
+                self.findings.unchecked.insert(format!("{file} does not import: {error}"));
+            } else {
+                self.add_warning(format!("an unused module does not import: {error}"), (file, 1));
+            }
         }
         Ok(())
+    }
+
+    /// Whether a template has called the module, or other Python or the pillar names it. The states
+    /// and functions that SLS files name are reported as lacking.
+    fn is_used(&self, ImportFailure { file, names, .. }: &ImportFailure) -> Result<bool> {
+        let called = self.functions.withheld.names.locked().clone();
+        let pillar = self.loader.runtime.pillar();
+        let pillar: &Map = (*pillar).as_ref();
+        let is_beacon = |name: &str| pillar["beacons"].get(name).is_some();
+        let is_called = |name: &str| called.iter().any(|it| it.split('.').next() == Some(name));
+        let is_named_in = |text: &str| {
+            let is_quoted =
+                |name| ["'", "\""].iter().any(|it| text.contains(&format!("{it}{name}.")));
+            names.iter().any(is_quoted)
+        };
+        if names.iter().any(|name| is_called(name) || is_beacon(name))
+            || ["schedule", "mine_functions"].iter().any(|it| is_named_in(&pillar[*it].to_string()))
+        {
+            return Ok(true);
+        }
+        let tree = self.renderer.tree();
+        for other in tree.list()?.iter() {
+            let path = other.as_str();
+            if path.starts_with('_')
+                && path.ends_with(".py")
+                && path != file
+                && tree.read(other)?.is_some_and(|it| is_named_in(&String::from_utf8_lossy(&it)))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Reports a function if it runs through Salt's loader.

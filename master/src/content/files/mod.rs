@@ -16,8 +16,8 @@ use brine_sls::settings::TreeSettings;
 use brine_sls::tree::{Content, EnvironmentRoots, Layers, Tree, TreePath, files_below};
 use brine_transport::Responder;
 use brine_wire::minion::files::{
-    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListEntries, ListFiles, ListFilesBelow, MAX_FILES,
-    OpenFiles, OpenedFiles, PIECE_BYTES,
+    FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListEntries, ListFiles,
+    ListFilesBelow, MAX_FILES, OpenFiles, OpenedFiles, PIECE_BYTES,
 };
 use serde::Deserialize;
 use tokio::sync::Semaphore;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use brine_python::{Error, Function, Kind, Origin, Request, Script};
+use brine_python::{Error, Failure, Function, Kind, Origin, Request, Script};
 use brine_runtime::function::{Return, not_available};
 use brine_runtime::locked::Locked;
 use brine_runtime::python::is_true;
 use brine_sls::template::PythonSource;
+use brine_states::ImportFailure;
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 
@@ -148,11 +149,14 @@ impl BlockingContext {
         Ok(all)
     }
 
-    /// Each custom file that does not load, with its error.
-    pub(crate) fn import_failures(&self) -> Result<Vec<(String, String)>> {
+    pub(crate) fn import_failures(&self) -> Result<Vec<ImportFailure>> {
         let python = self.call_ctx.python();
         let failures = python.session.import_failures(&MinionHost::new(self, &python))?;
-        Ok(failures.into_iter().map(|(file, failure)| (file, failure.to_string())).collect())
+        let describe = |(file, failure): (String, Failure)| {
+            let names = python.code().names(&file).into_iter().map(str::to_owned).collect();
+            ImportFailure { file, names, error: failure.to_string() }
+        };
+        Ok(failures.into_iter().map(describe).collect())
     }
 
     fn unless_builtin<T>(&self, kind: Kind, answer: Result<T, Error>) -> Result<Option<T>> {

@@ -72,7 +72,12 @@ impl<'a> MinionHost<'a> {
     }
 
     /// `state.single` from a state. It is part of the current run, since no other can start.
-    fn apply_single(&self, state: RunningState<'_>, nested: &Session, call: &Call) -> Result<Value> {
+    fn apply_single(
+        &self,
+        state: RunningState<'_>,
+        nested: &Session,
+        call: &Call,
+    ) -> Result<Value> {
         let Single { fun, name, test, kwargs: Keywords(given) } = bind(call)?;
         ensure!(fun.contains('.'), "`fun` must be a state function, such as file.managed");
         let mut arguments = Map::from_iter(given.into_iter().map(|(key, it)| (key, it.value)));
@@ -112,6 +117,17 @@ impl Host for MinionHost<'_> {
             return true;
         }
         self.ctx.call_ctx.check_enabled(kind, name).is_err()
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.python.withheld().is_some()
+    }
+
+    fn request(&self, _: &Session, name: &str, argument: Value) -> Result<Value> {
+        let withheld = self.python.withheld().filter(|_| name == "withhold");
+        let withheld = withheld.with_context(|| format!("{name} is not available here"))?;
+        withheld.add_python(argument.as_str().unwrap_or_default());
+        Ok(Value::Null)
     }
 
     fn call(&self, nested: &Session, _: Kind, call: &Call) -> Result<Return> {

@@ -4,45 +4,63 @@ use brine_harness::Site;
 use serde_json::json;
 
 const MODULE: &str = "
-def mark(name):
-    open('@ROOT@/' + name, 'w').close()
+import os, subprocess
+def port():
+    import uuid
     __salt__['cmd.run']('touch @ROOT@/command')
-    return {'port': 80}
+    for change in (lambda: subprocess.run(['touch', '@ROOT@/child']), lambda: os.mkdir('@ROOT@/dir')):
+        try:
+            change()
+        except OSError:
+            pass
+    return len(open(__file__).read())
+def mark():
+    open('@ROOT@/marked', 'w').close()
+    return 1
 ";
 
 #[test]
-fn a_check_knows_custom_code_and_runs_it_only_for_this_hosts_files() {
+fn a_check_runs_all_python_without_changes_and_claims_only_what_it_checked() {
     let site = Site::masterless();
-    let uses = |name: &str| {
-        format!("{name}: {{own.present: [size: {{{{ salt.own.mark('{name}').port }}}}]}}")
-    };
-    let (mine, theirs) = (uses("mine"), uses("theirs"));
     site.set_files(&[
         ("_modules/own.py", MODULE),
         ("_modules/broken.py", "import no_such_library"),
         ("_states/own.py", "def present(name, size):\n    raise SystemExit"),
         ("top.sls", "base: {'*': [mine]}"),
-        ("mine.sls", &mine),
-        ("theirs.sls", &theirs),
-        ("code.sls", "#!py\ndef run():\n    return {'a': 'own.absent'}"),
+        ("mine.sls", "a: {own.present: [size: {{ salt.own.port() + 1 }}]}"),
+        ("theirs.sls", "b: {own.present: [size: {{ salt.own.port() + 1 }}]}"),
     ]);
-    let report = site.minion.answer(&["--local", "state.check"]);
-    assert_eq!(json!([report["lacking"], report["unchecked"]]), json!([{}, []]), "{report}");
-    let warnings = report["warnings"].to_string();
-    for part in ["no_such_library", "theirs.sls:1", "code.sls:1"] {
-        assert!(warnings.contains(part), "{warnings}");
-    }
-    assert_eq!(
-        ["mine", "theirs", "command"].map(|it| site.read(it).is_some()),
-        [true, false, false]
-    );
-    site.call(&["own.mark", "job"]).fails(1, "is not available");
+    let check = |verdict: &str, code, options: &[&str]| {
+        let outcome = site.call(&[&["--out=json", "state.check"], options].concat());
+        let report = outcome.json()["local"].take();
+        assert!(report["will_run"].as_str().unwrap().starts_with(verdict), "{report}");
+        assert_eq!(outcome.code, code);
+        report
+    };
+    let changes = || ["command", "child", "marked"].map(|it| site.read(it).is_some());
+    let report = check("Yes", 0, &[]);
+    assert!(report["warnings"].to_string().contains("no_such_library"), "{report}");
+    let not_run = json!(["Python's os.mkdir", "Python's subprocess.Popen", "cmd.run"]);
+    assert_eq!(report["not_run"], not_run);
+    site.call(&["own.mark"]).fails(1, "is not available");
 
+    site.fleet.write("states/writes.sls", "c: {own.present: [size: {{ salt.own.mark() }}]}");
+    let report = check("Unknown", 1, &[]);
+    assert!(report["unchecked"].to_string().contains("open for writing"), "{report}");
+    assert_eq!(changes(), [false; 3]);
+    check("Yes", 0, &["trust_python=True"]);
+    assert_eq!(changes(), [true; 3]);
+
+    site.fleet.write("states/_states/user_of.py", "def it(name): __salt__['broken.f']()");
+    site.fleet.write("states/_grains/failing.py", "1 / 0");
+    let unchecked = check("No", 1, &["trust_python=True"])["unchecked"].to_string();
+    assert!(unchecked.contains("broken.py does not import") && unchecked.contains("failing.py"));
+
+    site.fleet.write("states/code.sls", "#!py\ndef run():\n    return {'a': 'own.absent'}");
     site.fleet.write("states/bad.sls", "b: {own.present: [size: 1, colour: red]}\nc: own.present");
-    let outcome = site.call(&["--out=json", "state.check", "run_python=True"]);
     let lacking = json!({
         "argument colour of own.present": ["bad.sls:1"], "state own.absent": ["code.sls:1"],
         "use of own.present: `size` is missing": ["bad.sls:2"],
     });
-    assert_eq!(outcome.json()["local"]["lacking"], lacking);
+    assert_eq!(check("No", 1, &[])["lacking"], lacking);
 }

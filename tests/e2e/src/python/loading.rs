@@ -186,7 +186,9 @@ fn the_built_in_function_does_not_replace_an_override_that_fails_to_load() {
     }
     site.call(&["test.echo", "a"]).fails(1, "_modules/test.py, line 1: ModuleNotFoundError");
     assert_eq!(site.minion.answer(&["--local", "test.ping"]), true);
-    site.apply("{{ salt.hashutil.md5_digest('a') }}: test.nop", &[]).outcome.fails(1, "hashutil.py");
+    site.apply("{{ salt.hashutil.md5_digest('a') }}: test.nop", &[])
+        .outcome
+        .fails(1, "hashutil.py");
     let run = site.apply("a: test.nop\nb: test.succeed_without_changes", &[]);
     assert!(run.result("a")["comment"].to_string().contains("_states/test.py, line 1"));
     run.assert_summary("a:failed b:ok");

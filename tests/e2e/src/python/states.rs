@@ -158,6 +158,9 @@ endless: wrap.endless";
         ("endless", json!(false), ""),
     ] {
         let found = run.result(id);
-        assert!(found["result"] == result && found["comment"].to_string().contains(part), "{found}");
+        assert!(
+            found["result"] == result && found["comment"].to_string().contains(part),
+            "{found}"
+        );
     }
 }
