@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use brine_python::{Files, Kind};
+use brine_python::{Files, Kind, NameLists};
 use brine_runtime::config::Settings;
 use brine_sls::tree::{Directory, MAX_BYTES, Tree, TreePath};
-use brine_wire::value::Map;
 
 /// The kinds that a pillar can use.
 pub const PILLAR_KINDS: &[Kind] = &[Kind::Modules, Kind::Utils, Kind::Pillar];
@@ -27,23 +26,21 @@ brine_runtime::settings! {
         pillar_dirs: Vec<PathBuf> = Vec::new(),
         /// Directories of runners, which hide the state tree's.
         runner_dirs: Vec<PathBuf> = Vec::new(),
-        /// For a kind of custom module, such as `modules`, the only ones to take from the state tree.
-        extmod_whitelist: Map = Map::new(),
-        /// For a kind of custom module, those not to take from the state tree.
-        extmod_blacklist: Map = Map::new(),
     }
 }
 
 #[derive(Clone)]
 pub struct CodeSources {
     options: Options,
+    lists: NameLists,
     /// What relative directories start from.
     config_dir: PathBuf,
 }
 
 impl CodeSources {
     pub fn read(settings: &Settings) -> Result<Self> {
-        Ok(Self { options: settings.section()?, config_dir: settings.dir().into() })
+        let lists = NameLists::read(settings)?;
+        Ok(Self { options: settings.section()?, lists, config_dir: settings.dir().into() })
     }
 
     pub fn environment(&self) -> &str {
@@ -66,7 +63,7 @@ impl CodeSources {
                 add(&mut files, kind, &open(dir)?, "", &|_| true)?;
             }
             if let Some(tree) = tree {
-                add(&mut files, kind, tree, kind.directory(), &|name| options.allows(kind, name))?;
+                add(&mut files, kind, tree, kind.directory(), &|path| self.lists.allows(path))?;
             }
             // Salt creates this directory when it first syncs, so it may be missing.
             let extensions = options.extension_modules.as_ref();
@@ -76,19 +73,6 @@ impl CodeSources {
             }
         }
         Ok(files)
-    }
-}
-
-impl Options {
-    /// Whether the lists allow the module that a file belongs to.
-    fn allows(&self, kind: Kind, file: &str) -> bool {
-        let module = file.split('/').next().unwrap_or_default().trim_end_matches(".py");
-        let is_in = |lists: &Map| {
-            let list = lists.get(kind.name())?;
-            let names = list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice);
-            Some(names.iter().any(|name| name.as_str() == Some(module)))
-        };
-        is_in(&self.extmod_whitelist) != Some(false) && is_in(&self.extmod_blacklist) != Some(true)
     }
 }
 
@@ -105,7 +89,7 @@ fn add(
     for (path, entry) in tree.entries(&directory)? {
         let name = path.relative_to(&directory).unwrap_or_default();
         let key = format!("{}/{name}", kind.directory());
-        let is_wanted = !name.is_empty() && !name.ends_with(".pyc") && allows(name);
+        let is_wanted = !name.is_empty() && !name.ends_with(".pyc") && allows(&key);
         if entry.is_directory || !is_wanted || files.contains_key(&key) {
             continue;
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use brine_python::{Code, Kind};
+use brine_python::{Code, Kind, NameLists, module_name};
 use brine_runtime::arguments::{Keywords, bind, names};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::function::{Return, documentation};
@@ -15,7 +15,7 @@ use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
 use crate::client::FileServer;
-use crate::exec::python::{Extensions, KINDS, NameLists, module_name};
+use crate::exec::python::{Extensions, KINDS};
 use crate::exec::{BlockingContext, CallContext, HostRegistry, functions};
 use crate::states::sync::{refresh, top_environments, urls};
 

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
-use brine_python::{Code, Files, Kind, Pool};
+use brine_python::{Code, Files, Kind, NameLists, Pool};
 use brine_runtime::config::{OneOrMany, Paths, Seconds, Settings};
-use brine_runtime::{storage, yaml};
+use brine_runtime::storage;
 use brine_sls::tree::{Directory, Tree, TreePath};
 use brine_states::Url;
-use brine_wire::value::{Map, Value};
 
 use crate::client::FileServer;
 
@@ -25,10 +24,6 @@ brine_runtime::settings! {
         autoload_dynamic_modules: bool = true,
         /// Remove synced Python files that the tree no longer has.
         clean_dynamic_modules: bool = true,
-        /// The only modules to sync, by kind, such as `{modules: [a, b]}`.
-        extmod_whitelist: Map = Map::new(),
-        /// The modules not to sync, by kind.
-        extmod_blacklist: Map = Map::new(),
         /// How long each file in `_grains` may take, in seconds.
         custom_grains_timeout: Seconds = Seconds::new(30),
         /// Directories on this host with execution modules, or with directories such as `states`.
@@ -54,44 +49,6 @@ pub(crate) struct Extensions {
     environments_file: PathBuf,
 }
 
-/// `extmod_whitelist` and `extmod_blacklist`: module names by kind.
-#[derive(Clone)]
-pub(crate) struct NameLists {
-    pub(crate) whitelist: BTreeMap<String, Vec<String>>,
-    pub(crate) blacklist: BTreeMap<String, Vec<String>>,
-}
-
-impl NameLists {
-    /// Reads one list: a map by kind, or names for every kind with commas between them.
-    pub(crate) fn parse(list: &Value) -> Result<BTreeMap<String, Vec<String>>> {
-        let names = |names: &Value| -> Result<Vec<String>> {
-            let OneOrMany::<String>(names) =
-                yaml::convert(names).ok().context("expected the names of modules")?;
-            Ok(names.iter().flat_map(|it| it.split(',')).map(|it| it.trim().to_owned()).collect())
-        };
-        match list {
-            Value::Object(kinds) => {
-                kinds.iter().map(|(kind, it)| Ok((kind.to_string(), names(it)?))).collect()
-            }
-            all => KINDS.iter().map(|kind| Ok((kind.name().to_owned(), names(all)?))).collect(),
-        }
-    }
-
-    fn allows(&self, path: &str) -> bool {
-        let name = module_name(path);
-        let (kind, name) = name.split_once('.').unwrap_or_default();
-        let has_name = |names: &Vec<String>| names.iter().any(|it| it == name);
-        self.whitelist.get(kind).is_none_or(has_name)
-            && !self.blacklist.get(kind).is_some_and(has_name)
-    }
-}
-
-/// A file's name in the return of a sync: `utils.a.b` for `_utils/a/b.py`.
-pub(crate) fn module_name(path: &str) -> String {
-    let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem);
-    stem.strip_prefix('_').unwrap_or(stem).replace('/', ".")
-}
-
 fn is_module(path: &str) -> bool {
     [".py", ".so", ".zip"].iter().any(|suffix| path.ends_with(suffix))
 }
@@ -100,13 +57,7 @@ impl Extensions {
     pub(crate) fn read(raw: &Settings, paths: &Paths) -> Result<Self> {
         let pool = Pool::new(&raw.section()?, &paths.data);
         let settings: SyncSettings = raw.section()?;
-        let list = |key: &str, list: &Map| {
-            NameLists::parse(&list.clone().into()).map_err(|why| raw.invalid(key, why.to_string()))
-        };
-        let lists = NameLists {
-            whitelist: list("extmod_whitelist", &settings.extmod_whitelist)?,
-            blacklist: list("extmod_blacklist", &settings.extmod_blacklist)?,
-        };
+        let lists = NameLists::read(raw)?;
         let environments_file = paths.data.join("synced-environments");
         Ok(Self { pool, settings, lists, has_collected_grains: false.into(), environments_file })
     }

@@ -17,7 +17,7 @@ use brine_wire::value::Map;
 
 pub(crate) use calls::NotAvailable;
 pub(crate) use catalog::Catalog;
-pub(crate) use extensions::{Extensions, KINDS, NameLists, module_name};
+pub(crate) use extensions::{Extensions, KINDS};
 pub(crate) use host::RunningState;
 
 /// One job's or state run's use of Python. Clones share `__context__`.

@@ -83,6 +83,18 @@ fn the_settings_choose_what_is_synced_and_when() {
 }
 
 #[test]
+fn a_list_of_modules_covers_a_package_and_rejects_an_unknown_kind() {
+    let mut site = Site::masterless();
+    let word = returning("synced");
+    site.set_files(&[("_modules/word.py", &word), ("_modules/package/__init__.py", &word)]);
+    site.minion.configure(json!({"extmod_blacklist": {"modules": ["package"], "sdb": ["a"]}}));
+    assert_eq!(site.minion.answer(&["--local", "saltutil.sync_modules"]), json!(["modules.word"]));
+    site.minion.configure(json!({"extmod_whitelist": {"module": ["word"]}}));
+    let refused = site.call(&["saltutil.sync_modules"]);
+    assert!(refused.code != 0 && refused.stderr.contains("`module` is not a kind"), "{refused:?}");
+}
+
+#[test]
 fn a_run_uses_its_own_environments_and_only_a_highstate_changes_those_of_jobs() {
     let fleet = Fleet::new();
     let [base, prod, dev] = ["base", "prod", "dev"].map(|name| {
