@@ -13,7 +13,7 @@ use brine_runtime::ipc::Replies;
 use brine_states::StateTable;
 use brine_system::command::Environment;
 use brine_wire::Call;
-use brine_wire::minion::jobs::Jid;
+use brine_wire::minion::jobs::{Jid, JobMeta};
 use brine_wire::minion::reactions::{Dedup, SenderId};
 
 use super::python::Python;
@@ -33,6 +33,8 @@ pub(crate) struct CallContext {
     pub(crate) origin: CallOrigin,
     /// The job that this call belongs to.
     pub(crate) jid: Option<Jid>,
+    /// That job's target and user.
+    pub(crate) job_meta: Option<Arc<JobMeta>>,
     /// If that job is a reaction, the sender of the event that triggered it.
     pub(crate) caused_by: Option<SenderId>,
     /// The snapshot of the enclosing state run, if any.
@@ -84,6 +86,7 @@ impl CallContext {
             process,
             origin,
             jid,
+            job_meta: None,
             caused_by,
             snapshot,
             environment: Environment::default(),
@@ -164,8 +167,8 @@ impl CallContext {
         }
     }
 
-    pub(crate) fn in_job(self, jid: Jid) -> Self {
-        Self { jid: Some(jid), ..self }
+    pub(crate) fn in_job(self, jid: Jid, meta: &JobMeta) -> Self {
+        Self { jid: Some(jid), job_meta: Some(Arc::new(meta.clone())), ..self }
     }
 
     /// Forwards a one-shot call to the local daemon, for functions that need the daemon's state.

@@ -163,7 +163,8 @@ impl Execution {
     ) -> Result<String, Unsupported> {
         let call = self.job.call.clone();
         if part.rtype.is_minion() {
-            let ctx = self.ctx.clone().in_job(self.job.jid).in_reaction(self.job.meta.dedup);
+            let ctx = self.ctx.clone().in_job(self.job.jid, &self.job.meta);
+            let ctx = ctx.in_reaction(self.job.meta.dedup);
             let _ = answers.send((0, exec::run((*call).clone(), ctx).await)).await;
             return Ok(String::new());
         }

@@ -157,7 +157,7 @@ impl LocalRuns {
         let masters = ctx.settings.masters.clone();
         let outcome = tokio::select! {
             why = job.killed() => Return::failure(why),
-            outcome = exec::run(local_run.call.clone(), ctx.in_job(job.jid)) => outcome,
+            outcome = exec::run(local_run.call.clone(), ctx.in_job(job.jid, &job.meta)) => outcome,
         };
         if local_run.sends_return {
             self.queue(job.jid, build_report(local_run, outcome), &masters).await;

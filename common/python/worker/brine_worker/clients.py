@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from brine_worker import host, session
 
 # These tune Salt's transport, or what its client prints.
 _IGNORED = ("gather_job_timeout", "listen", "show_jid", "show_timeout", "verbose")
+
+_POLL_SECONDS = 0.1
 
 
 class _Client:
@@ -65,6 +68,10 @@ def _entries(results: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         yield {target: {**entry, "jid": results["jid"]}}
 
 
+def _runner(name: str, argument: object) -> Any:
+    return session.current().functions("runners")[name](argument)
+
+
 class LocalClient(_Client):
     """The methods that iterate yield nothing until the whole job has ended."""
 
@@ -81,6 +88,27 @@ class LocalClient(_Client):
     ) -> str | int:
         """The job's id, or 0 if nothing matches."""
         return _job("start_job", tgt, fun, arg, tgt_type=tgt_type, **kwargs)["jid"] or 0
+
+    def run_job(
+        self, tgt: object, fun: str, arg: Any = (), tgt_type: str = "glob", **kwargs: Any
+    ) -> dict[str, Any]:
+        """Starts a job. The result is empty if nothing matches."""
+        jid = self.cmd_async(tgt, fun, arg, tgt_type, **kwargs)
+        return {"jid": jid, "minions": _runner("jobs.list_job", jid)["Minions"]} if jid else {}
+
+    def get_cli_returns(self, jid: str, *_: object, **__: object) -> Iterator[dict[str, Any]]:
+        """Waits for all of a job's targets, whichever the other arguments name."""
+        while _runner("jobs.list_job", jid)["Counts"].keys() & {"running", "waiting"}:
+            time.sleep(_POLL_SECONDS)
+        for target, entry in self.get_cache_returns(jid).items():
+            yield {target: entry}
+
+    get_iter_returns = get_cli_returns
+
+    def get_cache_returns(self, jid: str) -> dict[str, Any]:
+        """The returns that have arrived."""
+        results = _runner("jobs.list_job", jid)["Result"]
+        return {key: {"ret": it["return"], "retcode": it["retcode"]} for key, it in results.items()}
 
     def cmd_subset(
         self, tgt: object, fun: str, arg: Any = (), tgt_type: str = "glob", **kwargs: Any

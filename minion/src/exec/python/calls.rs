@@ -70,6 +70,11 @@ impl CallContext {
         keywords.insert("__pub_arg", call.as_list().into());
         keywords.insert("__pub_pid", u64::from(std::process::id()).into());
         keywords.extend(self.jid.map(|jid| ("__pub_jid", jid.to_string().into())));
+        if let Some(meta) = &self.job_meta {
+            keywords.insert("__pub_tgt", meta.tgt.as_str().into());
+            keywords.insert("__pub_tgt_type", meta.tgt_type.as_str().into());
+            keywords.insert("__pub_user", meta.user.as_str().into());
+        }
         keywords
     }
 }

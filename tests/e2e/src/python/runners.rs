@@ -43,6 +43,27 @@ def hang(path):
     with open(path, "w") as file:
         file.write(str(os.getpid()))
     time.sleep(600)
+
+def later(target):
+    client = salt.client.LocalClient()
+    job = client.run_job(target, "tools.sender")
+    return [
+        job["minions"], list(client.get_cli_returns(job["jid"], job["minions"])),
+        client.run_job("nobody*", "test.ping"), client.cmd_async("nobody*", "test.ping"),
+        list(client.cmd_batch("*", "test.echo", ["x"], batch="1")),
+        client.cmd_subset("*", "test.ping", subset=1),
+    ]
+"#;
+
+const TOOLS: &str = r#"
+import time
+
+def double():
+    return 2 * __context__.get("number", 0)
+
+def sender(**kwargs):
+    time.sleep(0.3)
+    return [kwargs["__pub_tgt"], kwargs["__pub_tgt_type"], bool(kwargs["__pub_user"])]
 "#;
 
 fn settings(fleet: &Fleet) -> Value {
@@ -51,7 +72,7 @@ fn settings(fleet: &Fleet) -> Value {
     let files = [
         ("salt/_runners/site.py", SITE),
         ("salt/_runners/manage.py", "def down():\n    return 'overridden'"),
-        ("salt/_modules/tools.py", "def double():\n    return 2 * __context__.get('number', 0)"),
+        ("salt/_modules/tools.py", TOOLS),
         ("salt/_utils/text.py", "def shout(text):\n    return text.upper()"),
         ("salt/rule.sls", rule),
         ("runners/extra.py", "def name():\n    return 'extra'"),
@@ -82,6 +103,11 @@ fn custom_runners_run_jobs_runners_and_modules_as_their_caller() {
     master.run(&["site.nothing"]).fails(2, "'site.nothing' is not available");
     let help = master.answer(&["-d", "site.j"]);
     assert_eq!(help, json!({"site.jobs": "Pings the target.\nArguments: target"}));
+
+    master.job(&["a", "saltutil.sync_modules"]);
+    let returns = json!([{"a": {"ret": ["a*", "glob", true], "retcode": 0}}]);
+    let later = json!([["a"], returns, {}, 0, [{"a": "x"}], {"a": true}]);
+    assert_eq!(master.answer(&["site.later", "a*"]), later);
 
     let runners = ["runners.extra", "runners.manage", "runners.site"];
     let all = json!({"modules": ["modules.tools"], "pillar": [], "runners": runners, "utils": ["utils.text"]});
