@@ -54,7 +54,9 @@ impl NameLists {
             Ok((kind.to_owned(), names.map(|it| it.trim().to_owned()).collect()))
         };
         match list {
-            Value::Object(kinds) => kinds.iter().map(|(kind, it)| entry(kind.as_str(), it)).collect(),
+            Value::Object(kinds) => {
+                kinds.iter().map(|(kind, it)| entry(kind.as_str(), it)).collect()
+            }
             all => SALT_KINDS.split_whitespace().map(|kind| entry(kind, all)).collect(),
         }
     }

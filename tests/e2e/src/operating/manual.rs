@@ -124,3 +124,19 @@ fn the_commands_of_getting_started_work_as_they_are_written() {
     }
     assert!(commands > 10);
 }
+
+#[test]
+fn the_example_of_a_trees_python_works_as_it_is_written() {
+    let (site, text) = (brine_harness::Site::masterless(), page("docs/guide/python.md"));
+    let blocks = text.split("```").skip(1).step_by(2);
+    let blocks = Vec::from_iter(blocks.filter_map(|block| block.split_once('\n')));
+    let files = blocks.iter().filter_map(|it| it.1.strip_prefix("# /srv/salt/")?.split_once('\n'));
+    site.set_files(&Vec::from_iter(files));
+    let (_, console) = blocks.iter().find(|(kind, _)| *kind == "console").unwrap();
+    let steps = Vec::from_iter(console.split("$ brine-call --local ").skip(1));
+    assert!(steps.len() > 2, "{console}");
+    for (command, lines) in steps.into_iter().map(|step| step.split_once('\n').unwrap()) {
+        let outcome = site.call(&Vec::from_iter(command.split(' '))).ok();
+        assert!(shows(&outcome.stdout, lines), "{command}: {outcome:?}");
+    }
+}
