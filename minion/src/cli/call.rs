@@ -25,6 +25,7 @@ use self::resources::ResourceFlags;
 use crate::daemon::Config;
 use crate::exec::{self, CallContext, Process};
 use crate::modules::doctor::DOCTOR;
+use crate::modules::resource::PREVIEW;
 use crate::states::declared_states;
 
 /// The key under which the return is printed.
@@ -66,6 +67,9 @@ struct Flags {
 }
 
 pub fn main() -> Result<ExitCode> {
+    if let Some(status) = brine_convert::run_if_requested() {
+        return Ok(status);
+    }
     let flags: Flags = cli::parse();
     let mut settings = flags.common.start(Role::Minion, Program::Client)?;
     flags.overrides.apply(&mut settings, flags.local)?;
@@ -87,8 +91,13 @@ pub fn main() -> Result<ExitCode> {
             return resources::run(target, call, ctx, printer).await.map(Some);
         }
         let Some(outcome) = run_until_signal(call, ctx).await? else { return Ok(None) };
-        let is_doctor = flags.function == DOCTOR && printer.format().is_none();
-        match is_doctor.then(|| doctor_report::render(&outcome.value)).flatten() {
+        let text = match flags.function.as_str() {
+            _ if printer.format().is_some() => None,
+            DOCTOR => doctor_report::render(&outcome.value),
+            PREVIEW if outcome.retcode == 0 => outcome.value.as_str().map(str::to_owned),
+            _ => None,
+        };
+        match text {
             Some(text) => printer.raw().write_all(text.as_bytes())?,
             None => printer.print(&json!({LOCAL: outcome.value}))?,
         }

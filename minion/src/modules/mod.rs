@@ -40,6 +40,7 @@ mod pkg;
 mod plan;
 pub(crate) mod portable;
 mod refresh;
+pub(crate) mod resource;
 mod service;
 mod shadow;
 mod slsutil;

@@ -16,3 +16,4 @@ pub(crate) mod sources;
 mod ssh;
 
 pub(crate) use backends::Backends;
+pub(crate) use ssh::ReadPurpose;

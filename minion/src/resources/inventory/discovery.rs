@@ -21,7 +21,7 @@ use super::file::InventoryFile;
 use super::type_inventory::TypeInventory;
 use crate::grains;
 use crate::resources::backends;
-use crate::resources::readers::error::{LineNumber, ReadError, SinkError, SourceError};
+use crate::resources::readers::error::{Location, ReadError, SinkError, SourceError};
 use crate::resources::readers::file::Fingerprint;
 use crate::resources::sources::Source;
 
@@ -221,6 +221,7 @@ impl Discovery {
             chunker: Chunker::new(&self.scope, self.settings.resource_register_chunk_size.get()),
             duplicates: DuplicateFinder::new(&self.dir).context(SCRATCH_ERROR)?,
             records: 0,
+            last: Location::line(0),
         };
         match &*self.origin {
             InventoryOrigin::Removed => {}
@@ -277,7 +278,7 @@ fn is_disk_full(error: &DiscoveryError) -> bool {
     }
 }
 
-const SCRATCH_ERROR: &str = "cannot use the scratch file for ids";
+pub(super) const SCRATCH_ERROR: &str = "cannot use the scratch file for ids";
 
 /// Chunks a source's records into an inventory file, checking limits and duplicate ids.
 struct RecordSink<'a> {
@@ -286,24 +287,24 @@ struct RecordSink<'a> {
     chunker: Chunker,
     duplicates: DuplicateFinder,
     records: u64,
+    last: Location,
 }
 
 impl RecordSink<'_> {
-    fn push(&mut self, record: Record<'_>, line_number: LineNumber) -> Result<(), SinkError> {
+    fn push(&mut self, record: Record<'_>, location: Location) -> Result<(), SinkError> {
         let chunk = self.chunker.push(record).map_err(SinkError::Record)?;
-        self.track_id(record.id, line_number)
+        self.track_id(record.id, location)
             .and_then(|()| self.append_chunk(chunk))
             .map_err(SinkError::Other)
     }
 
-    fn track_id(&mut self, id: &str, LineNumber(line): LineNumber) -> Result<()> {
-        self.records += 1;
+    fn track_id(&mut self, id: &str, location: Location) -> Result<()> {
+        (self.records, self.last) = (self.records + 1, location);
         self.version.set_records_read(self.records);
-        let limit = self.discovery.settings.max_resources;
-        ensure!(self.records <= limit, "there are more than {limit} records; raise max_resources");
-        match self.duplicates.add(id, line).context(SCRATCH_ERROR)? {
+        self.discovery.settings.check_count(self.records)?;
+        match self.duplicates.add(id, location.number).context(SCRATCH_ERROR)? {
             Some(duplicate) if self.duplicates.matches(duplicate, id) => {
-                Err(duplicate_error(id, duplicate))
+                Err(duplicate_error(id, duplicate, location))
             }
             Some(duplicate) => Err(self.describe_duplicate(duplicate)?),
             None => Ok(()),
@@ -334,15 +335,17 @@ impl RecordSink<'_> {
                 .records()
                 .find(|record| self.duplicates.matches(duplicate, record.id))
             {
-                return Ok(duplicate_error(record.id, duplicate));
+                return Ok(duplicate_error(record.id, duplicate, self.last));
             }
         }
         Ok(anyhow!("lines {} and {} have the same id", duplicate.lines[0], duplicate.lines[1]))
     }
 }
 
-fn duplicate_error(id: &str, Duplicate { lines: [first, second], .. }: Duplicate) -> anyhow::Error {
-    anyhow!("the id {id:?} is given twice, at line {first} and at line {second}")
+/// `any` is any location in the same source.
+pub(super) fn duplicate_error(id: &str, duplicate: Duplicate, any: Location) -> anyhow::Error {
+    let [first, second] = duplicate.lines.map(|number| any.with_number(number.into()));
+    anyhow!("the id {id:?} is given twice, at {first} and at {second}")
 }
 
 impl InventoryOrigin {

@@ -10,6 +10,7 @@ mod duplicates;
 mod file;
 mod lease;
 mod lookup;
+mod preview;
 mod sync;
 mod type_inventory;
 mod upload;
@@ -20,7 +21,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::config::Paths;
 use brine_runtime::reloadable::Reloadable;
@@ -32,6 +33,7 @@ use crate::grains::StaticGrains;
 use discovery::{Discovery, InventoryOrigin};
 use type_inventory::TypeInventory;
 
+pub(crate) use preview::preview;
 pub(crate) use sync::InventorySync;
 
 settings! {
@@ -40,6 +42,14 @@ settings! {
         resource_register_chunk_size: NonZeroU32 = NonZeroU32::new(10_000).expect("not zero"),
         /// The maximum number of records from one source. Masters have a limit of the same name.
         max_resources: u64 = 20_000_000,
+    }
+}
+
+impl InventorySettings {
+    fn check_count(&self, records: u64) -> Result<()> {
+        let limit = self.max_resources;
+        ensure!(records <= limit, "there are more than {limit} records; raise max_resources");
+        Ok(())
     }
 }
 

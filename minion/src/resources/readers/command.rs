@@ -36,12 +36,12 @@ impl Command {
         emit: &mut Emit<'_>,
     ) -> Result<(), ReadError> {
         let (mut running, mut count) = (RunningCommand::start(self)?, 0);
-        let content = options.read(&mut running, None, &mut |id, packed, line_number| {
+        let content = options.read(&mut running, None, &mut |id, packed, location| {
             count += 1;
-            emit(id, packed, line_number)
+            emit(id, packed, location)
         });
         let why = match content {
-            Err(error @ (ReadError::AtLine(..) | ReadError::Message(_))) => {
+            Err(error @ (ReadError::AtLine(..) | ReadError::At(..) | ReadError::Message(_))) => {
                 return Err(running.wait_for_failure().unwrap_or(error));
             }
             Err(error) => return Err(error),

@@ -14,6 +14,45 @@ impl fmt::Display for LineNumber {
     }
 }
 
+/// Where a record is: a line of text, a row of a sheet, or a place among an expression's results.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Location {
+    unit: &'static str,
+    /// Counted from 1.
+    pub(crate) number: u64,
+}
+
+impl Location {
+    pub(crate) fn line(number: u64) -> Self {
+        Self { unit: "line", number }
+    }
+
+    pub(crate) fn row(number: u64) -> Self {
+        Self { unit: "row", number }
+    }
+
+    pub(crate) fn record(number: u64) -> Self {
+        Self { unit: "record", number }
+    }
+
+    /// Another location in the same source.
+    pub(crate) fn with_number(self, number: u64) -> Self {
+        Self { number, ..self }
+    }
+}
+
+impl From<LineNumber> for Location {
+    fn from(LineNumber(number): LineNumber) -> Self {
+        Self::line(number)
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.unit, self.number)
+    }
+}
+
 /// An error from the consumer of records, which aborts the read.
 #[derive(Debug)]
 pub(crate) enum SinkError {
@@ -44,7 +83,7 @@ impl SourceError {
 
     /// Whether a line is invalid, so that reading the same text would fail again.
     pub(crate) fn is_bad_line(&self) -> bool {
-        matches!(self.kind, ReadError::AtLine(..))
+        matches!(self.kind, ReadError::AtLine(..) | ReadError::At(..))
     }
 }
 
@@ -53,6 +92,8 @@ impl SourceError {
 pub(crate) enum ReadError {
     #[error("{0}: {1}")]
     AtLine(LineNumber, String),
+    #[error("{0}: {1}")]
+    At(Location, String),
     #[error("{0}")]
     Message(String),
     #[error(transparent)]

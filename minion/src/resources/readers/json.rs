@@ -11,8 +11,10 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use rmp::encode;
 
 use super::error::{ReadError, quoted, quoted_list};
-use super::records::{Emit, IdField, expect_written, pack_text};
-use super::text::{BYTE_ORDER_MARK, TextBuffer};
+use super::id_field::IdField;
+use super::records::{Emit, expect_written, pack_text};
+use super::text::{BYTE_ORDER_MARK, ENCODING_HINT, TextBuffer};
+use super::{json_lookup, select_hint};
 
 /// The longest token that looks invalid when truncated: an escaped surrogate pair.
 const LONGEST_TOKEN: usize = r"\ud83d\ude00".len();
@@ -22,17 +24,40 @@ pub(crate) fn read(
     id_field: &IdField,
     emit: &mut Emit<'_>,
 ) -> Result<(), ReadError> {
-    let mut packer =
-        Packer { id_field, id: String::new(), packed: Vec::new(), id_candidates: Vec::new() };
-    while let Some(byte) = text.skip_whitespace()? {
+    let (mut packer, mut is_first) = (Packer::new(id_field), true);
+    while let Some(byte) = next_document(text)? {
         match byte {
             b'[' => read_array(text, &mut packer, emit)?,
-            // Concatenated files may each start with a byte order mark.
-            0xef if text.peek_non_whitespace(3)? == BYTE_ORDER_MARK.as_bytes() => text.consume(3),
-            _ => read_record(text, &mut packer, emit)?,
+            _ => read_record(text, &mut packer, is_first, emit)?,
         }
+        is_first = false;
     }
     Ok(())
+}
+
+/// Moves to the next top-level value, and returns its first byte.
+pub(super) fn next_document(text: &mut TextBuffer<'_>) -> Result<Option<u8>, ReadError> {
+    loop {
+        match text.skip_whitespace()? {
+            // Concatenated files may each start with a byte order mark.
+            Some(0xef) if text.peek_non_whitespace(3)? == BYTE_ORDER_MARK.as_bytes() => {
+                text.consume(3)
+            }
+            next => return Ok(next),
+        }
+    }
+}
+
+/// Reads the record, or the array of records, at the start of `text`.
+pub(super) fn read_records(
+    text: &mut TextBuffer<'_>,
+    packer: &mut Packer<'_>,
+    emit: &mut Emit<'_>,
+) -> Result<(), ReadError> {
+    match text.rest().first() {
+        Some(b'[') => read_array(text, packer, emit),
+        _ => read_record(text, packer, false, emit),
+    }
 }
 
 fn read_array(
@@ -43,7 +68,7 @@ fn read_array(
     text.consume(1);
     let mut next = text.skip_whitespace()?;
     while next.is_some_and(|byte| byte != b']') {
-        read_record(text, packer, emit)?;
+        read_record(text, packer, false, emit)?;
         next = text.skip_whitespace()?;
         match next {
             Some(b',') => text.consume(1),
@@ -65,24 +90,14 @@ fn read_array(
 fn read_record(
     text: &mut TextBuffer<'_>,
     packer: &mut Packer<'_>,
+    may_hold_records: bool,
     emit: &mut Emit<'_>,
 ) -> Result<(), ReadError> {
     if text.rest().first() != Some(&b'{') {
         return Err(unexpected(text, "a record, which is a JSON object"));
     }
-    let len = loop {
-        match packer.pack_record(text.rest()) {
-            Ok(len) => break len,
-            Err(ParseError::Syntax(error))
-                if !text.ended() && may_be_truncated(&error, text.rest()) =>
-            {
-                text.read_more()?;
-            }
-            Err(ParseError::Syntax(error)) => return Err(syntax_error(text, &error)),
-            Err(ParseError::Record(why)) => return Err(ReadError::AtLine(text.line_number(), why)),
-        }
-    };
-    emit(&packer.id, &packer.packed, text.line_number())?;
+    let len = packer.read(text, None, may_hold_records)?;
+    emit(&packer.id, &packer.packed, text.line_number().into())?;
     text.consume(len);
     Ok(())
 }
@@ -99,14 +114,15 @@ impl From<JiterError> for ParseError {
 }
 
 /// Holds the latest record, in buffers that the next one reuses.
-struct Packer<'a> {
+pub(super) struct Packer<'a> {
     id_field: &'a IdField,
-    id: String,
-    packed: Vec<u8>,
+    pub(super) id: String,
+    pub(super) packed: Vec<u8>,
     id_candidates: Vec<IdCandidate>,
 }
 
 /// A field whose name matches the id field, ignoring case.
+#[derive(Clone)]
 struct IdCandidate {
     /// Where its key and value are in the packed record.
     entry: Range<usize>,
@@ -114,16 +130,54 @@ struct IdCandidate {
     value: usize,
 }
 
-impl Packer<'_> {
+impl<'a> Packer<'a> {
+    pub(super) fn new(id_field: &'a IdField) -> Self {
+        Self { id_field, id: String::new(), packed: Vec::new(), id_candidates: Vec::new() }
+    }
+
+    /// Packs the object at the start of `text`, and returns its length without consuming it.
+    /// `map_key` is its key in a map by id. If it `may_hold_records`, an error suggests a `select`.
+    pub(super) fn read(
+        &mut self,
+        text: &mut TextBuffer<'_>,
+        map_key: Option<&str>,
+        may_hold_records: bool,
+    ) -> Result<usize, ReadError> {
+        let error = loop {
+            match self.pack_record(text.rest(), map_key) {
+                Ok(len) => return Ok(len),
+                Err(ParseError::Syntax(error))
+                    if !text.ended() && may_be_truncated(&error, text.rest()) =>
+                {
+                    match text.read_more() {
+                        Err(error) if text.is_full() => break error,
+                        outcome => outcome?,
+                    }
+                }
+                Err(ParseError::Syntax(error)) => return Err(syntax_error(text, &error)),
+                Err(ParseError::Record(why)) => break ReadError::AtLine(text.line_number(), why),
+            }
+        };
+        let hint = may_hold_records.then(|| select_hint::suggest(text.rest(), self.id_field));
+        Err(match (error, hint.flatten()) {
+            (ReadError::AtLine(line, why), Some(hint)) => {
+                ReadError::AtLine(line, format!("{why}; {hint}"))
+            }
+            (error, _) => error,
+        })
+    }
+
     /// Packs the object at the start of `json`, and returns the length of its text.
-    fn pack_record(&mut self, json: &[u8]) -> Result<usize, ParseError> {
+    fn pack_record(&mut self, json: &[u8], map_key: Option<&str>) -> Result<usize, ParseError> {
+        let IdField { first, others, is_kept, is_default } = self.id_field;
+        let is_one_field = others.is_empty() && !(*is_default && map_key.is_some());
         let (mut jiter, packed) = (Jiter::new(json), &mut self.packed);
         packed.clear();
         packed.push(0);
         self.id_candidates.clear();
         let (mut next, mut len) = (jiter.known_object()?, 0);
         while let Some(key) = next {
-            let (start, is_id) = (packed.len(), self.id_field.matches(key));
+            let (start, is_id) = (packed.len(), is_one_field && first.matches(key));
             pack_text(packed, key);
             let value = jiter.current_index();
             let peek = jiter.peek()?;
@@ -136,24 +190,52 @@ impl Packer<'_> {
         let key = |candidate: &IdCandidate| {
             Reader::new(&packed[candidate.entry.clone()]).key().unwrap_or("")
         };
-        let Some(candidate) =
-            self.id_field.choose(&self.id_candidates, key).map_err(ParseError::Record)?
-        else {
-            patch_length(packed, 0, len, Container::Map);
-            return Err(ParseError::Record(format!(
-                "the record has no field {}; set id_field to the one that names it (it has {})",
-                quoted(self.id_field.name()),
-                quoted_list(keys(packed)),
-            )));
-        };
         self.id.clear();
-        read_id(&json[candidate.value..], &mut self.id)?;
-        if !self.id_field.is_kept {
-            packed.drain(candidate.entry.clone());
-            len -= 1;
+        let candidate = first.choose(&self.id_candidates, key).map_err(ParseError::Record)?;
+        let candidate = candidate.cloned();
+        if let Some(candidate) = &candidate {
+            read_id(&json[candidate.value..], &mut self.id)?;
+            if !is_kept {
+                packed.drain(candidate.entry.clone());
+                len -= 1;
+            }
         }
         patch_length(packed, 0, len, Container::Map);
+        if candidate.is_none() {
+            self.id = self.find_id(json, map_key)?;
+        }
         Ok(jiter.current_index())
+    }
+
+    /// The id of a record that does not have it in one top-level field.
+    fn find_id(&self, json: &[u8], map_key: Option<&str>) -> Result<String, ParseError> {
+        let mut values = Vec::new();
+        for part in self.id_field.parts() {
+            let mut value = String::new();
+            match (json_lookup::find(json, part.name()), map_key) {
+                (_, Some(key)) if self.id_field.is_default => value.push_str(key),
+                (Ok(Some(found)), _) => read_id(found, &mut value)?,
+                (Ok(None), Some(key)) if self.id_field.others.is_empty() => value.push_str(key),
+                (Ok(None), _) => {
+                    return Err(ParseError::Record(format!(
+                        "the record has no field {}; set id_field to the one that names it (it has {})",
+                        quoted(part.name()),
+                        quoted_list(keys(&self.packed)),
+                    )));
+                }
+                (Err(why), _) => return Err(ParseError::Record(why)),
+            }
+            values.push(value);
+        }
+        self.id_field.join(&values).map_err(ParseError::Record)
+    }
+}
+
+/// Packs a number or a boolean that is written as JSON. Anything else is packed as text.
+pub(super) fn pack_literal(packed: &mut Vec<u8>, text: &str) {
+    let mut jiter = Jiter::new(text.as_bytes());
+    if !jiter.peek().is_ok_and(|peek| pack_value(&mut jiter, peek, packed, 0).is_ok()) {
+        pack_text(packed, text);
     }
 }
 
@@ -266,7 +348,7 @@ fn keys(packed: &[u8]) -> impl Iterator<Item = &str> {
     (0..len).map_while(move |_| reader.key().and_then(|key| reader.skip().map(|()| key)).ok())
 }
 
-fn may_be_truncated(error: &JiterError, json: &[u8]) -> bool {
+pub(super) fn may_be_truncated(error: &JiterError, json: &[u8]) -> bool {
     is_eof(error) || error.index + LONGEST_TOKEN >= json.len()
 }
 
@@ -293,7 +375,7 @@ fn syntax_error(text: &TextBuffer<'_>, error: &JiterError) -> ReadError {
         "the record is cut short: it has no closing }".to_owned()
     } else if error.error_type == JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint)
     {
-        format!("the text at {at} is not valid UTF-8; save it as UTF-8")
+        format!("the text at {at} is not valid UTF-8; {ENCODING_HINT}")
     } else if unread.starts_with(b"NaN") || unread.starts_with(b"Infinity") {
         format!("JSON has no NaN or Infinity, as at {at}; write null, or put it in quotes")
     } else {
@@ -302,7 +384,7 @@ fn syntax_error(text: &TextBuffer<'_>, error: &JiterError) -> ReadError {
     ReadError::AtLine(text.line_number(), why)
 }
 
-fn unexpected(text: &TextBuffer<'_>, expected: &str) -> ReadError {
+pub(super) fn unexpected(text: &TextBuffer<'_>, expected: &str) -> ReadError {
     let line = text.rest().split(|&byte| byte == b'\n').next().unwrap_or_default();
     let found = quoted(&String::from_utf8_lossy(&line[..line.len().min(256)]));
     ReadError::AtLine(text.line_number(), format!("expected {expected}, and found {found}"))

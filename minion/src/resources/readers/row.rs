@@ -4,7 +4,7 @@
 //! disappear. Here a quoted cell must be closed, and must end at its closing quote.
 
 use super::error::ReadError;
-use super::text::{BYTE_ORDER_MARK, TextBuffer};
+use super::text::{BYTE_ORDER_MARK, ENCODING_HINT, TextBuffer};
 
 /// More than any spreadsheet has. It bounds the memory used by a line of delimiters.
 const MAX_CELLS: usize = 1 << 16;
@@ -25,7 +25,7 @@ pub(crate) enum ParseError {
         "cell {0} goes on after its closing quote; close each quote, and write one inside a cell as \"\""
     )]
     AfterQuote(usize),
-    #[error("cell {0} is not valid UTF-8; save the table as UTF-8 (in Excel, \"CSV UTF-8\")")]
+    #[error("cell {0} is not valid UTF-8; {ENCODING_HINT}")]
     Encoding(usize),
     #[error("the row has more than {MAX_CELLS} cells")]
     TooWide,
@@ -40,6 +40,15 @@ enum Split {
 }
 
 impl Row {
+    pub(crate) fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Self {
+        let mut row = Self::default();
+        for cell in cells {
+            row.text.push_str(cell);
+            row.ends.push(row.text.len());
+        }
+        row
+    }
+
     /// Parses the row at the start of `text` into `self`. Returns its length without consuming it.
     pub(crate) fn read(
         &mut self,

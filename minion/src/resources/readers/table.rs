@@ -1,21 +1,16 @@
 //! Parses CSV and TSV tables as people and spreadsheets save them. The header is the first row that
 //! has the id column, and the delimiter is the one that reveals that column.
 
-use std::collections::HashSet;
-
 use brine_wire::limits;
 
-use super::error::{LineNumber, ReadError, quoted, quoted_list};
-use super::records::{Emit, IdField, expect_written, pack_text};
+use super::error::{LineNumber, ReadError};
+use super::header::{Header, MAX_TITLE_LINES, missing_column};
+use super::id_field::IdField;
+use super::records::{Emit, pack_text};
 use super::row::{ParseError, Row};
 use super::text::TextBuffer;
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
-
-const TOTALS: [&str; 4] = ["total", "totals", "subtotal", "grand total"];
-
-/// The maximum number of title and note lines above a header.
-const MAX_TITLE_LINES: usize = 50;
 
 /// `default_delimiter` is used if the header does not reveal one.
 pub(crate) fn read(
@@ -24,13 +19,13 @@ pub(crate) fn read(
     id_field: &IdField,
     emit: &mut Emit<'_>,
 ) -> Result<(), ReadError> {
-    let header = Header::find(text, default_delimiter, id_field)?;
+    let table = Table::find(text, default_delimiter, id_field)?;
     let (mut row, mut packed, mut first) = (Row::default(), Vec::new(), None);
     while !(text.ended() && text.rest().is_empty()) {
         let line_number = text.line_number();
         let at = |why| ReadError::AtLine(line_number, why);
         let len =
-            row.read(text, header.delimiter)?.map_err(|parse_error| at(parse_error.to_string()))?;
+            row.read(text, table.delimiter)?.map_err(|parse_error| at(parse_error.to_string()))?;
         if memchr::memchr(0, &text.rest()[..len]).is_some() {
             return Err(at(
                 "it holds a NUL byte, so the file may have been truncated by a crash".into()
@@ -40,29 +35,27 @@ pub(crate) fn read(
         if is_blank(&row) || (first.is_none() && is_separator_line(&row)) {
             continue;
         }
-        if first.is_some() && is_total(&row, header.id_column) {
-            let why = "this row looks like a total; remove it, or move it up to be the first row \
-                       if it is a resource";
-            return Err(at(why.into()));
+        if first.is_some() {
+            table.header.ensure_no_total(&row).map_err(at)?;
         }
-        header.check_width(
+        table.check_width(
             (line_number, row.len()),
             *first.get_or_insert((line_number, row.len())),
         )?;
-        let id = header.pack(&row, &mut packed).map_err(at)?;
-        emit(id, &packed, line_number)?;
+        if row.len() > table.header.names.len()
+            && row.cells().skip(table.header.names.len()).any(|cell| !cell.is_empty())
+        {
+            return Err(at(table.width_error(row.len())));
+        }
+        let id = table.header.pack(&row, &mut packed, |packed, _, cell| pack_text(packed, cell));
+        emit(&id.map_err(at)?, &packed, line_number.into())?;
     }
     Ok(())
 }
 
-struct Header {
+struct Table<'a> {
     delimiter: u8,
-    /// The column names. A column without a name must be empty in every row.
-    names: Vec<String>,
-    id_column: usize,
-    keeps_id: bool,
-    /// How many columns are grains.
-    grain_count: u32,
+    header: Header<'a>,
     /// The number of columns, excluding unnamed ones at the end.
     min_width: usize,
 }
@@ -80,12 +73,12 @@ struct HeaderCandidate {
     is_spaced: bool,
 }
 
-impl Header {
+impl<'a> Table<'a> {
     /// Finds the header, and consumes it and everything above it.
     fn find(
         text: &mut TextBuffer<'_>,
         default_delimiter: u8,
-        id_field: &IdField,
+        id_field: &'a IdField,
     ) -> Result<Self, ReadError> {
         let mut delimiters = [&[default_delimiter][..], &DELIMITERS].concat();
         let (mut widest, mut first_error) = (None::<HeaderCandidate>, None);
@@ -103,7 +96,8 @@ impl Header {
                         text.line_number(),
                         parse_error.to_string(),
                     ));
-                    text.skip_line()?;
+                    let len = text.line_len()?;
+                    text.consume(len);
                     continue;
                 }
             };
@@ -140,38 +134,21 @@ impl Header {
                 ReadError::AtLine(line_number, why)
             }
             (_, widest) => {
-                let why = format!(
-                    "there is no column {}; set id_field to the one that names each row (found {}){hint}",
-                    quoted(id_field.name()),
-                    quoted_list(
-                        widest
-                            .iter()
-                            .flat_map(|line| line.row.cells())
-                            .filter(|cell| !cell.is_empty())
-                    ),
-                );
+                let found = Vec::from_iter(widest.iter().flat_map(|line| line.row.cells()));
+                if found.first().is_some_and(|cell| looks_like_yaml(cell)) {
+                    hint += "; or if it is YAML, add `format: yaml`";
+                }
+                let why = missing_column(&id_field.first, &mut found.into_iter()) + &hint;
                 ReadError::AtLine(widest.map_or(LineNumber(1), |line| line.line_number), why)
             }
         })
     }
 
-    fn new(line: &HeaderCandidate, id_field: &IdField) -> Result<Self, String> {
-        let names: Vec<_> = line.row.cells().map(|name| name.trim().to_owned()).collect();
-        let mut seen = HashSet::new();
-        if let Some(name) = names.iter().find(|&name| !name.is_empty() && !seen.insert(name)) {
-            return Err(format!("two columns are named {}; rename or remove one", quoted(name)));
-        }
-        let matching: Vec<_> =
-            (0..names.len()).filter(|&at| id_field.matches(&names[at])).collect();
-        let id_column = id_field.choose(&matching, |&at| &names[at])?.expect("the line has the id");
-        Ok(Self {
-            delimiter: line.delimiter,
-            id_column: *id_column,
-            keeps_id: id_field.is_kept,
-            grain_count: seen.len() as u32 - u32::from(!id_field.is_kept),
-            min_width: names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1),
-            names,
-        })
+    fn new(line: &HeaderCandidate, id_field: &'a IdField) -> Result<Self, String> {
+        let header = Header::new(line.row.cells(), id_field)?;
+        let min_width =
+            header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        Ok(Self { delimiter: line.delimiter, header, min_width })
     }
 
     /// Checks a row's width. Each argument is a line number and a cell count. Empty cells beyond
@@ -185,8 +162,8 @@ impl Header {
         let (line_number, cells) = match (row.1, first.1) {
             (cells, _) if cells < self.min_width => row,
             (cells, first_cells) if cells == first_cells => return Ok(()),
-            (cells, _) if cells > self.names.len() => row,
-            (_, first_cells) if first_cells > self.names.len() => first,
+            (cells, _) if cells > self.header.names.len() => row,
+            (_, first_cells) if first_cells > self.header.names.len() => first,
             _ => return Ok(()),
         };
         Err(ReadError::AtLine(line_number, self.width_error(cells)))
@@ -200,37 +177,6 @@ impl Header {
             format!("put quotes around a cell that holds {delimiter:?}")
         };
         format!("the header has {} cells, and this row has {cells}; {fix}", self.min_width)
-    }
-
-    /// Packs a row's grains, and returns its id.
-    fn pack<'a>(&self, row: &'a Row, packed: &mut Vec<u8>) -> Result<&'a str, String> {
-        packed.clear();
-        expect_written(rmp::encode::write_map_len(packed, self.grain_count));
-        let mut id = "";
-        for (column, cell) in row.cells().enumerate() {
-            if column == self.id_column {
-                id = cell;
-            }
-            match self.names.get(column) {
-                _ if column == self.id_column && !self.keeps_id => {}
-                Some(name) if !name.is_empty() => {
-                    pack_text(packed, name);
-                    pack_text(packed, cell);
-                }
-                _ if cell.is_empty() => {}
-                Some(_) => {
-                    let (column, cell) = (column + 1, quoted(cell));
-                    return Err(format!(
-                        "column {column} holds {cell} but has no name; name it in the header"
-                    ));
-                }
-                None => return Err(self.width_error(row.len())),
-            }
-        }
-        if row.cells().zip(&self.names).all(|(cell, name)| cell.trim() == name) {
-            return Err("the header is repeated here; remove this row".into());
-        }
-        Ok(id)
     }
 }
 
@@ -246,7 +192,7 @@ impl HeaderCandidate {
         for &delimiter in delimiters {
             let mut row = Row::default();
             let line = row.read(text, delimiter)?.map(|len| {
-                let has_id = row.cells().any(|cell| id_field.matches(cell.trim()));
+                let has_id = row.cells().any(|cell| id_field.first.matches(cell.trim()));
                 let filled_cells = row.cells().filter(|cell| !cell.is_empty()).count();
                 let is_spaced = text.rest()[..len].windows(2).any(|pair| pair == [delimiter, b' ']);
                 Self {
@@ -279,7 +225,7 @@ impl HeaderCandidate {
             1 => {
                 self.filled_cells > 1 && self.row.len() == below.row.len()
                     || self.filled_cells == 1
-                        && !below.row.cells().any(|cell| cell == id_field.name())
+                        && !below.row.cells().any(|cell| cell == id_field.first.name())
             }
             filled => self.filled_cells >= filled && self.delimiter == below.delimiter,
         }
@@ -304,12 +250,8 @@ fn is_blank(row: &Row) -> bool {
     row.cells().all(|cell| cell.is_empty() || (row.len() == 1 && cell.bytes().all(is_filler)))
 }
 
-/// Whether this is a spreadsheet's totals row: a label such as "Total", and no other words.
-fn is_total(row: &Row, id_column: usize) -> bool {
-    let label = row.cells().nth(id_column).unwrap_or("").trim_end_matches(':');
-    row.len() > 1
-        && TOTALS.iter().any(|total| label.eq_ignore_ascii_case(total))
-        && row.cells().filter(|cell| cell.contains(char::is_alphabetic)).count() == 1
+fn looks_like_yaml(line: &str) -> bool {
+    line.starts_with('-') || line.ends_with(':') || line.contains(": ")
 }
 
 /// Whether this is the line of dashes that Markdown and SQL clients put under a header.

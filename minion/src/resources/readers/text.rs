@@ -15,6 +15,10 @@ const WINDOW_BYTES: usize = 4 * brine_wire::limits::RECORD_BYTES;
 
 pub(crate) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
+/// The advice for text that is not valid UTF-8.
+pub(crate) const ENCODING_HINT: &str =
+    "save it as UTF-8, or name its encoding with a line such as `encoding: windows-1252`";
+
 /// The magic bytes of formats that are often mistaken for text.
 const BINARY_SIGNATURES: [(&[u8], &str); 6] = [
     (b"PK\x03\x04", "a spreadsheet or a zip archive"),
@@ -38,7 +42,8 @@ enum LineEnding {
 pub(crate) struct TextBuffer<'a> {
     input: &'a mut dyn Read,
     block: Vec<u8>,
-    utf16: Option<Decoder>,
+    /// `None` for UTF-8.
+    decoder: Option<Decoder>,
     window: Vec<u8>,
     /// The original form of each byte in `window`, up to the last one that was a CR or CRLF.
     line_endings: Vec<LineEnding>,
@@ -50,11 +55,15 @@ pub(crate) struct TextBuffer<'a> {
 }
 
 impl<'a> TextBuffer<'a> {
-    pub(crate) fn open(input: &'a mut dyn Read) -> Result<Self, ReadError> {
+    /// A byte order mark overrides `encoding`.
+    pub(crate) fn open(
+        input: &'a mut dyn Read,
+        encoding: Option<&'static Encoding>,
+    ) -> Result<Self, ReadError> {
         let mut text = Self {
             input,
             block: vec![0; BLOCK_BYTES],
-            utf16: None,
+            decoder: None,
             window: Vec::new(),
             line_endings: Vec::new(),
             start: 0,
@@ -69,7 +78,7 @@ impl<'a> TextBuffer<'a> {
         }
         let head = &text.block[..len];
         let signature = BINARY_SIGNATURES.iter().find(|(magic, _)| head.starts_with(magic));
-        let begins_with_nul = head.iter().take(2).any(|&byte| byte == 0);
+        let begins_with_nul = encoding.is_none() && head.iter().take(2).any(|&byte| byte == 0);
         if let Some(what) = signature
             .map(|(_, what)| *what)
             .or(begins_with_nul.then_some("not text, or UTF-16 without a byte order mark"))
@@ -79,8 +88,8 @@ impl<'a> TextBuffer<'a> {
             )));
         }
         // Not `encoding_rs_io`, which would replace damaged text instead of failing.
-        let encoding = Encoding::for_bom(head).map(|(encoding, _)| encoding);
-        text.utf16 = encoding.filter(|&it| it != UTF_8).map(Encoding::new_decoder);
+        let encoding = Encoding::for_bom(head).map(|(encoding, _)| encoding).or(encoding);
+        text.decoder = encoding.filter(|&it| it != UTF_8).map(Encoding::new_decoder);
         text.append_block(len)?;
         loop {
             match text.rest() {
@@ -143,15 +152,14 @@ impl<'a> TextBuffer<'a> {
         self.start += len;
     }
 
-    /// Consumes up to the end of the line, reading more input if necessary.
-    pub(crate) fn skip_line(&mut self) -> Result<(), ReadError> {
+    /// Reads until [`rest`](Self::rest) holds a whole line, and returns its length without the LF.
+    pub(crate) fn line_len(&mut self) -> Result<usize, ReadError> {
         loop {
             match memchr::memchr(b'\n', self.rest()) {
                 None if !self.ended => self.read_more()?,
-                end => break self.consume(end.unwrap_or(self.rest().len())),
+                end => return Ok(end.unwrap_or(self.rest().len())),
             }
         }
-        Ok(())
     }
 
     /// Consumes white space, and returns the next byte without consuming it.
@@ -212,19 +220,25 @@ impl<'a> TextBuffer<'a> {
 
     fn append_block(&mut self, len: usize) -> Result<(), ReadError> {
         let block = &self.block[..len];
-        let Some(decoder) = &mut self.utf16 else {
+        let Some(decoder) = &mut self.decoder else {
             append_lines(&mut self.window, &mut self.line_endings, block, &mut self.after_cr);
             return Ok(());
         };
-        // Two bytes become at most three, and the decoder may hold three from the last block.
-        let mut decoded = vec![0; 2 * len + 16];
+        // A byte becomes at most three, and the decoder may hold three from the last block.
+        let mut decoded = vec![0; 3 * len + 16];
         let (result, _, written) =
             decoder.decode_to_utf8_without_replacement(block, &mut decoded, self.ended);
+        let encoding = decoder.encoding();
         decoded.truncate(written);
         append_lines(&mut self.window, &mut self.line_endings, &decoded, &mut self.after_cr);
         if result != DecoderResult::InputEmpty {
-            let why = "the text is not valid UTF-16; save it again, as UTF-8";
-            return Err(ReadError::AtLine(self.position(usize::MAX).0, why.into()));
+            let why = match encoding.name() {
+                "UTF-16LE" | "UTF-16BE" => {
+                    "the text is not valid UTF-16; save it again, as UTF-8".into()
+                }
+                name => format!("the text is not valid {name}; correct `encoding`"),
+            };
+            return Err(ReadError::AtLine(self.position(usize::MAX).0, why));
         }
         Ok(())
     }

@@ -7,7 +7,9 @@ use brine_wire::types::packed::{self, PackedError, Reader};
 use brine_wire::value::{Value, json};
 use fastrand::Rng;
 
-use crate::resources::readers::records::{IdField, ParseOptions};
+use crate::resources::readers::expression::Expression;
+use crate::resources::readers::id_field::IdField;
+use crate::resources::readers::records::{Format, ParseOptions};
 use crate::resources::readers::roster::Roster;
 
 const JSON: [&str; 3] = [
@@ -36,12 +38,15 @@ impl Read for ShortReads<'_> {
 }
 
 /// Each record's line, id and grains, or `None` if the input is refused.
-fn read(mut input: impl Read) -> Option<Vec<(u64, String, Value)>> {
-    let (options, mut records) =
-        (ParseOptions { format: None, id_field: IdField::new("id") }, Vec::new());
-    let outcome = options.read(&mut input, None, &mut |id, packed, line_number| {
+fn read(input: impl Read) -> Option<Vec<(u64, String, Value)>> {
+    read_with(&ParseOptions::default(), input)
+}
+
+fn read_with(options: &ParseOptions, mut input: impl Read) -> Option<Vec<(u64, String, Value)>> {
+    let mut records = Vec::new();
+    let outcome = options.read(&mut input, None, &mut |id, packed, location| {
         assert_ne!(packed::check(packed), Err(PackedError::Malformed));
-        records.push((line_number.0, id.to_owned(), Reader::new(packed).value().unwrap()));
+        records.push((location.number, id.to_owned(), Reader::new(packed).value().unwrap()));
         Ok(())
     });
     outcome.ok().map(|_| records)
@@ -71,6 +76,33 @@ fn json_that_is_read_loses_no_record() {
         if bytes.starts_with(b"{") || bytes.starts_with(b"[") {
             let count = values.iter().map(|value| value.as_array().map_or(1, Vec::len));
             assert_eq!(records.len(), count.sum::<usize>());
+        }
+    });
+}
+
+#[test]
+fn a_path_selects_the_same_records_however_the_text_is_split() {
+    let corpus = [
+        r#"{"x": ["a\"\\", -1.5e3, {"b": null}], "a": [{"b c": [{"m": {"id": 1}, "id": "p"}]}], "z": true}"#,
+        r#"{"a": [{"b c": []}, {"b c": [{"id": "q", "m": [{"Key": "id", "Value": 2}]}]}]} {"a": []}"#,
+    ];
+    let options = ParseOptions {
+        format: Some(Format::Json),
+        id_field: IdField::joined(&["id".into(), "m:id".into()]).unwrap(),
+        select: Some(Expression::new(r#".a[]."b c"[]"#)),
+        ..ParseOptions::default()
+    };
+    Mutator::new(corpus, SYNTAX).run(4000, |bytes, random| {
+        let whole = read_with(&options, bytes);
+        assert_eq!(read_with(&options, ShortReads(bytes, random)), whole);
+        // Without `select`, the error looks for a path to suggest.
+        read(bytes);
+        let documents = serde_json::Deserializer::from_slice(bytes).into_iter();
+        let documents: Result<Vec<serde_json::Value>, _> = documents.collect();
+        if let Some((documents, records)) = documents.ok().zip(whole) {
+            let lists = documents.iter().map(|document| document["a"].as_array());
+            let groups = lists.flatten().flatten().filter_map(|group| group["b c"].as_array());
+            assert!(records.len() >= groups.flatten().filter(|it| it.is_object()).count());
         }
     });
 }

@@ -18,7 +18,7 @@ use brine_wire::{MinionId, NameError, Record, RecordError, ResourceType};
 
 use super::driver::settings::DriverSettings;
 use super::readers::command::Command;
-use super::readers::error::{LineNumber, ReadError, SinkError, SourceError, quoted};
+use super::readers::error::{Location, ReadError, SinkError, SourceError, quoted};
 use super::readers::file::{self, Fingerprint};
 use super::readers::records::{Emit, ParseOptions};
 use crate::resources::ssh::Ssh;
@@ -52,7 +52,7 @@ impl Source {
     pub(crate) fn read(
         &self,
         minion: &MinionId,
-        sink: &mut dyn FnMut(Record<'_>, LineNumber) -> Result<(), SinkError>,
+        sink: &mut dyn FnMut(Record<'_>, Location) -> Result<(), SinkError>,
     ) -> Result<(), SourceError> {
         self.read_with_previous(minion, 0, sink)
     }
@@ -62,17 +62,14 @@ impl Source {
         &self,
         minion: &MinionId,
         previous: u64,
-        sink: &mut dyn FnMut(Record<'_>, LineNumber) -> Result<(), SinkError>,
+        sink: &mut dyn FnMut(Record<'_>, Location) -> Result<(), SinkError>,
     ) -> Result<(), SourceError> {
         let mut prefixed_id = String::new();
-        let emit: &mut Emit<'_> = &mut |id, packed, line_number| {
+        let emit: &mut Emit<'_> = &mut |id, packed, location| {
             // Check before adding the minion's id as a prefix, which would make an empty id look
             // valid.
             if id.is_empty() {
-                return Err(ReadError::AtLine(
-                    line_number,
-                    RecordError::Id(NameError::Empty).to_string(),
-                ));
+                return Err(ReadError::At(location, RecordError::Id(NameError::Empty).to_string()));
             }
             let id = if self.per_host {
                 prefixed_id.clear();
@@ -81,9 +78,9 @@ impl Source {
             } else {
                 id
             };
-            sink(Record { id, packed }, line_number).map_err(|sink_error| match sink_error {
+            sink(Record { id, packed }, location).map_err(|sink_error| match sink_error {
                 SinkError::Record(why) => {
-                    ReadError::AtLine(line_number, format!("id {}: {why}", quoted(id)))
+                    ReadError::At(location, format!("id {}: {why}", quoted(id)))
                 }
                 SinkError::Other(why) => ReadError::Aborted(why),
             })
@@ -157,7 +154,7 @@ fn read_dummies(count: u64, prefix: &str, emit: &mut Emit<'_>) -> Result<(), Rea
     (1..=count).try_for_each(|number| {
         id.clear();
         write!(id, "{prefix}dummy-{number:07}").expect("a String takes every write");
-        emit(&id, &packed, LineNumber(number))
+        emit(&id, &packed, Location::line(number))
     })
 }
 
@@ -168,6 +165,6 @@ fn read_roster(ssh: &Ssh, emit: &mut Emit<'_>) -> Result<(), ReadError> {
     hosts.values().try_for_each(|host| {
         let mut grains = ssh.core_grains(host);
         grains.extend(host.grains.clone());
-        emit(&host.id, &packed::pack(&grains), LineNumber(host.line as u64))
+        emit(&host.id, &packed::pack(&grains), Location::line(host.line as u64))
     })
 }

@@ -7,12 +7,15 @@ use std::path::{Path, PathBuf};
 use brine_runtime::config::{OneOrMany, Paths, Seconds, Settings};
 use brine_runtime::settings;
 use brine_wire::{ResourceType, check_id};
+use encoding_rs::Encoding;
 use serde::Deserialize;
 
 use super::{Kind, Source, Sources};
 use crate::resources::driver::settings::DriverSettings;
 use crate::resources::readers::command::Command;
-use crate::resources::readers::records::{Format, IdField, ParseOptions};
+use crate::resources::readers::expression::Expression;
+use crate::resources::readers::id_field::IdField;
+use crate::resources::readers::records::{Format, ParseOptions};
 use crate::resources::readers::roster::Roster;
 use crate::resources::ssh::Ssh;
 
@@ -50,7 +53,10 @@ struct RawSource {
     roster: Option<PathBuf>,
     ssh_concurrency: Option<NonZeroU16>,
     format: Option<Format>,
-    id_field: Option<String>,
+    id_field: Option<OneOrMany<String>>,
+    select: Option<String>,
+    sheet: Option<String>,
+    encoding: Option<String>,
     per_host: Option<bool>,
     refresh_interval: Option<Seconds>,
     timeout: Option<Seconds>,
@@ -109,12 +115,7 @@ impl RawSource {
         let (definition, driver) = (format!("{self:?}"), self.driver(dir)?);
         let keys = [(".ssh_concurrency", self.ssh_concurrency.is_some())];
         reject_if_set(&keys, "this source has no roster")?;
-        let id_field = self.id_field.as_deref().map_or("id", str::trim);
-        if id_field.is_empty() {
-            return Err((".id_field", "it is empty; name the field that names each record"));
-        }
-        let mut options = ParseOptions { format: self.format, id_field: IdField::new(id_field) };
-        options.id_field.is_kept = self.per_host == Some(true);
+        let options = self.parse_options()?;
         let kind = match (self.file, self.command) {
             (Some(_), None) if self.timeout.is_some() => {
                 return Err((".timeout", "only a command has a time limit; remove this key"));
@@ -140,12 +141,37 @@ impl RawSource {
         })
     }
 
+    fn parse_options(&self) -> Result<ParseOptions, FieldError> {
+        let mut id_field = match &self.id_field {
+            Some(OneOrMany(names)) => IdField::joined(names)
+                .ok_or((".id_field", "it is empty; name the field that names each record"))?,
+            None => IdField::default(),
+        };
+        id_field.is_kept = self.per_host == Some(true);
+        if self.select.as_ref().is_some_and(|text| text.trim().is_empty()) {
+            return Err((".select", "it is empty; write a jq expression, such as '.items[]'"));
+        }
+        let unknown =
+            (".encoding", "no encoding has this name; use one such as windows-1252 or shift_jis");
+        let encoding = self.encoding.as_deref().map(|name| find_encoding(name).ok_or(unknown));
+        Ok(ParseOptions {
+            format: self.format,
+            id_field,
+            select: self.select.as_deref().map(Expression::new),
+            sheet: self.sheet.clone(),
+            encoding: encoding.transpose()?,
+        })
+    }
+
     fn roster_source(&self, path: PathBuf, paths: &Paths) -> Result<Source, FieldError> {
         let keys = [
             (".file", self.file.is_some()),
             (".command", self.command.is_some()),
             (".format", self.format.is_some()),
             (".id_field", self.id_field.is_some()),
+            (".select", self.select.is_some()),
+            (".sheet", self.sheet.is_some()),
+            (".encoding", self.encoding.is_some()),
             (".per_host", self.per_host.is_some()),
             (".timeout", self.timeout.is_some()),
             (".driver", self.driver(&path)?.is_some()),
@@ -184,6 +210,12 @@ impl RawSource {
             concurrency: self.driver_concurrency.unwrap_or(DRIVER_CONCURRENCY),
         }))
     }
+}
+
+/// Accepts the web's names, also with Python's hyphens, as in `latin-1`.
+fn find_encoding(name: &str) -> Option<&'static Encoding> {
+    let find = |name: &str| Encoding::for_label_no_replacement(name.as_bytes());
+    find(name).or_else(|| find(&name.replace('-', "")))
 }
 
 /// Fails on the first of these keys that is set.

@@ -7,10 +7,10 @@ use brine_wire::value::{Value, json};
 use brine_wire::{Chunker, Scope};
 
 use super::*;
-use crate::resources::readers::records::IdField;
+use crate::resources::readers::id_field::IdField;
 
 fn parse_options(id_field: &str) -> ParseOptions {
-    ParseOptions { format: None, id_field: IdField::new(id_field) }
+    ParseOptions { id_field: IdField::new(id_field), ..ParseOptions::default() }
 }
 
 fn source(kind: Kind) -> Source {
@@ -157,7 +157,7 @@ fn output_of_a_background_process_is_read_to_its_end() {
 #[test]
 fn binary_and_misencoded_input_is_identified() {
     assert_refused(read("vms.csv", b"id,site\nvm1,oslo\nvm2,lo\0\0\0"), "line 3: it holds a NUL");
-    assert_refused(read("vms.csv", b"PK\x03\x04...."), "it is a spreadsheet");
+    assert_refused(read("vms.csv", b"\x1f\x8b...."), "it is compressed with gzip");
     for bytes in [&b"i\0d\0\n\0"[..], b"\0{\0}"] {
         assert_refused(read("vms", bytes), "it is not text, or UTF-16 without a byte order mark");
     }
@@ -276,7 +276,7 @@ fn command_output_is_streamed() {
             fs::write(dir.path().join("seen"), "").map_err(|error| SinkError::Other(error.into()))
         });
     result.unwrap();
-    assert_eq!(line_numbers, [LineNumber(1), LineNumber(2)]);
+    assert_eq!(line_numbers, [Location::line(1), Location::line(2)]);
 }
 
 #[test]

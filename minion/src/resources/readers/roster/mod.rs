@@ -109,7 +109,7 @@ impl fmt::Display for Roster {
 
 fn read_text(path: &Path) -> Result<String, ReadError> {
     let (mut file, mut bytes) = (file::open(path)?, Vec::new());
-    let mut text = TextBuffer::open(&mut file)?;
+    let mut text = TextBuffer::open(&mut file, None)?;
     loop {
         bytes.extend_from_slice(text.rest());
         text.consume(text.rest().len());
