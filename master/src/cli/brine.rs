@@ -15,6 +15,7 @@ use clap::Parser;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::job::{self, JobFlags};
+use super::statement;
 use super::target_flags::TargetFlags;
 use crate::api::request::Request;
 use crate::query::fleet::Explanation;
@@ -53,7 +54,7 @@ struct Flags {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let flags: Flags = cli::parse();
+    let flags: Flags = cli::parse_from(statement::command_line());
     let settings = flags.common.start(Role::Master, Program::Client)?;
     let function = flags.function.as_deref().filter(|_| !flags.preview_target && !flags.explain);
     let mut printer = flags.output.open(function, settings.section()?)?;

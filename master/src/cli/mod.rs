@@ -7,4 +7,5 @@ mod job;
 pub mod key;
 pub mod master;
 pub mod run;
+mod statement;
 mod target_flags;

@@ -12,6 +12,7 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 use clap::Parser;
 
+use super::statement;
 use crate::api::request::Request;
 use crate::api::runners::{RUNNERS, ReplyItem};
 use crate::content::python::RunnerOptions;
@@ -38,14 +39,14 @@ struct Flags {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let flags: Flags = cli::parse();
+    let flags: Flags = cli::parse_from(statement::command_line());
     let settings = flags.common.start(Role::Master, Program::Client)?;
     let function = flags.function.unwrap_or_default();
     let mut printer = flags.output.open(None, settings.section()?)?;
     if flags.doc {
         printer.print(&documentation(&function, &settings))?;
     } else {
-        let call = flags.parsing.parse(&function, &flags.arguments)?;
+        let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);
         let mut replies = Request::Run { call, wants_json }.send(&settings)?;
         let mut map = None::<LargeMap>;

@@ -1,4 +1,4 @@
-//! Salt's flags that select the target type.
+//! The flags that select the target type.
 
 use brine_matchers::{TargetKind, TargetSpec};
 
@@ -33,6 +33,9 @@ pub(super) struct TargetFlags {
     /// Terms such as G@env:prod and T@vm, joined by and, or, not and parentheses
     #[arg(short = 'C', long, group = "kind")]
     compound: bool,
+    /// An SQL query whose first column is minions' ids or resources' srn
+    #[arg(short = 'Q', long, group = "kind")]
+    query: bool,
     /// The separator between keys and the pattern for -G, -P, -I and -J [default: :]
     #[arg(long)]
     delimiter: Option<String>,
@@ -50,6 +53,7 @@ impl TargetFlags {
             (self.ipcidr, TargetKind::Ipcidr),
             (self.nodegroup, TargetKind::Nodegroup),
             (self.compound, TargetKind::Compound),
+            (self.query, TargetKind::Query),
         ];
         let kind =
             kinds.into_iter().find(|(given, _)| *given).map_or(TargetKind::Glob, |(_, kind)| kind);

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use brine_matchers::TargetSpec;
+use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::ipc::ReplySink;
+use brine_wire::{ResourceType, Scope};
 use tokio::time::sleep;
 
 use super::Jobs;
@@ -30,9 +31,16 @@ pub(crate) struct ReactionJob {
 
 impl ReactionJob {
     async fn resolve(&self, resolver: &Resolver) -> Result<Resolved> {
+        // A query's result does not show whether it needed the grains.
+        while self.target.kind == TargetKind::Query
+            && Instant::now() < self.grains_deadline
+            && self.lacks_grains(resolver)
+        {
+            sleep(GRAINS_POLL_INTERVAL).await;
+        }
         loop {
-            let resolved =
-                TargetQuery::new(&self.target, resolver)?.resolve_deterministic().await?;
+            let query = TargetQuery::evaluate_deterministic(&self.target, resolver).await?;
+            let resolved = query.resolve_deterministic().await?;
             let mut undecided = resolved.undecided().iter();
             let is_early = undecided.any(|minion| Some(minion.as_str()) == self.minion.as_deref());
             if !is_early || Instant::now() >= self.grains_deadline {
@@ -40,6 +48,15 @@ impl ReactionJob {
             }
             sleep(GRAINS_POLL_INTERVAL).await;
         }
+    }
+
+    /// Whether the event's minion is accepted, and has yet to send its grains.
+    fn lacks_grains(&self, resolver: &Resolver) -> bool {
+        let accepted = resolver.keys.accepted();
+        self.minion.as_deref().and_then(|id| accepted.get(id)).is_some_and(|minion| {
+            let scope = Scope { minion: minion.clone(), rtype: ResourceType::minion() };
+            resolver.sync_digest.version(&scope).is_none()
+        })
     }
 }
 

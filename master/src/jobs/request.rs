@@ -42,7 +42,7 @@ impl Jobs {
         resolver: &Resolver,
         sink: ReplySink,
     ) -> Result<()> {
-        let query = TargetQuery::new(spec, resolver)?;
+        let query = TargetQuery::evaluate(spec, resolver).await?;
         if let Some(jid) = job_to_kill(&request.call)
             && let Err(error) = self.cancel(jid).await
         {

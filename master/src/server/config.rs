@@ -22,6 +22,7 @@ use crate::jobs::JobSettings;
 use crate::mine::MineSettings;
 use crate::minions::keys::KeySettings;
 use crate::minions::sessions::SessionSettings;
+use crate::query::fleet::SqlSettings;
 use crate::query::targeting::Collectors;
 
 settings! {
@@ -85,6 +86,7 @@ pub(crate) struct Config {
     pub(crate) events: LogSettings,
     pub(crate) jobs: JobSettings,
     pub(crate) mine: MineSettings,
+    pub(crate) sql: SqlSettings,
     pub(crate) pillar: PillarSettings,
     pub(crate) python: MasterPythonSettings,
     pub(crate) files: FileSettings,
@@ -121,6 +123,7 @@ impl Config {
             events: settings.section()?,
             jobs: settings.section()?,
             mine: settings.section()?,
+            sql: settings.section()?,
             python: MasterPythonSettings::read(settings)?,
             pillar,
             files: FileSettings::read(settings, &git)?,

@@ -44,7 +44,7 @@ use crate::minions::keys::Keys;
 use crate::minions::rotation;
 use crate::minions::sessions::{Connections, SessionSettings, Sessions};
 use crate::principal::Principal;
-use crate::query::fleet::{ConflictMonitor, Resolver};
+use crate::query::fleet::{ConflictMonitor, Resolver, SqlLimits};
 use config::Config;
 use startup::DataDir;
 
@@ -123,6 +123,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         keys: keys.clone(),
         connections: connections.clone(),
         pillars: pillars.clone(),
+        sql: SqlLimits::new(&config.sql),
     };
     let planner = Planner {
         cluster: cluster.clone(),

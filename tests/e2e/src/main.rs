@@ -33,6 +33,7 @@ mod salt_settings;
 mod schedule;
 mod schedule_editing;
 mod sessions;
+mod sql;
 mod ssh;
 mod states;
 mod targeting;

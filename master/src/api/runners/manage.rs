@@ -191,7 +191,8 @@ async fn minions(
 ) -> Result<Resolved> {
     let spec =
         TargetSpec::new(tgt_type.unwrap_or(TargetKind::Glob), tgt.unwrap_or_else(|| "*".into()));
-    TargetQuery::new(&spec, &run.master.resolver)?.and("T@minion")?.resolve(&run.sink).await
+    let query = TargetQuery::evaluate(&spec, &run.master.resolver).await?;
+    query.and("T@minion")?.resolve(&run.sink).await
 }
 
 fn filter_by_up(results: &PingResults, up: bool) -> Vec<&MinionId> {

@@ -1,7 +1,7 @@
 //! The `mine.get` runner.
 
 use anyhow::Result;
-use brine_matchers::TargetKind;
+use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::config::OneOrMany;
 use brine_runtime::function::Function;
 use brine_runtime::yaml;
@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::{Runner, RunnerContext};
 use crate::jobs::parse_return;
+use crate::query::fleet::TargetQuery;
 
 pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Get>()];
 
@@ -36,7 +37,10 @@ impl Function<RunnerContext, ()> for Get {
         let OneOrMany::<String>(words) = yaml::convert(&fun)?;
         let names = Vec::from_iter(words.iter().flat_map(|it| it.split(',')).map(str::to_owned));
         let mut by_name = (fun.is_array() || names.len() > 1).then(|| Value::from(Map::new()));
-        let target = MineTarget { tgt: tgt.join(","), tgt_type: tgt_type.to_string() };
+        let target = match tgt_type {
+            TargetKind::Query => minions_of_query(tgt.concat(), &run).await?,
+            _ => MineTarget { tgt: tgt.join(","), tgt_type: tgt_type.to_string() },
+        };
         let mut query = MineQuery { target, names, from: None };
         loop {
             let page = run.master.mine.read_unrestricted(query.clone()).await?;
@@ -63,4 +67,14 @@ impl Function<RunnerContext, ()> for Get {
             }
         }
     }
+}
+
+/// The mine also answers minions, so it runs no SQL. It gets the query's minions as a list.
+async fn minions_of_query(statement: String, run: &RunnerContext) -> Result<MineTarget> {
+    let spec = TargetSpec::new(TargetKind::Query, statement);
+    let query = TargetQuery::evaluate(&spec, &run.master.resolver).await?;
+    let minions = query.and("T@minion")?.resolve_records(&run.sink).await?.minions();
+    let ids = Vec::from_iter(minions.iter().map(|minion| minion.as_str()));
+    anyhow::ensure!(ids.iter().all(|id| !id.contains(',')), "a selected id has a comma");
+    Ok(MineTarget { tgt: ids.join(","), tgt_type: TargetKind::List.to_string() })
 }

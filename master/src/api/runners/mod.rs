@@ -44,6 +44,7 @@ runner_modules! {
     resource,
     salt,
     saltutil,
+    sql,
     state,
 }
 

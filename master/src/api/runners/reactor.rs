@@ -71,7 +71,8 @@ async fn describe(reaction: Reaction, row: &mut Value, run: &RunnerContext) -> R
     let ReactionKind::Local(target) = kind else { return Ok(()) };
     row["tgt"] = target.text.as_str().into();
     row["tgt_type"] = target.kind.to_string().into();
-    let resolved = TargetQuery::new(&target, &run.master.resolver)?.resolve(&run.sink).await?;
+    let query = TargetQuery::evaluate(&target, &run.master.resolver).await?;
+    let resolved = query.resolve(&run.sink).await?;
     row["matches"] = resolved.len().into();
     let name = move || {
         resolved.iter().take(MAX_LISTED_TARGETS).map(|it| Ok(it?.label().into_owned())).collect()

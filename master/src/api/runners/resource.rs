@@ -41,7 +41,7 @@ impl Function<RunnerContext, ()> for Count {
         "Counts the resources that a target selects, by type or by the values of a grain.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let query = build_query(self.tgt, self.tgt_type, &run)?;
+        let query = build_query(self.tgt, self.tgt_type, &run).await?;
         let Some(grain) = self.by else {
             return run.reply(query.count(&run.sink).await?).await;
         };
@@ -130,7 +130,7 @@ impl Function<RunnerContext, ()> for Conflicts {
     const HELP: &str = "Lists each type:id that several minions claim, with those minions.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let resolved = build_query(None, None, &run)?.resolve_conflicts().await?;
+        let resolved = build_query(None, None, &run).await?.resolve_conflicts().await?;
         let list = move |entries: &mut MapWriter| {
             resolved.conflicts().try_for_each(|conflict| {
                 let Conflict { rtype, id, claimants } = conflict?;
@@ -206,16 +206,16 @@ impl Function<RunnerContext, ()> for Refresh {
 }
 
 /// Resolves a target, which is compound unless `tgt_type` says otherwise. Minions are excluded
-/// unless it names them with `T@minion`.
+/// unless it names them with `T@minion`, or is a query.
 pub(super) async fn resources(
     tgt: Option<String>,
     tgt_type: Option<TargetKind>,
     run: &RunnerContext,
 ) -> Result<Resolved> {
-    build_query(tgt, tgt_type, run)?.resolve_records(&run.sink).await
+    build_query(tgt, tgt_type, run).await?.resolve_records(&run.sink).await
 }
 
-fn build_query(
+async fn build_query(
     tgt: Option<String>,
     tgt_type: Option<TargetKind>,
     run: &RunnerContext,
@@ -224,9 +224,9 @@ fn build_query(
         tgt_type.unwrap_or(TargetKind::Compound),
         tgt.unwrap_or_else(|| "*".into()),
     );
-    let mut query = TargetQuery::new(&spec, &run.master.resolver)?.including_per_host();
+    let mut query = TargetQuery::evaluate(&spec, &run.master.resolver).await?.including_per_host();
     // No id is empty, so only `T@minion` can name this one.
-    if !query.target.names("", &ResourceType::minion()) {
+    if spec.kind != TargetKind::Query && !query.target.names("", &ResourceType::minion()) {
         query = query.and("not T@minion")?;
     }
     Ok(query)

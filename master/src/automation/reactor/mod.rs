@@ -19,6 +19,7 @@ mod queue;
 mod reaction;
 mod rules;
 mod runner_queue;
+mod statement;
 #[cfg(test)]
 mod tests;
 mod trigger;

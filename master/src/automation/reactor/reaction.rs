@@ -16,11 +16,13 @@ use brine_sls::tree::{Tree, TreePath};
 use brine_wire::value::Value;
 use brine_wire::{Argument, Call, codec};
 
-use super::RunnerExists;
 use super::wheel::KeyReaction;
+use super::{RunnerExists, statement};
 
 /// The limit on the reactions that one file may produce for one event.
 const MAX_REACTIONS: usize = 1000;
+
+const QUERY_RUNNER: &str = "resource.query";
 
 const LOCAL_OPTIONS: [&str; 5] = ["tgt", "tgt_type", "args", "arg", "kwarg"];
 
@@ -187,7 +189,8 @@ impl<'a> ReactionParser<'a> {
         let kind = kind.map(|it| yaml::convert::<TargetKind>(&self.file.value(it)?));
         let kind = kind.transpose().context("`tgt_type`")?;
         let target = take(options, "tgt").context("`tgt` is missing")?;
-        let (is_interpolated, target) = (self.file.has_prints(target), self.file.value(target)?);
+        let is_interpolated = self.file.has_prints(target);
+        let target = self.value(target, kind == Some(TargetKind::Query))?;
         let OneOrMany::<String>(words) = yaml::convert(&target).context("`tgt`")?;
         if target.is_array() {
             ensure!(kind.is_none_or(|it| it == TargetKind::List), "a list needs `tgt_type: list`");
@@ -214,7 +217,10 @@ impl<'a> ReactionParser<'a> {
         for word in words {
             match word.as_str().map(|word| self.file.keyword(word)).transpose()?.flatten() {
                 Some((name, argument)) => add_keyword(&mut call, name, argument)?,
-                None => call.args.push(self.file.value(word)?.into()),
+                None => {
+                    let is_sql = function == QUERY_RUNNER && call.args.is_empty();
+                    call.args.push(self.value(word, is_sql)?.into());
+                }
             }
         }
         let keywords = args.or(kwarg).map(|keywords| self.entries(keywords, "a keyword"));
@@ -223,9 +229,17 @@ impl<'a> ReactionParser<'a> {
     }
 
     fn add_keywords(&self, call: &mut Call, keywords: Entries<'_>) -> Result<()> {
+        let has_query_target =
+            keywords.iter().any(|(name, it)| *name == "tgt_type" && it.as_str() == Some("query"));
         keywords.into_iter().try_for_each(|(name, value)| {
-            add_keyword(call, name.to_owned(), self.file.value(value)?.into())
+            let is_sql = (name == "sql" && call.function == QUERY_RUNNER)
+                || (name == "tgt" && has_query_target);
+            add_keyword(call, name.to_owned(), self.value(value, is_sql)?.into())
         })
+    }
+
+    fn value(&self, part: &Value, is_sql: bool) -> Result<Value> {
+        if is_sql { statement::fill(self.file, part) } else { self.file.value(part) }
     }
 
     /// The entries of a map, or of a list of maps. `what` describes a key, for error messages.

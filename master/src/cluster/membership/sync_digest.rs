@@ -6,7 +6,7 @@
 //! new member, a restart, a healed partition and ordinary updates. No state is kept per follower,
 //! so a slow or dead one costs nothing.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use brine_wire::peer::banks::{BankName, Checksum, Checksums};
 use brine_wire::peer::messages::{
@@ -88,6 +88,17 @@ impl SyncDigest {
 
     pub(crate) fn key(&self, minion: &MinionId) -> Option<KeyRecord> {
         self.0.borrow().buckets[bucket_of(minion)].keys.get(minion).copied()
+    }
+
+    /// The types that any minion has registered, including those with no resources.
+    pub(crate) fn types(&self) -> BTreeSet<ResourceType> {
+        let (contents, mut types) = (self.0.borrow(), BTreeSet::new());
+        for scope in contents.buckets.iter().flat_map(|bucket| bucket.heads.keys()) {
+            if !types.contains(&scope.rtype) {
+                types.insert(scope.rtype.clone());
+            }
+        }
+        types
     }
 
     pub(crate) fn version(&self, scope: &Scope) -> Option<ScopeVersion> {

@@ -1,6 +1,7 @@
 //! Queries about what a target selects. They are answered without contacting any minion.
 
 mod conflict_monitor;
+mod sql;
 mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use brine_runtime::ipc::ReplySink;
 use brine_wire::{MinionId, ResourceType};
 pub(crate) use conflict_monitor::{ConflictMonitor, ScopeConflicts};
 use serde::{Deserialize, Serialize};
+pub(crate) use sql::{RowSink, SqlLimits, SqlSettings};
 pub(crate) use warnings::warn_of_conflicts;
 
 use brine_index::{Claim, Snapshot};
@@ -46,13 +48,14 @@ pub(crate) struct Resolver {
     pub(crate) keys: Keys,
     pub(crate) connections: Connections,
     pub(crate) pillars: Pillars,
+    pub(crate) sql: SqlLimits,
 }
 
 /// A parsed target. Each query on it is answered from one snapshot of the fleet.
 #[derive(Clone)]
 pub(crate) struct TargetQuery {
     pub(crate) target: Target,
-    /// The specs from which `target` was parsed.
+    /// The specs from which `target` was parsed. An SQL query is not among them.
     specs: Vec<TargetSpec>,
     nodegroups: Arc<Nodegroups>,
     resolver: Resolver,
@@ -63,6 +66,8 @@ pub(crate) struct TargetQuery {
     is_for_job: bool,
     /// Whether a connected collector takes precedence over one that is declared earlier.
     prefers_connected: bool,
+    /// The warnings of the SQL query that chose the targets.
+    sql_warnings: Vec<String>,
 }
 
 /// One row of `brine --explain`.
@@ -80,15 +85,25 @@ impl TargetQuery {
         let nodegroups = resolver.nodegroups.get();
         let target =
             Target::parse(spec, &nodegroups).map_err(|error| UsageError(error.to_string()))?;
-        Ok(Self {
+        Ok(Self::of_target(target, vec![spec.clone()], nodegroups, resolver))
+    }
+
+    fn of_target(
+        target: Target,
+        specs: Vec<TargetSpec>,
+        nodegroups: Arc<Nodegroups>,
+        resolver: &Resolver,
+    ) -> Self {
+        Self {
             target,
-            specs: vec![spec.clone()],
+            specs,
             nodegroups,
             resolver: resolver.clone(),
             missing_pillar: BTreeSet::new(),
             is_for_job: true,
             prefers_connected: true,
-        })
+            sql_warnings: Vec::new(),
+        }
     }
 
     /// Makes the query select every matching record, including per-host resources.
@@ -116,6 +131,7 @@ impl TargetQuery {
     /// Resolves the target, and warns the user about undecided minions and terms that look like
     /// mistakes.
     pub(crate) async fn resolve(self, sink: &ReplySink) -> Result<Resolved> {
+        self.log_sql_warnings();
         let (query, resolved) = self.execute(Self::select_and_read_ids).await?;
         query.warn(resolved.undecided(), resolved.len() > 0, sink).await?;
         Ok(resolved)
@@ -133,6 +149,7 @@ impl TargetQuery {
     /// regardless of which are connected.
     pub(crate) async fn resolve_deterministic(mut self) -> Result<Resolved> {
         self.prefers_connected = false;
+        self.log_sql_warnings();
         Ok(self.execute(Self::select_and_read_ids).await?.1)
     }
 
@@ -277,7 +294,7 @@ impl Resolver {
             let resolved = query.select()?;
             send_labels(&resolved, &blocking_sink).map(|()| resolved)
         };
-        let (query, resolved) = TargetQuery::new(spec, self)?.execute(send).await?;
+        let (query, resolved) = TargetQuery::evaluate(spec, self).await?.execute(send).await?;
         query.warn(resolved.undecided(), resolved.len() > 0, &sink).await?;
         warn_of_conflicts(resolved, &sink).await
     }
@@ -290,7 +307,16 @@ impl Resolver {
                 |distributed| distributed.explain(),
             )
         };
-        let (query, reports) = TargetQuery::new(spec, self)?.execute(timed(explain)).await?;
+        let began = std::time::Instant::now();
+        let query = TargetQuery::evaluate(spec, self).await?;
+        // An SQL query has no terms, and has already run.
+        let (query, reports, started) = match spec.kind {
+            TargetKind::Query => (query, Vec::new(), began),
+            _ => {
+                let (query, reports) = query.execute(timed(explain)).await?;
+                (query, reports, std::time::Instant::now())
+            }
+        };
         let row = |term, count, how, time: std::time::Duration| Explanation {
             term,
             count,
@@ -301,7 +327,6 @@ impl Resolver {
             .into_iter()
             .map(|report| row(report.text, report.count, report.cost.to_string(), report.time));
         let mut rows: Vec<_> = rows.collect();
-        let started = std::time::Instant::now();
         let count = query.count(&sink).await?.values().sum();
         rows.push(row(spec.text.clone(), count, "the whole target".into(), started.elapsed()));
         sink.send(rows).await

@@ -7,9 +7,17 @@ use brine_runtime::spelling::counted;
 use brine_wire::MinionId;
 
 use super::{TargetQuery, abbreviated_list};
+use crate::inventory::shards::QueryResult;
 use crate::query::targeting::{Conflict, Resolved, hints, split_pairs};
 
 impl TargetQuery {
+    /// A job that a reaction or a custom runner starts has no client that shows warnings.
+    pub(super) fn log_sql_warnings(&self) {
+        for warning in &self.sql_warnings {
+            tracing::warn!("in the query of a target: {warning}");
+        }
+    }
+
     /// `undecided` lists the minions whose match depends on grains that they have not sent.
     pub(super) async fn warn(
         self,
@@ -17,6 +25,9 @@ impl TargetQuery {
         has_selected: bool,
         sink: &ReplySink,
     ) -> Result<()> {
+        for warning in &self.sql_warnings {
+            sink.warn(warning.clone()).await?;
+        }
         let missing_grains = undecided.iter().filter(|it| !self.missing_pillar.contains(*it));
         let missing_grains = abbreviated_list(missing_grains.map(MinionId::to_string));
         if !missing_grains.is_empty() {
@@ -73,19 +84,20 @@ impl TargetQuery {
 /// Warns about resources that several minions claim. Each is listed only once, so it would appear
 /// to belong to the first claimant.
 pub(crate) async fn warn_of_conflicts(resolved: Resolved, sink: &ReplySink) -> Result<()> {
-    let names = blocking(move || {
-        let mut failure = Ok(());
-        let conflicts =
-            resolved.conflicts().map_while(|it| it.map_err(|why| failure = Err(why)).ok());
-        let names = abbreviated_list(
-            conflicts.map(|Conflict { rtype, id, .. }| format!("{rtype}:{id}")).fuse(),
-        );
-        failure.map(|()| names)
-    });
-    let names = names.await?;
+    let names = blocking(move || conflict_names(&resolved)).await?;
     if names.is_empty() {
         return Ok(());
     }
     let warning = "claimed by several minions, so a job fails on them unless M@ picks one";
     sink.warn(format!("{warning}: {names}")).await
+}
+
+/// Lists the first few conflicts. Blocks on the disk.
+pub(super) fn conflict_names(resolved: &Resolved) -> QueryResult<String> {
+    let mut failure = Ok(());
+    let conflicts = resolved.conflicts().map_while(|it| it.map_err(|why| failure = Err(why)).ok());
+    let names = abbreviated_list(
+        conflicts.map(|Conflict { rtype, id, .. }| format!("{rtype}:{id}")).fuse(),
+    );
+    failure.map(|()| names)
 }

@@ -34,6 +34,11 @@ impl Resolved {
         })
     }
 
+    /// The matching records that were dropped as duplicates of a selected resource.
+    pub(crate) fn duplicates(&self) -> &Selection {
+        &self.resolution.duplicates
+    }
+
     /// Counts, by type, the matching records that were dropped as duplicates of a selected
     /// resource.
     pub(crate) fn duplicates_by_type(&self) -> BTreeMap<ResourceType, u64> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use brine_index::{Claim, KeySearch, QueryCost, Selection, Snapshot};
-use brine_matchers::{Nodegroups, Target, TargetSpec, Term};
+use brine_matchers::{Names, Nodegroups, Target, TargetSpec, Term, Test};
 use brine_wire::{MinionId, Record, ResourceType, Scope};
 
 use super::explain::TermReport;
@@ -35,7 +35,7 @@ pub(crate) struct DistributedQuery<'a> {
 }
 
 impl<'a> DistributedQuery<'a> {
-    /// `target` must be the result of parsing `specs`.
+    /// `target` must be the result of parsing `specs`, which the result of an SQL query may narrow.
     pub(crate) fn new(
         (scatter, snapshot): (&'a ScatterGather, &'a Snapshot),
         context: ResolveContext<'a>,
@@ -73,8 +73,9 @@ impl<'a> DistributedQuery<'a> {
     /// Counts the selection. Types that only one minion has are counted by their owners, without
     /// transferring ids.
     pub(crate) fn count(&self) -> QueryResult<Counts> {
-        // Per-host resources cannot all be recognized without their ids.
-        if self.context.per_host.is_some() {
+        // Per-host resources cannot all be recognized without their ids, and owners do not
+        // know an SQL query's result.
+        if self.context.per_host.is_some() || self.names().is_some() {
             return self.resolve().map(Resolved::counts);
         }
         let (mut counts, shared_types) =
@@ -149,9 +150,23 @@ impl<'a> DistributedQuery<'a> {
         self.scatter.shard_map.manifests.keys()
     }
 
-    /// The whole target, as evaluated locally and as sent to the owners.
+    /// The whole target, as evaluated locally and as sent to the owners. For an SQL query, the
+    /// owners select a superset: the ids in any type, or every record if the ids are too many.
     fn target_and_filter(&self) -> (Target, Filter) {
-        (self.target.clone(), Filter::Target(self.spec.clone()))
+        let mut filter = Filter::Target(self.spec.clone());
+        if let Some(names) = self.names().filter(|names| names.count() <= Filter::MAX_IDS) {
+            let ids = names.iter().map(|(_, id)| id.to_owned()).collect();
+            filter = Filter::And(vec![Filter::Ids(ids), filter]);
+        }
+        (self.target.clone(), filter)
+    }
+
+    /// The result of the target's SQL query, if it has one.
+    fn names(&self) -> Option<&Names> {
+        self.target.terms().into_iter().find_map(|term| match &term.test {
+            Test::Names(names) => Some(&**names),
+            _ => None,
+        })
     }
 
     /// Resolves the target, searching only the sharded inventories that `among` accepts, plus all
@@ -164,9 +179,14 @@ impl<'a> DistributedQuery<'a> {
         let (local, ResolveContext { accepted, collector_status, per_host }) =
             (&self.local, self.context);
         let found = self.scatter.ids(&self.shards(&target, among), &filter)?;
+        let mut found_selection = found.select_all();
+        if let Some(names) = self.names() {
+            found_selection =
+                found.filter(&found_selection, |scope, id| Ok(names.contains(&scope.rtype, id)))?;
+        }
         let local_selection = local.select(&target, &mut QueryCost::default())?;
         let (selected, mut selection) =
-            Snapshot::concat((local, local_selection), (&found, found.select_all()));
+            Snapshot::concat((local, local_selection), (&found, found_selection));
         if let Some(per_host_flag) = per_host {
             per_host::exclude(&selected, &target, per_host_flag, &mut selection)?;
         }

@@ -42,7 +42,7 @@ fn with_vms(fleet: &Fleet, master: &Master) -> Minion {
     minion
 }
 
-fn ask_all(master: &Master) -> [Outcome; 5] {
+fn ask_all(master: &Master) -> [Outcome; 6] {
     let preview = |target| master.brine(&["--preview-target", "--out=json", "-C", target]);
     [
         preview("G@colour:red"),
@@ -50,10 +50,11 @@ fn ask_all(master: &Master) -> [Outcome; 5] {
         master.run(&["--out=json", "resource.count", "tgt=G@serial:*"]),
         master.run(&["--out=json", "resource.show_grains", "vm", "vm-7"]),
         master.run(&["--out=json", "resource.count", "tgt=T@vm", "by=colour"]),
+        master.run(&["--out=json", "resource.query", "SELECT max(serial) FROM vm"]),
     ]
 }
 
-fn answers(master: &Master) -> [Value; 5] {
+fn answers(master: &Master) -> [Value; 6] {
     ask_all(master).map(|outcome| outcome.ok().json())
 }
 

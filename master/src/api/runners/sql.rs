@@ -1,0 +1,212 @@
+//! The runners `resource.query` and `resource.schema`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use brine_runtime::cli::UsageError;
+use brine_runtime::clock::Timestamp;
+use brine_runtime::daemon::blocking;
+use brine_runtime::function::Function;
+use brine_runtime::ipc::ReplySink;
+use brine_runtime::table::{self, Columns};
+use brine_runtime::{python, terminal};
+use brine_sql::{Sink, TableSchema};
+use brine_wire::value::{Value, json};
+use serde::Deserialize;
+use tokio::runtime::Handle;
+
+use super::listing::Layout;
+use super::{ReplyItem, Runner, RunnerContext};
+use crate::inventory::history;
+use crate::query::fleet::{PIECE_BYTES, RowSink};
+
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Query>(), Runner::of::<Schema>()];
+
+/// The rows that fit in this size decide the widths of a table's columns.
+const FIRST_PAGE_BYTES: usize = 1 << 20;
+
+/// A cell's memory use, excluding its text.
+const CELL_OVERHEAD: usize = 24;
+
+/// How far ahead `at` may be, since the clock that it was read from may differ.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
+
+#[derive(Deserialize)]
+struct Query {
+    sql: String,
+    at: Option<String>,
+    format: Option<Layout>,
+}
+
+impl Function<RunnerContext, ()> for Query {
+    const NAME: &str = "resource.query";
+    const HELP: &str = "Runs a read-only SQL statement on the inventory, as it is or as it was at a \
+        time such as at=24h, and lists the rows as format=table, csv or jsonl.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let at = self.at.as_deref().map(history::parse_time).transpose()?;
+        if at.is_some_and(|at| at.since(Timestamp::now()) > CLOCK_TOLERANCE) {
+            bail!(UsageError("`at` is in the future; a time without an offset is in UTC".into()));
+        }
+        let new_writer = RowWriter::factory(self.format, &run);
+        let (mut writer, warnings) = run.master.resolver.query(&self.sql, at, new_writer).await?;
+        run.sink.send(writer.take_page()?).await?;
+        for warning in warnings {
+            run.sink.warn(warning).await?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Schema {
+    r#type: Option<String>,
+    format: Option<Layout>,
+}
+
+impl Function<RunnerContext, ()> for Schema {
+    const NAME: &str = "resource.schema";
+    const HELP: &str = "Lists the tables of resource.query, or one type's, with each column's kinds \
+        of value and the number of rows that have it.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let only = self.r#type.clone();
+        let is_wanted =
+            move |table: &str| only.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(table));
+        let tables = run.master.resolver.schema(is_wanted).await?;
+        if let (Some(rtype), []) = (&self.r#type, &tables[..]) {
+            bail!(UsageError(format!("there is no table {rtype:?}; see resource.schema")));
+        }
+        if run.wants_json && self.format.is_none() {
+            return run.reply(Value::from_iter(tables.into_iter().map(schema_entry))).await;
+        }
+        let mut writer = RowWriter::factory(self.format, &run)();
+        let last_page = blocking(move || {
+            writer.columns(&["table", "column", "kinds", "rows"].map(str::to_owned))?;
+            for table in &tables {
+                for column in &table.columns {
+                    let names = [&table.name, &column.name, &column.kinds.join(",")];
+                    let mut row = Vec::from(names.map(|name| Value::from(name.as_str())));
+                    row.push(column.rows.into());
+                    writer.row(row)?;
+                }
+            }
+            writer.take_page()
+        });
+        run.sink.send(last_page.await?).await
+    }
+}
+
+fn schema_entry(TableSchema { name, rows, columns }: TableSchema) -> (String, Value) {
+    let columns =
+        columns.into_iter().map(|it| (it.name, json!({"kinds": it.kinds, "rows": it.rows})));
+    (name, json!({"rows": rows, "columns": Value::from_iter(columns)}))
+}
+
+/// Formats rows, and sends them in pages from a blocking thread. The caller sends the last page.
+struct RowWriter {
+    layout: Layout,
+    sink: ReplySink,
+    runtime: Handle,
+    /// How long the client may take to accept a page.
+    send_timeout: Duration,
+    /// For JSON Lines, each column's name as JSON.
+    keys: Vec<String>,
+    widths: Columns,
+    /// For JSON Lines, a row has one cell: the whole line.
+    unsent: Vec<Vec<String>>,
+    unsent_bytes: usize,
+    has_sent: bool,
+}
+
+impl RowWriter {
+    /// Each attempt at a query starts with a new writer.
+    fn factory(format: Option<Layout>, run: &RunnerContext) -> impl Fn() -> Self + use<> {
+        let layout = format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
+        let (sink, send_timeout) = (run.sink.clone(), run.master.resolver.sql.time);
+        move || Self {
+            layout,
+            sink: sink.clone(),
+            runtime: Handle::current(),
+            send_timeout,
+            keys: Vec::new(),
+            widths: Columns::default(),
+            unsent: Vec::new(),
+            unsent_bytes: 0,
+            has_sent: false,
+        }
+    }
+
+    fn take_page(&mut self) -> Result<ReplyItem> {
+        let rows = std::mem::take(&mut self.unsent);
+        self.unsent_bytes = 0;
+        Ok(ReplyItem::Text(match self.layout {
+            Layout::Table => self.widths.write(&rows),
+            Layout::Csv => table::csv(&rows)?,
+            Layout::Jsonl => rows.iter().flat_map(|row| [row[0].as_str(), "\n"]).collect(),
+        }))
+    }
+
+    fn json_line(&self, row: &[Value]) -> String {
+        let members = self.keys.iter().zip(row).map(|(key, value)| format!("{key}:{value}"));
+        terminal::escape_json(&format!("{{{}}}", Vec::from_iter(members).join(","))).into_owned()
+    }
+}
+
+impl Sink for RowWriter {
+    fn columns(&mut self, names: &[String]) -> Result<()> {
+        let names = unique_names(names);
+        match self.layout {
+            Layout::Jsonl => {
+                self.keys = names.into_iter().map(|it| Value::from(it).to_string()).collect()
+            }
+            Layout::Table | Layout::Csv => self.unsent.push(names),
+        }
+        Ok(())
+    }
+
+    fn row(&mut self, row: Vec<Value>) -> Result<()> {
+        let cells = match self.layout {
+            Layout::Jsonl => vec![self.json_line(&row)],
+            Layout::Table | Layout::Csv => row.into_iter().map(cell_text).collect(),
+        };
+        self.unsent_bytes += cells.iter().map(|cell| CELL_OVERHEAD + cell.len()).sum::<usize>();
+        self.unsent.push(cells);
+        if self.unsent_bytes < if self.has_sent { PIECE_BYTES } else { FIRST_PAGE_BYTES } {
+            return Ok(());
+        }
+        let page = self.take_page()?;
+        self.has_sent = true;
+        let sending = async { tokio::time::timeout(self.send_timeout, self.sink.send(page)).await };
+        let sent = self.runtime.block_on(sending).ok();
+        sent.context("the query was stopped because its rows were not read; see query_timeout")?
+    }
+}
+
+impl RowSink for RowWriter {
+    fn has_sent(&self) -> bool {
+        self.has_sent
+    }
+}
+
+fn cell_text(value: Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        Value::Array(_) | Value::Object(_) => value.to_string(),
+        scalar => python::text(&scalar),
+    }
+}
+
+/// Numbers a repeated name as SQLite does in a subquery (`id`, `id:1`), since a reader of JSON or
+/// CSV would keep only one of the columns.
+fn unique_names(names: &[String]) -> Vec<String> {
+    let (mut taken, mut seen): (HashSet<_>, _) = (names.iter().cloned().collect(), HashSet::new());
+    let unique = names.iter().map(|name| {
+        let mut numbered = (1..).map(|number| format!("{name}:{number}"));
+        let renamed = (!seen.insert(name)).then(|| numbered.find(|it| taken.insert(it.clone())));
+        renamed.flatten().unwrap_or_else(|| name.clone())
+    });
+    unique.collect()
+}
