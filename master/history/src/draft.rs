@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use brine_wire::peer::history::{Base, Entry, EntryId};
 use brine_wire::{Generation, Manifest, Scope, ScopeVersion};
 
-use crate::log::is_empty;
 use crate::{Log, Update};
 
 pub struct Draft<'a> {
@@ -17,9 +16,7 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(log: &'a Log, now: u64) -> Self {
-        let (added, rewritten, removed) = Default::default();
-        let update = Update { added, rewritten, removed, extent: log.extent.clone() };
-        Self { log, now, update, latest: BTreeMap::new() }
+        Self { log, now, update: log.no_update(), latest: BTreeMap::new() }
     }
 
     /// The scope's highest version, in the log or in this draft.
@@ -36,9 +33,12 @@ impl<'a> Draft<'a> {
         manifest: impl FnOnce() -> Manifest,
     ) {
         let previous = self.latest(scope);
-        let is_known = previous.map_or(is_empty(version), |it| {
-            it >= version || (it.epoch, it.manifest) == (version.epoch, version.manifest)
-        });
+        let is_known = match previous {
+            Some(it) => {
+                it >= version || (it.epoch, it.manifest) == (version.epoch, version.manifest)
+            }
+            None => version.manifest == Manifest::default().hash(),
+        };
         if is_known {
             return;
         }

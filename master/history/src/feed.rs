@@ -89,7 +89,7 @@ impl Log {
         cursor.position.covers_all(&self.extent.floor).then_some(()).ok_or(CursorError::TooOld)
     }
 
-    /// Moves a cursor that is [too old](CursorError::TooOld) past the removals that it missed.
+    /// Moves a cursor that is [too old](CursorError::TooOld) to where it can go on.
     pub fn skip_to_floor(&self, cursor: &mut Cursor) {
         cursor.position.merge(&self.extent.floor);
         cursor.partial.take_if(|(id, _)| cursor.position.covers(*id));
@@ -112,7 +112,7 @@ impl Log {
     }
 
     fn step(&self, entry: &Entry, cursor: &Cursor) -> Option<Step> {
-        let state = self.versions(&entry.scope).rfind(|it| cursor.position.covers(it.id));
+        let state = self.state(&entry.scope, &cursor.position);
         if state.is_some_and(|state| state.version >= entry.version) {
             return None;
         }

@@ -7,7 +7,7 @@
 //! gives none. So a cursor means the same on every member, in whatever order entries arrived there.
 //!
 //! ```text
-//! writing   draft (own entries), log (peers') and trim each make an Update, which the caller stores
+//! writing   draft (own entries), merge (peers') and trim each make an Update, which the caller stores
 //! reading   feed moves a cursor over the log; diff compares the chunks of one step, using sort
 //! ```
 
@@ -16,6 +16,7 @@ mod diff;
 mod draft;
 mod feed;
 mod log;
+mod merge;
 mod sort;
 #[cfg(test)]
 mod tests;

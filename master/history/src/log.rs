@@ -1,9 +1,9 @@
-//! One member's entries in memory, without their manifests, and how it merges a peer's.
+//! One member's entries in memory, without their manifests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use brine_wire::peer::history::{Entry, EntryId, Extent, HistoryBatch, Position, StreamId};
+use brine_wire::peer::history::{Entry, EntryId, Extent, Position, StreamId};
 use brine_wire::{Manifest, Scope, ScopeVersion};
 
 pub struct Log {
@@ -14,6 +14,8 @@ pub struct Log {
     /// Each scope's entries, in order of version and then of tick. Several members may have written
     /// the same version.
     pub(crate) scopes: BTreeMap<Scope, Vec<EntryId>>,
+    /// The same by stream. Within a stream, a scope's versions rise with the ticks.
+    by_stream: BTreeSet<(Scope, EntryId)>,
 }
 
 /// A change of the log. It must be stored before it is [applied](Log::apply).
@@ -27,7 +29,13 @@ pub struct Update {
 
 impl Log {
     pub fn new(stream: StreamId, extent: Extent, entries: impl IntoIterator<Item = Entry>) -> Self {
-        let mut log = Self { stream, extent, entries: BTreeMap::new(), scopes: BTreeMap::new() };
+        let mut log = Self {
+            stream,
+            extent,
+            entries: BTreeMap::new(),
+            scopes: BTreeMap::new(),
+            by_stream: BTreeSet::new(),
+        };
         entries.into_iter().for_each(|entry| log.insert(entry));
         log
     }
@@ -70,24 +78,24 @@ impl Log {
         firsts.map(|(_, entry)| entry).min_by_key(|entry| (entry.id.tick, entry.id.stream))
     }
 
-    /// Takes the entries of a peer's batch that are new here. The batch must answer a request made
-    /// with this log's end, at any earlier time.
-    pub fn merge(&self, HistoryBatch { mut entries, extent: peer, more }: HistoryBatch) -> Update {
-        let mut extent = self.extent.clone();
-        entries.retain(|(entry, _)| !self.extent.end.covers(entry.id));
-        for missed in peer.floor.ends().filter(|&id| !self.extent.end.covers(id)) {
-            extent.floor.advance(missed);
-            extent.floor_time = extent.floor_time.max(peer.floor_time);
-        }
-        for missed in peer.trimmed.ends().filter(|&id| !self.extent.end.covers(id)) {
-            extent.trimmed.advance(missed);
-        }
-        extent.began = extent.began.min(peer.began);
-        entries.iter().for_each(|(entry, _)| extent.end.advance(entry.id));
-        if !more {
-            extent.end.merge(&peer.end);
-        }
-        Update { added: entries, rewritten: Vec::new(), removed: Vec::new(), extent }
+    /// The scope's highest entry that a position covers.
+    pub(crate) fn state(&self, scope: &Scope, position: &Position) -> Option<&Entry> {
+        let lasts = position.ends().filter_map(|end| {
+            let covered = (scope.clone(), EntryId { tick: 0, ..end })..=(scope.clone(), end);
+            self.by_stream.range(covered).next_back()
+        });
+        lasts.map(|(_, id)| &self.entries[id]).max_by_key(|entry| entry.version)
+    }
+
+    pub(crate) fn has_version(&self, scope: &Scope, version: ScopeVersion) -> bool {
+        let ids = self.scopes.get(scope).map_or(&[][..], Vec::as_slice);
+        ids.binary_search_by_key(&version, |id| self.entries[id].version).is_ok()
+    }
+
+    /// An update to add to.
+    pub fn no_update(&self) -> Update {
+        let (added, rewritten, removed) = Default::default();
+        Update { added, rewritten, removed, extent: self.extent.clone() }
     }
 
     pub fn is_changed_by(&self, update: &Update) -> bool {
@@ -98,9 +106,11 @@ impl Log {
     pub fn apply(&mut self, Update { added, rewritten, removed, extent }: Update) {
         added.into_iter().for_each(|(entry, _)| self.insert(entry));
         self.entries.extend(rewritten.into_iter().map(|entry| (entry.id, entry)));
-        let mut trimmed =
-            Vec::from_iter(removed.iter().filter_map(|id| Some(self.entries.remove(id)?.scope)));
-        trimmed.dedup();
+        let mut trimmed = BTreeSet::new();
+        for Entry { id, scope, .. } in removed.iter().filter_map(|id| self.entries.remove(id)) {
+            self.by_stream.remove(&(scope.clone(), id));
+            trimmed.insert(scope);
+        }
         for scope in trimmed {
             let ids = self.scopes.entry(scope.clone()).or_default();
             ids.retain(|id| self.entries.contains_key(id));
@@ -120,19 +130,18 @@ impl Log {
         let ids = self.scopes.entry(entry.scope.clone()).or_default();
         let at = ids.partition_point(|id| order(&self.entries[id]) < order(&entry));
         ids.insert(at, entry.id);
+        self.by_stream.insert((entry.scope.clone(), entry.id));
         self.entries.insert(entry.id, entry);
     }
 }
 
 /// Whether changes are missing between a reader's `state` of a scope and a higher `entry`.
 pub(crate) fn has_gap(state: Option<ScopeVersion>, entry: &Entry) -> bool {
-    match state {
-        Some(_) => entry.previous > state,
-        // An empty version is trimmed once it is old, and is the same as no state.
-        None => entry.base.is_some() || entry.previous.is_some_and(|it| !is_empty(it)),
-    }
+    entry.previous > state || (state.is_none() && entry.base.is_some())
 }
 
-pub(crate) fn is_empty(version: ScopeVersion) -> bool {
-    version.manifest == Manifest::default().hash()
+/// Makes every cursor that is not past `entry` too old.
+pub(crate) fn raise_floor(extent: &mut Extent, entry: &Entry) {
+    extent.floor.advance(entry.id);
+    extent.floor_time = extent.floor_time.max(entry.time);
 }

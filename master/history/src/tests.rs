@@ -111,7 +111,7 @@ impl World {
             entries.push((entry.clone(), self.manifests[&entry.id].clone()));
         }
         let (extent, more) = (peer.extent().clone(), peer.first_after(&after).is_some());
-        let update = self.logs[member].merge(HistoryBatch { entries, extent, more });
+        let update = self.logs[member].merge(HistoryBatch { entries, extent, more }, self.now);
         self.apply(member, update);
     }
 
@@ -213,7 +213,7 @@ fn edit(rng: &mut Rng, mut records: Records) -> Records {
 #[test]
 fn a_replay_from_any_cursor_on_any_member_gives_the_inventory_or_is_refused() {
     let (mut replayed, mut refused) = (0, 0);
-    for seed in 0..240 {
+    for seed in 0..600 {
         let (rng, mut world) = (&mut Rng::with_seed(seed), World::new(3));
         let (is_trimmed, scopes) = (seed % 2 == 1, ["a", "b", "c"].map(scope));
         let mut readers = vec![world.reader(0)];
@@ -230,7 +230,7 @@ fn a_replay_from_any_cursor_on_any_member_gives_the_inventory_or_is_refused() {
                 14 if is_trimmed => {
                     world.trim(
                         member,
-                        Retention { age: rng.u64(50..400), bytes: rng.u64(..30_000) },
+                        Retention { age: rng.u64(50..400), bytes: rng.u64(..100_000) },
                     );
                 }
                 14 => world.trim(member, FOREVER),
@@ -295,7 +295,7 @@ fn the_minion_that_uses_most_gives_way_and_the_past_says_how_far_it_reaches() {
     let mut old = world.reader(0);
     (0..3).for_each(|size| world.register(0, &quiet, vms(1, size)));
     (0..20).for_each(|size| world.register(0, &noisy, vms(1, size)));
-    world.trim(0, Retention { bytes: 7000, ..FOREVER });
+    world.trim(0, Retention { bytes: 27_000, ..FOREVER });
     let log = &world.logs[0];
     assert_eq!([&quiet, &noisy].map(|scope| log.versions(scope).count()), [3, 5]);
     assert_eq!(world.follow(0, &mut old, usize::MAX), Err(Failure::Gap));

@@ -1,7 +1,8 @@
 //! Decides which entries leave the log.
 //!
-//! A scope loses its versions from the lowest up, and keeps its latest for as long as that has
-//! records. The lowest one left becomes a *base*: a state to compare with, and no longer a change.
+//! A scope loses its versions from the lowest up, and always keeps its latest, even an empty one: it
+//! must outrank entries that arrive late. The lowest one left becomes a *base*, which is a state to
+//! compare with and no longer a change.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -9,11 +10,12 @@ use std::collections::{BTreeMap, BinaryHeap};
 use brine_wire::peer::history::{Base, Entry, EntryId};
 use brine_wire::{MinionId, Scope, ScopeVersion};
 
-use crate::log::has_gap;
+use crate::log::raise_floor;
 use crate::{Log, Update};
 
-/// What an entry takes on disk, and each chunk of its manifest.
-const ENTRY_BYTES: u64 = 1024;
+/// What an entry counts as, which also bounds the memory that entries take, and each chunk of its
+/// manifest.
+const ENTRY_BYTES: u64 = 4096;
 const CHUNK_REF_BYTES: u64 = 56;
 
 #[derive(Debug, Clone, Copy)]
@@ -60,8 +62,7 @@ impl Log {
         let mut plans = Vec::from_iter(plans);
         let bytes = fit(&mut plans, retention.bytes);
 
-        let (added, rewritten, removed) = Default::default();
-        let mut update = Update { added, rewritten, removed, extent: self.extent.clone() };
+        let mut update = self.no_update();
         for plan in &plans {
             self.carry_out(plan, (cutoff, now), &mut update);
         }
@@ -69,7 +70,7 @@ impl Log {
         Trim { update, next_expiry: times.min().map(|time| time + retention.age), bytes }
     }
 
-    /// Removes what was replaced before `cutoff`, and what a gap separates from the latest version.
+    /// Removes what was replaced before `cutoff`.
     fn plan<'a>(
         &'a self,
         ids: &'a [EntryId],
@@ -86,13 +87,7 @@ impl Log {
             let at = groups.partition_point(|group| group.first.version <= last);
             groups[at.saturating_sub(1)].bytes += bytes;
         }
-        let is_cut = |pair: &[Group<'_>]| {
-            pair[1].first.time < cutoff || has_gap(Some(pair[0].first.version), pair[1].first)
-        };
-        let removed = match groups.last() {
-            Some(last) if last.first.chunks == 0 && last.first.time < cutoff => groups.len(),
-            _ => groups.windows(2).rposition(is_cut).map_or(0, |at| at + 1),
-        };
+        let removed = groups.iter().rposition(|group| group.first.time < cutoff).unwrap_or(0);
         ScopePlan { groups, removed }
     }
 
@@ -102,21 +97,19 @@ impl Log {
             update.removed.push(id);
             update.extent.trimmed.advance(id);
         }
-        let last_removed = removed.last().map(|group| group.first);
-        let Some(base) = left.first() else {
-            // The version that emptied the scope is the highest, so a reader that is past one of
-            // its entries has every removal.
-            if let Some(last) = last_removed {
-                update.extent.floor.advance(last.id);
-                update.extent.floor_time = update.extent.floor_time.max(last.time);
+        // Where two members wrote without knowing of each other, one that has the higher version
+        // and has yet to copy the lower could not tell that it is missing.
+        for pair in plan.groups[..=plan.removed].windows(2) {
+            let higher = pair[1].ids.iter().map(|id| &self.entries[id]);
+            for fork in higher.filter(|it| it.previous < Some(pair[0].first.version)) {
+                raise_floor(&mut update.extent, pair[0].first);
+                raise_floor(&mut update.extent, fork);
             }
-            return;
-        };
-        for entry in base.ids.iter().map(|id| &self.entries[id]) {
-            let is_new_base = entry.base.is_none() && (entry.time < cutoff || has_gap(None, entry));
-            if last_removed.is_some() || is_new_base {
-                let previous = entry.previous.max(last_removed.map(|it| it.version));
-                let base = Some(Base::Trimmed(now));
+        }
+        let last_removed = removed.last().map(|group| group.first.version);
+        for entry in left[0].ids.iter().map(|id| &self.entries[id]) {
+            if last_removed.is_some() || (entry.base.is_none() && entry.time < cutoff) {
+                let (previous, base) = (entry.previous.max(last_removed), Some(Base::Trimmed(now)));
                 update.rewritten.push(Entry { previous, base, ..entry.clone() });
             }
         }

@@ -12,6 +12,7 @@ mod fan_out;
 mod files;
 mod functions;
 mod git;
+mod history;
 mod inventories;
 mod jobs;
 mod keys;

@@ -42,7 +42,7 @@ fn an_inventory_replaces_the_last_atomically_and_unreported_resources_disappear(
 #[test]
 fn disk_is_reclaimed_from_a_replaced_inventory_a_dropped_type_and_a_deleted_key() {
     let fleet = Fleet::new();
-    let master = fleet.master("m1", json!({}));
+    let master = fleet.master("m1", json!({"inventory_history_max_bytes": 0}));
     let file = fleet.write("vms.jsonl", vms(0..5000, "red"));
     let mut minion = fleet.minion("edge", &[&master], from_file(&file));
     master.wait_for_count(json!({"vm": 5000}));

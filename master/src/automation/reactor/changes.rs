@@ -128,7 +128,7 @@ async fn follow_with(rules: &Rules, deps: &ReactorDeps) -> Result<Infallible> {
     loop {
         let deltas = match feed.next().await {
             Err(error) if error.downcast_ref() == Some(&CursorError::TooOld) => {
-                report_missed(events, None, "removals have left the history");
+                report_missed(events, None, "they have left the history");
                 feed.skip_missed().await;
                 continue;
             }

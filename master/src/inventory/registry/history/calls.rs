@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use brine_history::{Cursor, Diff, Log, Step, TooEarly};
 use brine_index::chunks::{ChunkStore, NewChunk, StoredChunk};
+use brine_runtime::clock::Timestamp;
 use brine_wire::peer::history::{Entry, EntryId, HistoryBatch, Position};
 use brine_wire::{ChunkRef, Manifest, Scope, SealedChunk, limits};
 use serde::Serialize;
@@ -137,7 +138,7 @@ impl Registry {
 
     pub(crate) async fn merge_history(&self, batch: HistoryBatch) -> Result<()> {
         self.call(|writer| {
-            let update = writer.history.log.merge(batch);
+            let update = writer.history.log.merge(batch, Timestamp::now().0);
             let added = Vec::from_iter(update.added.iter().map(|(entry, _)| entry.clone()));
             writer.save_history(update)?;
             let due = Instant::now() + PEER_GRACE;

@@ -35,7 +35,9 @@ use crate::inventory::placement::Shard;
 /// How long a copied inventory waits for its peer's entry, while no history is being copied.
 const PEER_GRACE: Duration = Duration::from_secs(1);
 
+/// Trimming reads every entry, so it waits at least this long, and this many times what it took.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+const TRIM_PAUSE_FACTOR: u32 = 50;
 
 pub(super) struct HistoryWriter {
     log: Log,
@@ -52,7 +54,7 @@ pub(super) struct HistoryWriter {
     bytes: u64,
     /// When there is next something to trim, in microseconds since 1970.
     trim_due: Option<u64>,
-    last_trim: Instant,
+    next_trim: Instant,
     warning: WarnOnce,
     /// Whether this start created the history.
     is_new: bool,
@@ -82,8 +84,7 @@ impl HistoryWriter {
         let stream = kept_stream.unwrap_or(StreamId(u32::from_le_bytes(brine_wire::random())));
         let mut log = Log::new(stream, extent, entries);
         if kept_stream.is_none() {
-            let (added, rewritten, removed) = Default::default();
-            let mut update = Update { added, rewritten, removed, extent: log.extent().clone() };
+            let mut update = log.no_update();
             if !is_of_these_keys(&log, epochs) {
                 update.removed.extend(log.entries().map(|entry| entry.id));
                 (update.extent, is_new) = (new_extent(), true);
@@ -106,7 +107,7 @@ impl HistoryWriter {
             retention: Retention { age, bytes: settings.inventory_history_max_bytes },
             bytes: 0,
             trim_due: Some(0),
-            last_trim: Instant::now(),
+            next_trim: Instant::now(),
             warning: WarnOnce::default(),
             is_new,
         })
@@ -221,13 +222,14 @@ impl RegistryWriter {
             self.reconcile(due);
         }
         let Timestamp(time) = Timestamp::now();
-        let HistoryWriter { log, kept, retention, trim_due, last_trim, .. } = &self.history;
-        if now < *last_trim + TRIM_INTERVAL || trim_due.is_none_or(|due| time <= due) {
+        let HistoryWriter { log, kept, retention, trim_due, next_trim, .. } = &self.history;
+        if now < *next_trim || trim_due.is_none_or(|due| time <= due) {
             return;
         }
         let bytes = disk::limit(&self.quota.dir, retention.bytes, self.history.bytes);
+        let began = Instant::now();
         let trim = log.trim(time, Retention { bytes, ..*retention }, &|scope| kept.sizes(scope));
-        self.history.last_trim = now;
+        self.history.next_trim = now + TRIM_INTERVAL.max(began.elapsed() * TRIM_PAUSE_FACTOR);
         match self.save_history(trim.update) {
             Ok(()) => (self.history.bytes, self.history.trim_due) = (trim.bytes, trim.next_expiry),
             Err(error) => self.history.warning.warn(format!("cannot trim the history: {error:#}")),
