@@ -36,7 +36,7 @@ use super::readers::roster::{Roster, SshHost};
 use super::resource::{PING, Resource, ReturnSender, Unsupported};
 use grains_cache::GrainsCache;
 
-pub(super) use grains_cache::ReadPurpose;
+pub(crate) use grains_cache::ReadPurpose;
 
 /// The ssh backend of one roster. Discovery and all jobs share it and its concurrency limits.
 #[derive(Clone)]
