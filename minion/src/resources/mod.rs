@@ -1,19 +1,22 @@
 //! The resources that this minion manages.
 //!
-//! `readers` parse files, commands' output and rosters into records. `sources` are the configured
-//! readers, one for each type, and `inventory` registers their records with the masters. `backends`
-//! runs a function on resources, through a `driver`, `ssh` or a `builtin` function. `selection`
-//! resolves a target without a master.
+//! `readers` parse files, commands' output and rosters into records, `url` gets pages for them,
+//! and `host` lists what the minion's own host has. `sources` are the configured readers, one for
+//! each type, and `inventory` registers their records with the masters. `backends` runs a function
+//! on resources, through a `driver`, `ssh` or a `builtin` function. `selection` resolves a target
+//! without a master.
 
 mod backends;
 mod builtin;
 mod driver;
+mod host;
 pub(crate) mod inventory;
 pub(crate) mod readers;
 pub(crate) mod resource;
 pub(crate) mod selection;
 pub(crate) mod sources;
 mod ssh;
+mod url;
 
 pub(crate) use backends::Backends;
 pub(crate) use ssh::ReadPurpose;

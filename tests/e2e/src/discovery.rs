@@ -1,6 +1,8 @@
 //! Resource sources, and when a minion reads them.
 
+mod builtin;
 mod unfinished;
+mod url;
 
 use std::fs;
 

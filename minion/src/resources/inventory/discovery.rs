@@ -29,6 +29,9 @@ use crate::resources::sources::Source;
 /// long.
 const FILE_POLL_INTERVAL: Duration = Duration::from_millis(400);
 
+/// How often the files of a `builtin` source, which seldom change, are checked.
+const BUILTIN_POLL_INTERVAL: Duration = Duration::from_secs(2);
+
 /// How many times to try reading a file that keeps changing before reporting an error.
 const MAX_READ_ATTEMPTS: usize = 5;
 
@@ -71,6 +74,12 @@ enum DiscoveryError {
     Other(#[from] anyhow::Error),
 }
 
+impl DiscoveryError {
+    fn requested_pause(&self) -> Option<Duration> {
+        if let Self::Source(error) = self { error.retry_after() } else { None }
+    }
+}
+
 impl Discovery {
     /// Runs forever. Sources are read on a blocking thread, so the minion stays responsive.
     pub(super) async fn run(self) {
@@ -92,10 +101,11 @@ impl Discovery {
             let failure = outcome.as_ref().err();
             let retry =
                 failure.and_then(|error| retry_after(error, failures, fingerprint.is_some()));
+            let pause = failure.and_then(DiscoveryError::requested_pause);
             failures = if failure.is_some() { failures.saturating_add(1) } else { 0 };
             discovery.publish(outcome, request, &mut warn_once);
             let interval = discovery.origin.source().and_then(Source::refresh_interval);
-            let interval = interval.into_iter().chain(retry).min();
+            let interval = interval.into_iter().chain(retry).min().max(pause);
             tokio::select! {
                 _ = requests.changed() => {}
                 () = sleep(interval.unwrap_or_default()), if interval.is_some() => {}
@@ -188,11 +198,17 @@ impl Discovery {
     /// Waits until the file's fingerprint differs from `read` and is stable, to avoid reading a
     /// half-written file.
     async fn wait_for_change(self: &Arc<Self>, read: Option<Fingerprint>) {
+        let is_builtin = self.origin.source().is_some_and(Source::is_builtin);
+        let idle_interval = if is_builtin { BUILTIN_POLL_INTERVAL } else { FILE_POLL_INTERVAL };
         let mut last = read.clone();
         loop {
-            sleep(FILE_POLL_INTERVAL).await;
+            sleep(if last == read { idle_interval } else { FILE_POLL_INTERVAL }).await;
             let now = self.fingerprint().await;
             if now == last && now != read {
+                // An upgrade may take any time, which is no failure.
+                if is_builtin {
+                    self.wait_for_writer().await;
+                }
                 return;
             }
             last = now;

@@ -1,5 +1,6 @@
 //! Errors from reading a source, and helpers that quote user data in them.
 
+use std::time::Duration;
 use std::{fmt, io};
 
 use brine_wire::RecordError;
@@ -76,9 +77,14 @@ impl SourceError {
         matches!(self.kind, ReadError::Changed)
     }
 
-    /// Whether the file is still open for writing.
+    /// Whether the file is still open for writing, or a package manager is running.
     pub(crate) fn has_open_writer(&self) -> bool {
-        matches!(self.kind, ReadError::OpenForWriting)
+        matches!(self.kind, ReadError::OpenForWriting | ReadError::InTransaction)
+    }
+
+    /// How long the source's server has asked not to be read.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        if let ReadError::RetryAfter(wait, _) = self.kind { Some(wait) } else { None }
     }
 
     /// Whether a line is invalid, so that reading the same text would fail again.
@@ -102,6 +108,10 @@ pub(crate) enum ReadError {
     Changed,
     #[error("it is still open for writing, and is read once its writer has closed it")]
     OpenForWriting,
+    #[error("a package manager is running, and the packages are read once it has ended")]
+    InTransaction,
+    #[error("{1}, and asks for a pause with Retry-After")]
+    RetryAfter(Duration, String),
     #[error("{0:#}")]
     Aborted(anyhow::Error),
 }

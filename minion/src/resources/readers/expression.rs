@@ -2,7 +2,7 @@
 
 #[derive(Debug, Clone)]
 pub(crate) struct Expression {
-    pub(super) text: String,
+    pub(crate) text: String,
     /// Its steps, if it is a plain path.
     pub(super) path: Option<Vec<Step>>,
 }

@@ -1,6 +1,7 @@
 //! A file as a source, and the fingerprint that shows when it has changed.
 
 use std::fs::{self, File, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -12,10 +13,10 @@ use super::open_writers::has_writer;
 use super::records::{Content, EMPTY_HINT, Emit, ParseOptions};
 
 /// Changes whenever the file is written, replaced, removed or has its permissions changed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Fingerprint(Option<FileMetadata>, u64);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct FileMetadata {
     inode: (u64, u64),
     size: u64,
@@ -37,6 +38,13 @@ impl Fingerprint {
     /// Adds a change counter, for a source that also depends on data outside its file.
     pub(crate) fn with_changes(self, count: u64) -> Self {
         Self(self.0, count)
+    }
+
+    /// Combines two, for a source that has several files.
+    pub(crate) fn and(self, other: &Self) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (self.1, other).hash(&mut hasher);
+        Self(self.0, hasher.finish())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The sources of a minion's resources. A source streams one record at a time in constant memory,
 //! and the inventory is complete only if the read returns `Ok`.
 
+mod entry;
 #[cfg(test)]
 mod fuzz;
 mod settings;
@@ -17,10 +18,12 @@ use brine_wire::types::packed;
 use brine_wire::{MinionId, NameError, Record, RecordError, ResourceType};
 
 use super::driver::settings::DriverSettings;
+use super::host::HostSource;
 use super::readers::command::Command;
 use super::readers::error::{Location, ReadError, SinkError, SourceError, quoted};
 use super::readers::file::{self, Fingerprint};
 use super::readers::records::{Emit, ParseOptions};
+use super::url::UrlSource;
 use crate::resources::ssh::Ssh;
 
 pub(crate) use self::settings::from_settings;
@@ -43,6 +46,8 @@ pub(crate) struct Source {
 enum Kind {
     File(PathBuf, ParseOptions),
     Command(Command, ParseOptions),
+    Url(Box<UrlSource>),
+    Host(HostSource),
     Roster(Ssh),
     Dummy { count: u64, prefix: String },
 }
@@ -88,29 +93,38 @@ impl Source {
         match &self.kind {
             Kind::File(path, options) => file::read(path, options, emit),
             Kind::Command(command, options) => command.read(options, previous, emit),
+            Kind::Url(url) => url.read(emit),
+            Kind::Host(host) => host.read(emit),
             Kind::Roster(ssh) => read_roster(ssh, emit),
             Kind::Dummy { count, prefix } => read_dummies(*count, prefix, emit),
         }
         .map_err(|error| SourceError { name: self.to_string(), kind: error })
     }
 
-    /// The current fingerprint of a file or roster source. It costs one `stat`, so it can be
-    /// polled.
+    /// The current fingerprint of a source that has files. It costs one `stat` for each, so it can
+    /// be polled.
     pub(crate) fn fingerprint(&self) -> Option<Fingerprint> {
         match &self.kind {
             Kind::File(path, _) => Some(Fingerprint::of(path)),
             Kind::Roster(ssh) => Some(ssh.roster().fingerprint().with_changes(ssh.late_answers())),
-            Kind::Command(..) | Kind::Dummy { .. } => None,
+            Kind::Host(host) => host.fingerprint(),
+            Kind::Command(..) | Kind::Url(_) | Kind::Dummy { .. } => None,
         }
     }
 
-    /// Whether the source is a file that a process has open for writing.
+    /// Whether the source is a file that a process has open for writing, or a package database in a
+    /// transaction.
     pub(crate) fn has_open_writer(&self) -> bool {
         match &self.kind {
             Kind::File(path, _) => file::has_open_writer(path),
             Kind::Roster(ssh) => file::has_open_writer(ssh.roster().path()),
-            Kind::Command(..) | Kind::Dummy { .. } => false,
+            Kind::Host(host) => host.is_in_transaction(),
+            Kind::Command(..) | Kind::Url(_) | Kind::Dummy { .. } => false,
         }
+    }
+
+    pub(crate) fn is_builtin(&self) -> bool {
+        matches!(self.kind, Kind::Host(_))
     }
 
     /// Whether both have the same settings, so that a reload can keep this one.
@@ -140,6 +154,8 @@ impl fmt::Display for Source {
         match &self.kind {
             Kind::File(path, _) => write!(f, "file {}", path.display()),
             Kind::Command(command, _) => write!(f, "command {command}"),
+            Kind::Url(url) => url.fmt(f),
+            Kind::Host(host) => host.fmt(f),
             Kind::Roster(ssh) => ssh.roster().fmt(f),
             Kind::Dummy { .. } => f.write_str("dummy"),
         }

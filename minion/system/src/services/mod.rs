@@ -9,7 +9,7 @@ use brine_wire::value::Map;
 use super::{check_characters, checked_text};
 use crate::Exec;
 
-pub(super) use systemd::is_booted as systemd_is_booted;
+pub use systemd::is_booted as systemd_is_booted;
 
 checked_text!(ServiceName, |text| check_characters(text, "the name of a service", r"-_.@:\"));
 

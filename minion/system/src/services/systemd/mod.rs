@@ -15,7 +15,7 @@ use crate::Exec;
 use crate::command::SystemCommand;
 use unit_name::UnitName;
 
-pub(crate) fn is_booted() -> bool {
+pub fn is_booted() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
