@@ -86,7 +86,9 @@ fn is_error(stderr: &str) -> bool {
 
 fn parse(table: &str) -> Result<Vec<Package<'_>>> {
     let packages = table.lines().map(|line| match Vec::from_iter(line.split('\t'))[..] {
-        [name, version, arch, source, status] => Ok(Package { name, version, arch, source, status }),
+        [name, version, arch, source, status] => {
+            Ok(Package { name, version, arch, source, status })
+        }
         _ => bail!("the package manager printed {line:?}, which describes no package"),
     });
     packages.collect()

@@ -74,7 +74,9 @@ impl RawSource {
                 let command = Command { program, arguments, dir, timeout: self.timeout() };
                 (Kind::Command(command, self.parse_options()?), None)
             }
-            Self { url: Some(url), .. } => (Kind::Url(self.url_source(url, dir, paths)?.into()), None),
+            Self { url: Some(url), .. } => {
+                (Kind::Url(self.url_source(url, dir, paths)?.into()), None)
+            }
             Self { builtin: Some(builtin), .. } => {
                 let keys = [(".per_host", self.per_host == Some(false))];
                 reject_if_set(&keys, "a builtin source is always per_host")?;
@@ -90,7 +92,9 @@ impl RawSource {
                 let ssh = Ssh::new(Roster::new(dir.join(path)), paths, concurrency);
                 (Kind::Roster(ssh), Some(ROSTER_INTERVAL.0))
             }
-            _ => return Err(("", "a source needs a file, a command, a url, a builtin or a roster")),
+            _ => {
+                return Err(("", "a source needs a file, a command, a url, a builtin or a roster"));
+            }
         };
         Ok(Source {
             kind,

@@ -106,7 +106,9 @@ impl<'a> Client<'a> {
             // The same server would answer as it does to a stranger, which may be with fewer
             // records.
             if self.has_secrets() && address.origin.host == home.host && address.origin != *home {
-                return Err(ReadError::Message("it redirects to https; write that in `url`".into()));
+                return Err(ReadError::Message(
+                    "it redirects to https; write that in `url`".into(),
+                ));
             }
         }
         Err(ReadError::Message(format!("it redirects more than {MAX_REDIRECTS} times")))
@@ -129,7 +131,8 @@ impl<'a> Client<'a> {
             };
             let wait = retry_after.unwrap_or_default().max(MIN_RETRY_DELAY * (1 << attempts));
             attempts += 1;
-            if attempts == MAX_ATTEMPTS || wait > MAX_WAIT || Instant::now() + wait > self.deadline {
+            if attempts == MAX_ATTEMPTS || wait > MAX_WAIT || Instant::now() + wait > self.deadline
+            {
                 return Err(match retry_after {
                     Some(wait) => ReadError::RetryAfter(wait.min(MAX_RETRY_AFTER), why),
                     None => ReadError::Message(why),
@@ -184,7 +187,9 @@ impl<'a> Client<'a> {
             format!("{option} = \"{}\"\n", value.replace('\\', r"\\").replace('"', "\\\""))
         };
         let url = line("url", address.expose(credentials.map(Secret::expose)));
-        headers.iter().fold(url, |all, (name, value)| all + &line("header", format!("{name}: {value}")))
+        headers
+            .iter()
+            .fold(url, |all, (name, value)| all + &line("header", format!("{name}: {value}")))
     }
 
     /// Copies curl's output to `body`, until curl exits.

@@ -108,7 +108,9 @@ impl UrlSource {
             Some(next) => match self.options.evaluate(next, &mut response.body()?).as_deref() {
                 Ok([] | [Value::Null | Value::Bool(false)]) => None,
                 Ok([Value::String(link)]) => Some(link.clone()).filter(|it| !it.is_empty()),
-                Ok(_) => return fail("`next` must give one link as text, or null on the last page"),
+                Ok(_) => {
+                    return fail("`next` must give one link as text, or null on the last page");
+                }
                 Err(error) => return fail(format!("`next`: {error}")),
             },
         };

@@ -87,7 +87,8 @@ impl Response {
 fn is_next(parameter: &str) -> bool {
     parameter.split_once('=').is_some_and(|(name, value)| {
         let mut relations = value.trim().trim_matches(['"', '\'']).split_whitespace();
-        name.trim().eq_ignore_ascii_case("rel") && relations.any(|it| it.eq_ignore_ascii_case("next"))
+        name.trim().eq_ignore_ascii_case("rel")
+            && relations.any(|it| it.eq_ignore_ascii_case("next"))
     })
 }
 

@@ -40,7 +40,8 @@ impl Host {
         for (role, settings) in [("master", master), ("minion", minion)] {
             host.0.write(&format!("/tmp/etc/{role}"), &settings.to_string());
             let programs = Sandbox::PROGRAMS;
-            host.0.sh(&format!("setsid {programs}/brine-{role} -c /tmp/etc >/tmp/{role}.log 2>&1 &"));
+            host.0
+                .sh(&format!("setsid {programs}/brine-{role} -c /tmp/etc >/tmp/{role}.log 2>&1 &"));
             let ready = if role == "master" { "resource.status" } else { "manage.up" };
             wait_until(role, || {
                 let outcome = host.run(&[ready]);
@@ -70,7 +71,9 @@ impl Host {
     }
 
     fn wait_for_version(&self, id: &str, version: Value) {
-        wait_until(&format!("{id} at {version}"), || self.grains("package", id)["version"] == version);
+        wait_until(&format!("{id} at {version}"), || {
+            self.grains("package", id)["version"] == version
+        });
     }
 
     /// How many inventories of the type have been registered.
@@ -129,10 +132,8 @@ fn dpkg_packages_and_users_follow_the_host_without_a_refresh() {
     assert_eq!(host.count("package"), installed + 3);
     host.refresh("service").fails(1, "builtin services: this host was not booted with systemd");
 
-    host.0.sh(
-        "groupadd -g 4000 ops; useradd -u 4001 -U -G ops -c 'Ann Lee,12' -s /bin/sh ann
-        sed -i 's/^ann:x:/ann:$6$salt$hash:/' /etc/passwd; echo +:::::: >> /etc/passwd",
-    );
+    host.0.sh("groupadd -g 4000 ops; useradd -u 4001 -U -G ops -c 'Ann Lee,12' -s /bin/sh ann
+        sed -i 's/^ann:x:/ann:$6$salt$hash:/' /etc/passwd; echo +:::::: >> /etc/passwd");
     let ann = json!({
         "name": "ann", "uid": 4001, "gid": 4001, "group": "ann", "groups": ["ann", "ops"],
         "fullname": "Ann Lee", "home": "/home/ann", "shell": "/bin/sh",
@@ -207,13 +208,12 @@ signal.pause()",
         ("worker@", "/bin/sleep infinity"),
     ] {
         let alias = if name == "app" { "Alias=other.service" } else { "" };
-        let unit = format!("[Service]\nExecStart={command}\n[Install]\nWantedBy=basic.target\n{alias}");
+        let unit =
+            format!("[Service]\nExecStart={command}\n[Install]\nWantedBy=basic.target\n{alias}");
         sandbox.write(&format!("/etc/systemd/system/{name}.service"), &unit);
     }
-    sandbox.sh(
-        "systemctl enable --now app worker@1; systemctl start broken worker@2
-        until systemctl is-failed broken && [ -e /tmp/listening ]; do sleep 0.1; done",
-    );
+    sandbox.sh("systemctl enable --now app worker@1; systemctl start broken worker@2
+        until systemctl is-failed broken && [ -e /tmp/listening ]; do sleep 0.1; done");
     let sources = json!({"service": {"builtin": "services"}, "port": {"builtin": "ports"}});
     let host = Host::start(sandbox, sources);
     host.run(&["resource.refresh", "minion=web1"]).ok();
@@ -231,9 +231,13 @@ signal.pause()",
         });
         assert_eq!(host.grains("service", name), expected);
     }
-    assert_eq!(["other", "worker@"].map(|it| host.grains("service", it)), [Value::Null, Value::Null]);
+    assert_eq!(
+        ["other", "worker@"].map(|it| host.grains("service", it)),
+        [Value::Null, Value::Null]
+    );
     for protocol in ["tcp", "udp"] {
-        for (family, address, id) in [("ipv4", "127.0.0.1", "127.0.0.1"), ("ipv6", "::1", "[::1]")] {
+        for (family, address, id) in [("ipv4", "127.0.0.1", "127.0.0.1"), ("ipv6", "::1", "[::1]")]
+        {
             let expected = json!({
                 "protocol": protocol, "family": family, "address": address, "port": 8053,
                 "process": "python3", "user": "root",
@@ -245,10 +249,8 @@ signal.pause()",
     assert_eq!(host.count("port").to_string(), listening);
 
     let before = ["service", "port"].map(|it| host.registrations(it));
-    host.0.sh(
-        "rm /tmp/listening; systemctl restart app; systemd-run sleep infinity
-        until [ -e /tmp/listening ]; do sleep 0.1; done",
-    );
+    host.0.sh("rm /tmp/listening; systemctl restart app; systemd-run sleep infinity
+        until [ -e /tmp/listening ]; do sleep 0.1; done");
     host.run(&["resource.refresh", "minion=web1"]).ok();
     assert_eq!(["service", "port"].map(|it| host.registrations(it)), before);
     host.0.sh("systemctl stop app");

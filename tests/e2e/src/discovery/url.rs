@@ -73,7 +73,8 @@ fn answer(status: u16, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 fn devices(names: &[&str], next: Value) -> Vec<u8> {
-    let results = Vec::from_iter(names.iter().map(|it| json!({"name": it, "site": {"slug": "oslo"}})));
+    let results =
+        Vec::from_iter(names.iter().map(|it| json!({"name": it, "site": {"slug": "oslo"}})));
     let page = json!({"count": 5, "next": next, "previous": null, "results": results});
     answer(200, "Content-Type: application/json\n", page.to_string())
 }
@@ -162,7 +163,9 @@ fn netbox_pages_are_read_with_a_token_and_a_bad_page_keeps_the_inventory() {
 fn github_pages_are_read_by_their_links_after_the_waits_that_the_server_asks_for() {
     let fleet = Fleet::new();
     let api = Api::start(&fleet);
-    let link = |target: &str| format!("Link: </x>; title=\"a, b; rel=next\"; rel=last, <{target}>; rel=\"next\"\n");
+    let link = |target: &str| {
+        format!("Link: </x>; title=\"a, b; rel=next\"; rel=last, <{target}>; rel=\"next\"\n")
+    };
     api.set("/repos", [answer(301, "Location: /orgs/1/repos\n", "")]);
     api.set("/orgs/1/repos", [answer(200, &link("repos?page=2&of=a,b"), r#"[{"name": "a"}]"#)]);
     let date = "Date: Sun, 06 Nov 1994 08:49:37 GMT\nRetry-After: Sun, 06 Nov 1994 08:49:39 GMT\n";
@@ -196,7 +199,10 @@ fn tables_json_lines_credentials_and_wrong_settings() {
     let fleet = Fleet::new();
     let (api, store) = (Api::start(&fleet), Api::start(&fleet));
     let both = json!({"local": {"a": true, "b": true}});
-    api.set("/tsv", [answer(200, "Content-Type: text/tab-separated-values\n", "id\tn\na\t1,2\nb\t3")]);
+    api.set(
+        "/tsv",
+        [answer(200, "Content-Type: text/tab-separated-values\n", "id\tn\na\t1,2\nb\t3")],
+    );
     api.set("/a%20b.jsonl.gz", [answer(200, "", gzip(&fleet, "{\"id\":\"a\"}\n{\"id\":\"b\"}\n"))]);
     api.set("/export?key=hunter2", [answer(307, &format!("Location: {}\n", store.url("/s")), "")]);
     store.set("/s", [answer(200, "Content-Type: text/csv\n", "\u{feff}id;n\r\na;1\r\nb;2\r\n")]);
@@ -220,7 +226,10 @@ fn tables_json_lines_credentials_and_wrong_settings() {
     read(&fleet, paged.clone()).fails(1, "next: '.next'");
     paged["next"] = ".next".into();
     assert_eq!(read(&fleet, paged.clone()).ok().json(), both);
-    api.set("/paged", [answer(200, "", r#"{"results": [{"name": "a"}, {"name": "b"}], "cursor": "1 2"}"#)]);
+    api.set(
+        "/paged",
+        [answer(200, "", r#"{"results": [{"name": "a"}, {"name": "b"}], "cursor": "1 2"}"#)],
+    );
     api.set("/paged?cursor=1%202", [devices(&[], Value::Null)]);
     paged["select"] = ".results[] | select(.name)".into();
     paged["next"] = r#"if .cursor then "?cursor=\(.cursor | @uri)" else null end"#.into();

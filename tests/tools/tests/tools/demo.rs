@@ -71,7 +71,7 @@ fn the_demo_runs_its_tour_and_suggests_commands_that_work_until_ctrl_c() {
     let screen = fixture.screen();
     assert!(screen.contains("m3 had all 2000") && screen.contains("- vm-000"), "{screen}");
     assert_eq!(screen.matches("  demo/deployed\t").count(), 3, "{screen}");
-    assert!(screen.contains("  web1/") || screen.contains("this step is skipped"), "{screen}");
+    assert!(screen.contains("  web1/") || screen.contains("neither dpkg nor rpm"), "{screen}");
 
     let (_, offered) = screen.split_once("another terminal\n").unwrap();
     let lines = offered.lines().take_while(|line| !line.is_empty());

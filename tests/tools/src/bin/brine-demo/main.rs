@@ -1,7 +1,7 @@
 //! `brine-demo`: a tour of Brine on a local fleet.
 
+mod host;
 mod inventory;
-mod packages;
 mod screen;
 
 use std::path::PathBuf;
@@ -56,15 +56,15 @@ fn tour(flags: Flags) -> Result<()> {
     let began = Instant::now();
     let cluster = fleet.cluster::<3>(json!({}));
     let masters @ [m1, m2, m3] = cluster.each_ref();
-    let web = fleet.minion("web1", &masters, packages::settings());
+    let web = fleet.minion("web1", &masters, host::settings());
     let _db = fleet.minion("db1", &[m1, m2], json!({}));
     let mut edge = fleet.prepare_minion(EDGE, &[m1], json!({}));
     println!("The cluster and two minions were up in {:.0?}.", began.elapsed());
     println!("web1 connects to m1, m2 and m3, db1 to m1 and m2, and {EDGE} will to m1 alone.");
     show(m1, "brine", &["-C", "T@minion", "test.ping"])?;
 
-    heading("This host's packages, from a command on web1");
-    let has_packages = packages::present(&web, &masters)?;
+    heading("This host's packages, services, ports and users, from web1");
+    let has_packages = host::present(&web, &masters)?;
 
     heading(&format!("An inventory, from a file on {EDGE}"));
     let inventory = match flags.file {
