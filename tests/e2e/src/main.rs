@@ -34,6 +34,7 @@ mod salt_settings;
 mod schedule;
 mod schedule_editing;
 mod sessions;
+mod sources;
 mod sql;
 mod ssh;
 mod states;
