@@ -30,6 +30,10 @@ const ENTRY_BYTES: usize = 56;
 const POSTING_BYTES: usize = 8;
 const CELL_BYTES: usize = 8;
 
+/// How many of a record's first keys are remembered for the next record, if they are this short.
+const REMEMBERED_KEYS: usize = 256;
+const REMEMBERED_KEY_BYTES: usize = 256;
+
 /// The limits at which a segment is full. The chunk that reaches a limit is its last.
 #[derive(Clone, Copy)]
 pub(super) struct Capacity {
@@ -51,6 +55,8 @@ struct Tables {
     ids: TextList,
     /// Keyed by parent path and key. Entry `n` is path `n + 1`, because 0 is the root.
     paths: Dictionary,
+    /// The packed key and the path that were last seen at each position of a record.
+    last_keys: Vec<(Vec<u8>, u32)>,
     terms: Dictionary,
     /// For each term, the last doc that contained it.
     last_doc: Vec<u32>,
@@ -85,12 +91,11 @@ impl SegmentBuilder {
 
     pub(super) fn add(&mut self, scope: &Scope, chunk: &Chunk) {
         self.add_slot(scope, chunk.name(), chunk.unpacked_len());
-        let id_grain = scope.rtype.id_grain();
-        let id_path = self.tables.intern_path(ROOT, id_grain.as_bytes());
+        let id_path = self.tables.intern_path(ROOT, scope.rtype.id_grain().as_bytes());
         for record in chunk.records() {
             let before = self.tables.doc_terms.len();
             if self.tables.records.len() > 0
-                || self.index_record(record, id_grain, id_path).is_none()
+                || self.index_record(record, id_path).is_none()
             {
                 self.tables.keep_whole(record);
             }
@@ -147,7 +152,7 @@ impl SegmentBuilder {
 
     /// Indexes a record's grains as [`Record::grains`] returns them. Returns `None` if it could not
     /// finish.
-    fn index_record(&mut self, record: Record<'_>, id_grain: &str, id_path: u32) -> Option<()> {
+    fn index_record(&mut self, record: Record<'_>, id_path: u32) -> Option<()> {
         let mut reader = Reader::new(record.packed);
         let Token::Map(len) = self.next_token(&mut reader)? else { return None };
         self.tables.marker(ROOT, Marker::NonEmptyMap);
@@ -156,18 +161,18 @@ impl SegmentBuilder {
         } else {
             self.index_text(id_path, record.id);
         }
-        (0..len).try_for_each(|_| match reader.key().ok()? {
-            key if key == id_grain => reader.skip().ok(),
-            key => self.index_grain(key, reader.packed_value().ok()?),
+        (0..len as usize).try_for_each(|position| {
+            let path = self.tables.root_path(position, reader.packed_value().ok()?)?;
+            let packed = reader.packed_value().ok()?;
+            if path == id_path { Some(()) } else { self.index_grain(path, packed) }
         })
     }
 
     /// Adds a top-level grain to its column. A value that an earlier doc had is not parsed again:
     /// that doc's terms are copied.
     #[inline]
-    fn index_grain(&mut self, key: &str, packed: &[u8]) -> Option<()> {
+    fn index_grain(&mut self, path: u32, packed: &[u8]) -> Option<()> {
         self.has_room().then_some(())?;
-        let path = self.tables.intern_path(ROOT, key.as_bytes());
         let (value, is_new) = self.tables.values.intern(path, packed);
         if is_new {
             let start = self.tables.doc_terms.len() as u32;
@@ -278,6 +283,22 @@ impl Tables {
             self.heap_bytes += ENTRY_BYTES + key.len();
         }
         entry + 1
+    }
+
+    /// The path of a record's top-level key. Most records have the keys of the one before, in the
+    /// same order, which saves decoding and hashing them.
+    #[inline]
+    fn root_path(&mut self, position: usize, packed_key: &[u8]) -> Option<u32> {
+        if let Some((_, path)) = self.last_keys.get(position).filter(|(key, _)| key == packed_key) {
+            return Some(*path);
+        }
+        let path = self.intern_path(ROOT, Reader::new(packed_key).key().ok()?.as_bytes());
+        if position < REMEMBERED_KEYS && packed_key.len() <= REMEMBERED_KEY_BYTES {
+            self.last_keys.resize_with(self.last_keys.len().max(position + 1), Default::default);
+            packed_key.clone_into(&mut self.last_keys[position].0);
+            self.last_keys[position].1 = path;
+        }
+        Some(path)
     }
 
     /// Adds a term to the current doc.
