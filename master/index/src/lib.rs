@@ -7,7 +7,7 @@
 //! many inventories it is in, and publishing one only changes bitmaps.
 //!
 //! ```text
-//! writing   writer → staging or merge → builder → segment file; the catalog maps chunks to segments
+//! writing   writer → staging or merge → builder, tables → segment file; the catalog maps chunks to segments
 //! reading   snapshot → query → grain_plan → grain_tree, postings, ids → columns → checked_file;
 //!           id_order and claims work across segments
 //! values    rows and values → value_column; scratch holds other records for one query
@@ -41,6 +41,7 @@ mod segment;
 mod selection;
 mod snapshot;
 mod staging;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod value_column;

@@ -11,10 +11,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use brine_wire::{ChunkHash, ChunkRef, Scope};
 
-use super::builder::{Capacity, write_ids};
+use super::builder::Capacity;
 use super::dictionary::TextList;
 use super::segment::{SegmentWriter, Slot};
 use super::snapshot::Snapshot;
+use super::tables::write_ids;
 use crate::view::SegmentView;
 
 /// A segment is written once its ids take this much memory, or it reaches the default number of
