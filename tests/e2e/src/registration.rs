@@ -159,7 +159,7 @@ fn a_chunk_that_is_damaged_or_lost_on_the_master_is_sent_again_by_its_minion() {
 
     // The damage is detected by a query, by a registration, and at startup.
     corrupt_file(&chunk);
-    master.run(&["resource.list", "fields=serial"]).fails(1, "is damaged");
+    master.run(&["resource.list", "format=jsonl"]).fails(1, "is damaged");
     wait_until("the chunk to be mended", is_fixed);
     corrupt_file(&chunk);
     master.answer(&["resource.refresh", "edge"]);

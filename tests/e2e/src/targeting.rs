@@ -4,6 +4,7 @@ mod conflicts;
 mod damage;
 mod hints;
 mod per_host;
+mod tags;
 
 use std::collections::BTreeMap;
 

@@ -42,7 +42,7 @@ fn with_vms(fleet: &Fleet, master: &Master) -> Minion {
     minion
 }
 
-fn ask_all(master: &Master) -> [Outcome; 6] {
+fn ask_all(master: &Master) -> [Outcome; 7] {
     let preview = |target| master.brine(&["--preview-target", "--out=json", "-C", target]);
     [
         preview("G@colour:red"),
@@ -51,10 +51,11 @@ fn ask_all(master: &Master) -> [Outcome; 6] {
         master.run(&["--out=json", "resource.show_grains", "vm", "vm-7"]),
         master.run(&["--out=json", "resource.count", "tgt=T@vm", "by=colour"]),
         master.run(&["--out=json", "resource.query", "SELECT max(serial) FROM vm"]),
+        master.run(&["--out=json", "resource.list", "tgt=vm-2900", "fields=colour,serial"]),
     ]
 }
 
-fn answers(master: &Master) -> [Value; 6] {
+fn answers(master: &Master) -> [Value; 7] {
     ask_all(master).map(|outcome| outcome.ok().json())
 }
 
@@ -110,7 +111,7 @@ fn a_damaged_chunk_is_an_error_until_it_is_sent_again_and_spares_other_targets()
                 _ => drop(outcome.clone().fails(1, "is damaged")),
             }
         }
-        assert_eq!(outcomes[4].code, 1, "it reads every chunk");
+        master.run(&["resource.list", "format=jsonl"]).fails(1, "is damaged");
         assert_eq!(master.preview(&["-C", "T@minion and G@role:db"]), ["other"]);
         assert_eq!(master.job(&["other", "test.ping"]), json!({"other": true}));
         assert_ne!(master.answer(&["status"])["problems"], json!([]));
