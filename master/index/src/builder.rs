@@ -49,9 +49,7 @@ impl SegmentBuilder {
         let id_path = self.tables.intern_path(ROOT, scope.rtype.id_grain().as_bytes());
         for record in chunk.records() {
             let before = self.tables.doc_terms.len();
-            if self.tables.records.len() > 0
-                || self.index_record(record, id_path).is_none()
-            {
+            if self.tables.records.len() > 0 || self.index_record(record, id_path).is_none() {
                 self.tables.keep_whole(record);
             }
             self.tables.end_doc(record.id, before);

@@ -154,7 +154,9 @@ fn a_wiped_master_gets_everything_from_its_peers_but_never_a_corrupt_chunk() {
     m3.start();
     wait_for_colours(&m3, json!({"red": 20_000}));
     for master in [&m1, &m2, &m3] {
-        wait_until("every chunk to be read", || master.run(&["resource.list", "format=jsonl"]).code == 0);
+        wait_until("every chunk to be read", || {
+            master.run(&["resource.list", "format=jsonl"]).code == 0
+        });
         for n in [0, 1] {
             assert_eq!(fs::read(on(master, n)).unwrap(), fs::read(on(&m3, n)).unwrap());
         }

@@ -53,6 +53,12 @@ pub fn write(path: &Path, mut resources: impl Iterator<Item = Resource>) -> io::
     file.into_inner()?.sync_all()
 }
 
+impl Resource {
+    pub fn role(&self) -> String {
+        format!("role-{:02}", self.role)
+    }
+}
+
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { id, env, rack, serial, role, tag, site } = self;

@@ -37,8 +37,12 @@ fn grains_are_asked_as_they_come(fleet: &Fleet, masters: &[Master]) {
         preview(r#"not G@Tags:env:"prod""#).fails(0, "quotes count only around");
 
         let counts = master.run(&["--out=json", "resource.count", "by=Tags:env"]);
-        assert_eq!(counts.fails(0, "1 have no value").json(), json!({"Prod": 1, "dev": 1, "prod": 1}));
-        let list = |arguments: &[&str]| master.run(&[&["resource.list"], arguments].concat()).ok().stdout;
+        assert_eq!(
+            counts.fails(0, "1 have no value").json(),
+            json!({"Prod": 1, "dev": 1, "prod": 1})
+        );
+        let list =
+            |arguments: &[&str]| master.run(&[&["resource.list"], arguments].concat()).ok().stdout;
         assert_eq!(
             list(&["fields=Tags:env,Cost Center", "format=csv"]),
             "id,type,minion,Tags:env,Cost Center\na,vm,edge,prod,42\nb,vm,edge,dev,7\nc,vm,edge,Prod,\nd,vm,edge,,\n"
@@ -84,7 +88,8 @@ fn a_queued_job_on_scattered_resources_meets_the_inventory_as_it_then_is() {
         numbers.map(|n| json!({"id": format!("vm-{n}"), "n": n, "odd": n % 2 == 1}))
     };
     let settings = json!({"resource_register_chunk_size": 8});
-    let mut edge = minion(&fleet, &master, "edge", json!({"vm": Value::from_iter(vms(600))}), settings);
+    let mut edge =
+        minion(&fleet, &master, "edge", json!({"vm": Value::from_iter(vms(600))}), settings);
     let odd = || (1..600).step_by(2).map(|n| (format!("vm-{n}"), n));
     assert_eq!(master.job(&["-G", "odd:true", "grains.get", "n"]), Value::from_iter(odd()));
 

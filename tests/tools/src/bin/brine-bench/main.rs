@@ -5,6 +5,7 @@
 
 mod chart;
 mod cluster;
+mod duckdb;
 mod events;
 mod inventory;
 mod jobs;
@@ -14,6 +15,7 @@ mod measure;
 mod pillar;
 mod process_groups;
 mod python;
+mod questions;
 mod reactor;
 mod registration;
 mod report;
@@ -35,7 +37,7 @@ use clap::{Parser, ValueEnum};
 
 use report::Report;
 
-/// Measures Brine on this machine, and prints the figures beside their targets, Salt's and SQLite's
+/// Measures Brine on this machine, and prints the figures beside their targets, Salt's, SQLite's and DuckDB's
 #[derive(Parser)]
 #[command(name = "brine-bench", args_conflicts_with_subcommands = true)]
 #[command(disable_help_subcommand = true)]
@@ -56,6 +58,7 @@ struct Flags {
 enum Group {
     Registration,
     Targeting,
+    Inventory,
     Scale,
     Events,
     Jobs,
@@ -157,6 +160,7 @@ fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
         let (name, measure): (_, fn(&Sizes, &mut Report)) = match group {
             Group::Registration => ("Registration", registration::measure),
             Group::Targeting => ("Targeting", targeting::measure),
+            Group::Inventory => ("Inventory", questions::measure),
             Group::Scale => ("Scale", scale::measure),
             Group::Events => ("Events", events::measure),
             Group::Jobs => ("Jobs", jobs::measure),

@@ -32,6 +32,7 @@ pub(crate) enum Target {
 pub(crate) enum Baseline {
     Salt,
     Sqlite,
+    DuckDb,
 }
 
 /// Brine's and the baseline's medians for one workload, in seconds or bytes.
@@ -189,6 +190,7 @@ impl Baseline {
         match self {
             Self::Salt => "Salt",
             Self::Sqlite => "SQLite",
+            Self::DuckDb => "DuckDB",
         }
     }
 }

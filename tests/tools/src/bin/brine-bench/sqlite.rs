@@ -48,21 +48,27 @@ CREATE VIRTUAL TABLE trigrams USING fts5(
 );
 INSERT INTO trigrams SELECT id, serial FROM resources";
 
-struct Database {
+pub(crate) struct Database {
     path: PathBuf,
     _dir: TempDir,
 }
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
-    let Ok(version) = Command::new("sqlite3").arg("--version").output() else {
-        return report.note("SQLite is left out, because `sqlite3` is not installed.".into());
-    };
-    let version = Outcome::from(version).ok().stdout;
-    let (version, limit) = (version.split(' ').next().unwrap_or_default(), LIMIT.as_secs());
+    let Some(version) = version(report) else { return };
+    let limit = LIMIT.as_secs();
     report.note(format!("This is SQLite {version}. A load is stopped after {limit} s."));
     for count in sizes.scale_steps() {
         compare(&Inventory::write(count, Ids::Sequential), sizes, report);
     }
+}
+
+/// Returns SQLite's version, or notes that it is not installed.
+pub(crate) fn version(report: &mut Report) -> Option<String> {
+    let Ok(version) = Command::new("sqlite3").arg("--version").output() else {
+        report.note("SQLite is left out, because `sqlite3` is not installed.".into());
+        return None;
+    };
+    Outcome::from(version).ok().stdout.split(' ').next().map(str::to_owned)
 }
 
 fn compare(inventory: &Inventory, sizes: &Sizes, report: &mut Report) {
@@ -103,7 +109,7 @@ fn compare(inventory: &Inventory, sizes: &Sizes, report: &mut Report) {
 
 impl Database {
     /// Returns `None` on timeout.
-    fn load(inventory: &Inventory) -> Option<(Self, Run)> {
+    pub(crate) fn load(inventory: &Inventory) -> Option<(Self, Run)> {
         let dir = TempDir::new().expect("a temporary directory is created");
         let database = Self { path: dir.path().join("resources.db"), _dir: dir };
         let import = format!(".import --schema temp {} lines", json!(inventory.path()));
@@ -135,7 +141,12 @@ impl Database {
         seconds
     }
 
-    fn execute(&self, sql: &str) -> String {
+    /// Returns a query's rows as CSV.
+    pub(crate) fn csv(&self, sql: &str) -> String {
+        Outcome::of(sqlite3(&self.path).args([".mode csv", sql])).ok().stdout
+    }
+
+    pub(crate) fn execute(&self, sql: &str) -> String {
         Outcome::of(sqlite3(&self.path).arg(sql)).ok().stdout
     }
 }
