@@ -128,7 +128,9 @@ impl HostObject for Name {
             return Some(Value::host(Self { salt: self.salt.clone(), name }));
         }
         let why = salt.functions.call(&Call { function: name.clone(), ..Call::default() }).err()?;
-        Some(Value::Undefined(format!("{why:#}: `salt['{name}']`").into()))
+        let why = format!("{why:#}");
+        let separator = if why.ends_with(['.', '?']) { "" } else { ":" };
+        Some(Value::Undefined(format!("{why}{separator} `salt['{name}']`").into()))
     }
 
     fn call(&self, arguments: Arguments) -> Result {
