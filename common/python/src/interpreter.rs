@@ -111,7 +111,9 @@ impl Interpreter {
 
     fn fingerprint(&self, paths: &[PathBuf]) -> String {
         let program = self.program().unwrap_or_default();
-        let stamps = paths.iter().chain([&program]).map(|path| {
+        // A virtualenv's program is a link to another Python, and only this file tells them apart.
+        let virtualenv = program.with_file_name("../pyvenv.cfg");
+        let stamps = paths.iter().chain([&program, &virtualenv]).map(|path| {
             let stamp = path.metadata().ok().map(|it| (it.ino(), it.mtime(), it.mtime_nsec()));
             format!("{path:?} {stamp:?}")
         });

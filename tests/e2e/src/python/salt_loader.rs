@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -245,4 +245,17 @@ fn a_reused_worker_gives_salts_modules_the_pillar_of_each_job() {
         master.job(&[Site::ID, "saltutil.refresh_pillar"]);
         assert_eq!(master.job(&call)[Site::ID], who);
     }
+}
+
+#[test]
+fn salt_is_found_in_a_virtualenv_that_was_incomplete_at_the_first_call() {
+    let Some(mut site) = with_salt(Site::masterless()) else { return };
+    let (real, own) = (program("brine").parent().unwrap().with_file_name("salt"), site.root.clone());
+    fs::create_dir_all(own.join("bin")).unwrap();
+    symlink(real.join("bin/python").canonicalize().unwrap(), own.join("bin/python")).unwrap();
+    symlink(real.join("lib"), own.join("lib")).unwrap();
+    site.minion.configure(json!({"python": own.join("bin/python")}));
+    site.call(&["ps.num_cpus"]).fails(1, "'ps.num_cpus' is not available");
+    fs::copy(real.join("pyvenv.cfg"), own.join("pyvenv.cfg")).unwrap();
+    assert!(answer(&site, &["ps.num_cpus"]).as_u64() > Some(0));
 }
