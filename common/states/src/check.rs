@@ -15,7 +15,7 @@ use brine_sls::tree::TreePath;
 use brine_wire::value::{Value, json};
 
 use crate::compile::{AbsentListen, Chunk, HighState, Sls};
-use crate::context::RunInputs;
+use crate::context::{RunInputs, template_context};
 use crate::error::{CompileErrors, StateError};
 use crate::loader::{AllFunctions, SlsLoader};
 use crate::options::Options;
@@ -296,6 +296,7 @@ impl Checker<'_> {
         given.flatten().for_each(|(name, value)| scope.set(name, value));
         if chunk.arguments["template"] == "py" {
             let source = template::source(self.renderer.tree(), path)?.unwrap_or_default();
+            scope.set("context", &template_context(chunk));
             return scope.run_python_to_text(path.as_str(), &source).map(drop);
         }
         Ok(self.renderer.templates().render(path, &scope).map(drop)?)

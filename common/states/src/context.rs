@@ -131,6 +131,7 @@ impl<'a, Host> Context<'a, Host> {
         variables.iter().for_each(|(name, value)| scope.set(name, value));
         if self.has_python_template() {
             let source = template::source(renderer.tree(), &path)?.unwrap_or_default();
+            scope.set("context", &template_context(self.chunk));
             return scope.run_python_to_text(path.as_str(), &source).map(Some);
         }
         Ok(Some(renderer.templates().render(&path, &scope)?.text))
@@ -143,6 +144,7 @@ impl<'a, Host> Context<'a, Host> {
         let mut scope = self.inputs.file_scope(environment, sls, file)?;
         variables.iter().for_each(|(name, value)| scope.set(name, value));
         if self.has_python_template() {
+            scope.set("context", &template_context(self.chunk));
             return scope.run_python_to_text(label, text);
         }
         Ok(self.inputs.renderer(environment)?.templates().render_text(label, text, &scope)?)
@@ -166,4 +168,13 @@ impl<'a, Host> Context<'a, Host> {
     fn url(&self, text: &str) -> Result<Url> {
         Url::parse(text, Some(self.chunk.environment.clone()))
     }
+}
+
+/// A state's `context` over its `defaults`, which a Python template reads as the global `context`.
+pub(crate) fn template_context(chunk: &Chunk) -> Value {
+    let mut merged = Map::new();
+    for given in ["defaults", "context"].map(|it| chunk.arguments[it].as_object()) {
+        merged.extend(given.cloned().unwrap_or_default());
+    }
+    merged.into()
 }

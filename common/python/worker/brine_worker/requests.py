@@ -177,7 +177,10 @@ def render(session: Session, request: Message) -> bytes:
     exec(compile(source, path, "exec", dont_inherit=True), scope)
     # As in Salt, these replace the file's own globals, such as the `salt` of `import salt.utils`.
     run = scope.get("run")
-    scope.update(given)
+    # Salt has a template's `context` only as a map, so its keys must not replace any.
+    context = variables.get("context")
+    own = context if isinstance(context, dict) else {}
+    scope.update({name: it for name, it in given.items() if name not in own})
     if not callable(run):
         raise Refused(f"{path} has no function run(), which the py renderer calls")
     return message(value=_returned(_invoke(run, "run", (), {}), "run()", run))

@@ -250,7 +250,8 @@ fn a_reused_worker_gives_salts_modules_the_pillar_of_each_job() {
 #[test]
 fn salt_is_found_in_a_virtualenv_that_was_incomplete_at_the_first_call() {
     let Some(mut site) = with_salt(Site::masterless()) else { return };
-    let (real, own) = (program("brine").parent().unwrap().with_file_name("salt"), site.root.clone());
+    let (real, own) =
+        (program("brine").parent().unwrap().with_file_name("salt"), site.root.clone());
     fs::create_dir_all(own.join("bin")).unwrap();
     symlink(real.join("bin/python").canonicalize().unwrap(), own.join("bin/python")).unwrap();
     symlink(real.join("lib"), own.join("lib")).unwrap();

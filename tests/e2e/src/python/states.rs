@@ -118,8 +118,8 @@ fn the_py_renderer_makes_top_files_states_and_templates() {
     let sls = "\u{feff}#!py\r\ndef run():\r\n    name = __pillar__['root'] + '/' + __sls__\r\n    \
         given = [{'source': 'salt://text.py'}, {'template': 'py'}, {'context': {'word': __env__}}]\r\n    \
         return {'file': {'file.managed': [{'name': name}] + given}}";
-    let text =
-        "def run():\n    return ' '.join([word, grains['kernel'], __salt__['test.echo']('x')])";
+    let text = "def word():\n    return context['word']\ndef run():\n    \
+        return ' '.join([word(), grains['kernel'], __salt__['test.echo']('x')])";
     site.set_files(&[
         ("top.sls", "#!py\ndef run():\n    return {'base': {grains['id']: ['app']}}"),
         ("app.sls", sls),
