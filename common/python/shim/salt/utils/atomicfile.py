@@ -16,8 +16,10 @@ class AtomicFile:
 
     def __init__(self, path: str, mode: str, new_mode: int) -> None:
         self._path, self._new_mode = path, new_mode
-        self._temporary = files.mkstemp(prefix=".", dir=os.path.dirname(path) or ".")
-        self._file = files.fopen(self._temporary, mode)
+        # Opened again by name, it could be a link that the directory's owner has put in its place.
+        directory = os.path.dirname(path) or "."
+        descriptor, self._temporary = files.mkstemp(prefix=".", dir=directory, close_fd=False)
+        self._file = files.fopen(descriptor, mode)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)
