@@ -1,7 +1,7 @@
 //! Python that misbehaves fails only its own call, and workers end when they should.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
 
 use brine_harness::{Master, Site, wait_for, wait_until};
 use serde_json::{Value, json};
@@ -173,4 +173,22 @@ fn python_starts_only_for_a_function_that_it_may_have() {
     use_builtins();
     use_builtins();
     assert_eq!(site.read("starts").unwrap(), "\n");
+}
+
+#[test]
+fn a_worker_caches_bytecode_and_loads_nothing_from_another_users_home() {
+    brine_harness::require!(nix::unistd::Uid::effective().is_root(), "root");
+    let mut site = Site::masterless();
+    let module = "import os, site\n\
+        def facts(): return [site.ENABLE_USER_SITE, os.path.exists(__spec__.cached)]";
+    site.set_files(&[("_modules/own.py", module)]);
+    site.minion.configure(json!({"python": "/usr/bin/python3"}));
+    site.minion.set_env("HOME", site.root.to_str().unwrap());
+    for name in ["PYTHONDONTWRITEBYTECODE", "PYTHONSAFEPATH"] {
+        site.minion.set_env(name, "1");
+    }
+    site.call(&["saltutil.sync_all"]).ok();
+    assert_eq!(site.minion.answer(&["--local", "own.facts"]), json!([true, true]));
+    chown(&site.root, Some(65534), None).unwrap();
+    assert_eq!(site.minion.answer(&["--local", "own.facts"]), json!([false, true]));
 }
