@@ -128,7 +128,8 @@ impl<'a> Results<'a> {
 
 impl Timer {
     pub(super) fn start() -> Self {
-        let now = time_zone::local().to_datetime(jiff::Timestamp::now());
+        let now =
+            time_zone::read_within(Duration::from_secs(1)).to_datetime(jiff::Timestamp::now());
         let clock = now.strftime("%H:%M:%S%.6f").to_string();
         Self { started: Instant::now(), clock, parallel_duration: None }
     }
