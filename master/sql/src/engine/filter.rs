@@ -31,7 +31,8 @@ pub(super) fn apply(source: &mut Source, index: usize, database: &Connection) ->
         if filter.is_numeric && before_numeric.is_none() {
             before_numeric = Some(source.scan.rows.clone());
         }
-        source.scan.rows = select(source, filter, Tester::new(source, filter, index, database)?)?;
+        let tester = Tester::new(source, filter, index, database)?;
+        source.scan.rows = select(source, filter, tester)?;
     }
     Ok(before_numeric.unwrap_or_else(|| source.scan.rows.clone()))
 }

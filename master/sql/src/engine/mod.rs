@@ -45,10 +45,10 @@ pub(crate) fn run(
 ) -> Result<Vec<String>> {
     let Plan { sql, scans, results, probes, mut warnings } = plan;
     let explain = |error| explain(error, budget);
-    let database = open()?;
+    let mut database = open()?;
     let _allowance = memory::Allowance::new(budget.limits.memory);
     let probes = Arc::new(Probes::new(probes));
-    configure(&database, budget, &probes).map_err(explain)?;
+    configure(&mut database, budget, &probes).map_err(explain)?;
 
     let mut sources = Vec::new();
     for (index, scan) in scans.into_iter().enumerate() {
@@ -99,7 +99,7 @@ pub(crate) fn open() -> Result<Connection> {
 }
 
 fn configure(
-    database: &Connection,
+    database: &mut Connection,
     budget: &Arc<Budget>,
     probes: &Arc<Probes>,
 ) -> rusqlite::Result<()> {

@@ -59,6 +59,9 @@ struct Table {
     groups: RefCell<HashMap<usize, Arc<[Group]>>>,
 }
 
+// SAFETY: The pointers in `base` are SQLite's, and belong to the connection, as the table does.
+unsafe impl Send for Table {}
+
 // SAFETY: The struct is `repr(C)`, and starts with `sqlite3_vtab`.
 unsafe impl VTab for Table {
     type Aux = AssertUnwindSafe<Arc<Source>>;
