@@ -68,6 +68,9 @@ pub(crate) enum SnapshotError {
     Other(#[from] anyhow::Error),
 }
 
+type OpenSnapshot<'a> =
+    dyn FnMut(&BlockingContext, Arc<FileServer>) -> Result<BlockingContext, SnapshotError> + 'a;
+
 impl BlockingContext {
     /// Returns a copy of this context with a new snapshot, which has the Python and the grains that
     /// the minion has now.
@@ -85,7 +88,7 @@ impl BlockingContext {
     /// returns a context with a snapshot, and is called again if its pillar is of a later commit.
     pub(crate) fn with_one_commit(
         &self,
-        open: &mut dyn FnMut(&Self, Arc<FileServer>) -> Result<Self, SnapshotError>,
+        open: &mut OpenSnapshot<'_>,
     ) -> Result<Self, SnapshotError> {
         for _ in 0..MAX_ATTEMPTS {
             let (files, mut ctx) = (Arc::new(self.open_files()?), self.clone());

@@ -20,13 +20,15 @@ pub(crate) use catalog::Catalog;
 pub(crate) use extensions::{Extensions, KINDS};
 pub(crate) use host::RunningState;
 
+type FunctionsByName = HashMap<(Kind, String), Arc<Function>>;
+
 /// One job's or state run's use of Python. Clones share `__context__`.
 #[derive(Clone)]
 pub(crate) struct Python {
     session: Session,
     mode: Mode,
     /// The functions that were found so far.
-    described: Arc<Mutex<HashMap<(Kind, String), Arc<Function>>>>,
+    described: Arc<Mutex<FunctionsByName>>,
     /// Changes with the grains or the pillar, outside a state run.
     version: Arc<DataVersion>,
 }
