@@ -27,7 +27,7 @@ fn start(master: &Master, program: &str, arguments: &[&str]) -> Child {
     let mut command = master.command(program);
     command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
     let client = spawn_tied(command);
-    wait_until("the query to run", || matches!(running(master)[..], [1..]));
+    wait_until("the query to run", || matches!(running(master)[..], [1..=19]));
     client
 }
 
