@@ -27,5 +27,6 @@ pub use diff::{Change, Counts, Diff};
 pub use draft::Draft;
 pub use feed::{CursorError, Step, TooEarly};
 pub use log::{Log, Update};
+pub use merge::needs_rest;
 pub use sort::Spill;
 pub use trim::{Retention, Trim};

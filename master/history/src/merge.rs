@@ -12,9 +12,15 @@ use brine_wire::{Scope, ScopeVersion};
 use crate::log::raise_floor;
 use crate::{Log, Update};
 
+/// Whether a batch, which answers a request made with `end`, must be joined with those that follow.
+/// Its peer has trimmed entries that this member never had, and only later ones say of which scopes.
+pub fn needs_rest(batch: &HistoryBatch, end: &Position) -> bool {
+    batch.more && !end.covers_all(&batch.extent.trimmed)
+}
+
 impl Log {
     /// Takes the entries of a peer's batch that are new here. The batch must answer a request made
-    /// with this log's end, at any earlier time.
+    /// with this log's end at any earlier time, and must not [`need the rest`](needs_rest).
     pub fn merge(&self, batch: HistoryBatch, now: u64) -> Update {
         let (HistoryBatch { mut entries, extent: peer, more }, end) = (batch, &self.extent.end);
         let mut update = self.no_update();
@@ -65,13 +71,14 @@ impl Log {
     ) {
         let Update { added, rewritten, removed, extent } = update;
         let below = self.versions(scope).take_while(|entry| entry.version <= missing);
-        let below = below.inspect(|entry| removed.push(entry.id)).cloned();
+        let below = below.inspect(|entry| removed.push(entry.id));
+        let below = below.map(|entry| (entry.clone(), trimmed_by_peer.covers(entry.id)));
         let late = added.extract_if(.., |(it, _)| it.version <= missing && it.scope == *scope);
         let mut may_be_fork = false;
-        for entry in below.chain(late.map(|(entry, _)| entry)) {
+        for (entry, was_known) in below.chain(late.map(|(entry, _)| (entry, false))) {
             extent.trimmed.advance(entry.id);
-            // Whoever trimmed the scope did not know this entry, and so could not check for a fork.
-            if !trimmed_by_peer.covers(entry.id) {
+            // Whoever trimmed the scope without knowing this entry could not check for a fork.
+            if !was_known {
                 may_be_fork = true;
                 raise_floor(extent, &entry);
             }

@@ -11,7 +11,9 @@ use brine_wire::{
 };
 use fastrand::Rng;
 
-use crate::{Counts, Cursor, CursorError, Diff, Draft, Log, Retention, Spill, TooEarly, Update};
+use crate::{
+    Counts, Cursor, CursorError, Diff, Draft, Log, Retention, Spill, TooEarly, Update, needs_rest,
+};
 
 type Records = Vec<(String, Value)>;
 type State = BTreeMap<(Scope, String), Map>;
@@ -103,15 +105,19 @@ impl World {
         self.apply(member, update);
     }
 
-    fn pull(&mut self, member: usize, peer: usize, limit: usize) {
-        let (mut after, peer) = (self.logs[member].extent().end.clone(), &self.logs[peer]);
+    fn pull(&mut self, member: usize, from: usize, limit: usize) {
+        let (mut after, peer) = (self.logs[member].extent().end.clone(), &self.logs[from]);
         let mut entries = Vec::new();
         while let Some(entry) = peer.first_after(&after).filter(|_| entries.len() < limit) {
             after.advance(entry.id);
             entries.push((entry.clone(), self.manifests[&entry.id].clone()));
         }
         let (extent, more) = (peer.extent().clone(), peer.first_after(&after).is_some());
-        let update = self.logs[member].merge(HistoryBatch { entries, extent, more }, self.now);
+        let batch = HistoryBatch { entries, extent, more };
+        if needs_rest(&batch, &self.logs[member].extent().end) {
+            return self.pull(member, from, usize::MAX);
+        }
+        let update = self.logs[member].merge(batch, self.now);
         self.apply(member, update);
     }
 
@@ -162,7 +168,12 @@ impl World {
                     let [before, after] = [change.before, change.after]
                         .map(|it| it.map(|it| it.grains(&scope.rtype)));
                     let key = (scope.clone(), change.id.to_owned());
-                    assert!(before != after && reader.state.remove(&key) == before, "{key:?}");
+                    assert!(
+                        before != after && reader.state.remove(&key) == before,
+                        "{key:?} after {} in {step:#?} of {:?}",
+                        reader.cursor,
+                        Vec::from_iter(log.versions(scope))
+                    );
                     reader.state.extend(after.map(|after| (key, after)));
                     reader.cursor = step.within(index).to_string();
                     count += 1;

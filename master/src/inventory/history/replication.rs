@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::Result;
+use brine_history::needs_rest;
 use brine_transport::CallError;
 use brine_wire::peer::history::{Entry, HistoryBatch, ReadHistory};
 use brine_wire::{ChunkRef, SealedChunk};
@@ -46,8 +47,7 @@ impl History {
         let mut copying = Some(self.registry.start_copying_history().await);
         let mut retry = Retry::default();
         loop {
-            let request = ReadHistory { after: self.end(), wait: copying.is_none() };
-            let copied = match peer.sender.call(request).await {
+            let copied = match self.read_from(peer, copying.is_none()).await {
                 Ok(batch) => {
                     if copying.is_none() {
                         copying = Some(self.registry.start_copying_history().await);
@@ -93,6 +93,19 @@ impl History {
                 }
             }
         }
+    }
+
+    async fn read_from(&self, peer: &Peer, wait: bool) -> Result<HistoryBatch, CallError> {
+        let end = self.end();
+        let mut batch = peer.sender.call(ReadHistory { after: end.clone(), wait }).await?;
+        while needs_rest(&batch, &end) {
+            let mut after = end.clone();
+            batch.entries.iter().for_each(|(entry, _)| after.advance(entry.id));
+            let next = peer.sender.call(ReadHistory { after, wait: false }).await?;
+            batch.entries.extend(next.entries);
+            (batch.extent, batch.more) = (next.extent, next.more);
+        }
+        Ok(batch)
     }
 
     /// Returns whether the peer has more. The inventories come first, so that a reader finds what

@@ -29,7 +29,8 @@ pub(super) fn entries(transaction: &WriteTransaction) -> Result<Vec<Entry>> {
 
 pub(super) fn record<T: DeserializeOwned>(database: &Database, name: &str) -> Result<Option<T>> {
     database.read(|transaction| {
-        let row = transaction.open_table(RECORDS)?.get(name)?;
+        let table = transaction.open_table(RECORDS)?;
+        let row = table.get(name)?;
         Ok(row.map(|row| codec::decode(row.value())).transpose()?)
     })
 }
@@ -50,7 +51,8 @@ pub(super) fn remove_record(transaction: &WriteTransaction, name: &str) -> Resul
 
 pub(super) fn manifest(database: &Database, id: EntryId) -> Result<Manifest> {
     database.read(|transaction| {
-        let row = transaction.open_table(MANIFESTS)?.get(key(id))?;
+        let table = transaction.open_table(MANIFESTS)?;
+        let row = table.get(key(id))?;
         Ok(codec::decode(row.context("a manifest of the history is missing")?.value())?)
     })
 }
