@@ -91,9 +91,9 @@ impl UrlSource {
 
         // Without the secrets a server may list fewer records, and say nothing of it.
         let is_paged = !is_first || next.is_some();
-        let mut origins = [&address].into_iter().chain(&next).map(|it| &it.origin);
-        match origins.find(|it| **it != self.address.origin) {
-            Some(origin) if is_paged && client.has_secrets() => fail(format!(
+        let is_foreign = |it: &&Address| it.origin != self.address.origin;
+        match Some(&address).filter(is_foreign).or(next.as_ref().filter(is_foreign)) {
+            Some(Address { origin, .. }) if is_paged && client.has_secrets() => fail(format!(
                 "it leads to another origin, {origin}, which is not sent the headers and the \
                  credentials; correct the server's links, or `url`"
             )),
