@@ -60,7 +60,9 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
         let target = question.target_ms.or(sqlite.as_ref().map(|seconds| median(seconds) * 1e3));
         report.row(&question.name, &brine, MS, target.map_or(Unset, AtMost));
         for (baseline, seconds) in [(Baseline::Sqlite, sqlite), (Baseline::DuckDb, duckdb)] {
-            seconds.inspect(|it| report.compare(baseline, &question.name, SECONDS, &brine, it));
+            if let Some(seconds) = seconds {
+                report.compare(baseline, &question.name, SECONDS, &brine, &seconds);
+            }
         }
     }
 
