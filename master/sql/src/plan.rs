@@ -48,6 +48,8 @@ pub(crate) struct Scan {
     /// Whether the order of rows can show in the result. They then come in the order of their ids,
     /// because that of docs differs between masters.
     pub(crate) is_ordered: bool,
+    /// The fields that are grouped by. A group is shown with the cell of its first row.
+    pub(crate) grouped: Vec<usize>,
 }
 
 /// A condition on one field, which is applied to the scan's rows before the statement runs.

@@ -46,7 +46,7 @@ impl KeyColumn {
 /// Returns the groups in the order of their keys. There must be at least one column.
 pub(super) fn build(source: &Source, columns: &[KeyColumn]) -> Result<Vec<Group>> {
     let mut groups = BTreeMap::<Vec<Vec<u8>>, Vec<Doc>>::new();
-    let mut add = |keys: &[Vec<u8>], docs: &[Doc], is_text: bool| {
+    let mut add = |keys: &[Vec<u8>], docs: &[Doc]| {
         let mut bytes = 2 * size_of_val(docs);
         let group = match groups.get_mut(keys) {
             Some(group) => group,
@@ -56,12 +56,6 @@ pub(super) fn build(source: &Source, columns: &[KeyColumn]) -> Result<Vec<Group>
             }
         };
         group.extend_from_slice(docs);
-        // A group is shown as its first row, so one with both 16 and '16' must start the same way
-        // on every master.
-        if !is_text {
-            let first_added = group.len() - docs.len();
-            group.swap(0, first_added);
-        }
         memory::reserve(bytes as i64)
             .then_some(())
             .ok_or(Error::Memory(source.budget.limits.memory))
@@ -70,10 +64,9 @@ pub(super) fn build(source: &Source, columns: &[KeyColumn]) -> Result<Vec<Group>
     let (field, form) = source.scan.columns[first.column];
     let mut reader = source.reader();
     source.group(&source.scan.rows, field, &mut |datum, docs| {
-        let is_text = matches!(datum, Datum::Text(_));
         let mut keys = vec![first.key(&form.of(datum))];
         if others.is_empty() {
-            return add(&keys, docs, is_text);
+            return add(&keys, docs);
         }
         docs.iter().try_for_each(|&doc| {
             source.budget.tick()?;
@@ -82,7 +75,7 @@ pub(super) fn build(source: &Source, columns: &[KeyColumn]) -> Result<Vec<Group>
                 let (field, form) = source.scan.columns[other.column];
                 keys.push(other.key(&form.of(reader.get(doc, field)?)));
             }
-            add(&keys, &[doc], is_text)
+            add(&keys, &[doc])
         })
     })?;
     Ok(groups

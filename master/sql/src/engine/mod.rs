@@ -55,6 +55,7 @@ pub(crate) fn run(
         let mut source = Source { snapshot: snapshot.clone(), scan, budget: budget.clone() };
         let before_numeric = filter::apply(&mut source, index, &database)?;
         warnings.extend(warnings::of_cells(&source, &before_numeric)?);
+        source.scan.is_ordered = source.scan.is_ordered || source.may_mix_types_in_a_group()?;
         let source = Arc::new(source);
         table::create(&database, index, source.clone()).map_err(explain)?;
         sources.push(source);

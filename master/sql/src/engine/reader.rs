@@ -112,6 +112,24 @@ impl Source {
         Ok(())
     }
 
+    /// Whether a group could have both 16 and `'16'`, so that the order of its rows would show.
+    pub(super) fn may_mix_types_in_a_group(&self) -> Result<bool> {
+        for &field in &self.scan.grouped {
+            let mut types = [false; 3];
+            if let Field::Grain { .. } = self.scan.fields[field] {
+                self.count(&self.scan.rows, field, &mut |datum, _| match datum {
+                    Datum::Integer(_) => types[0] = true,
+                    Datum::Real(_) => types[1] = true,
+                    _ => types[2] |= datum.number().is_some(),
+                })?;
+            }
+            if types.iter().filter(|&&is_present| is_present).count() > 1 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Runs a pass of the index, whose callback passes its outcome through the given function. That
     /// checks the budget, and carries an error out of the index.
     pub(super) fn in_index<T>(

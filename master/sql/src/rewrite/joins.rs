@@ -118,7 +118,7 @@ impl<'a> Rewriter<'a> {
         if scan == MAX_SCANS {
             refuse!("the query mentions tables more than {MAX_SCANS} times")
         }
-        let (fields, columns, filters, numeric_uses) = Default::default();
+        let (fields, columns, filters, numeric_uses, grouped) = Default::default();
         let rows = table.rows.clone();
         self.plan.scans.push(Scan {
             rtype,
@@ -128,6 +128,7 @@ impl<'a> Rewriter<'a> {
             filters,
             numeric_uses,
             is_ordered: true,
+            grouped,
         });
         Ok((format!("t{scan}"), Columns::Scan(scan, table)))
     }

@@ -234,6 +234,9 @@ impl<'a> Rewriter<'a> {
                 self.plan.scans[scan].is_ordered = !is_order_hidden;
             }
         }
+        for origin in groups.iter().filter_map(|it| it.origin) {
+            self.plan.scans[origin.scan].grouped.push(origin.field);
+        }
         let distinct = if is_distinct { "DISTINCT " } else { "" };
         Ok((format!("SELECT {distinct}{}{rest}", self.result_list(&results, purpose)?), results))
     }

@@ -11,6 +11,10 @@ use crate::{Error, Limits, Sink};
 
 const ENDLESS: &str = "WITH n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n)";
 
+fn numbers(count: u32) -> String {
+    format!("WITH n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n WHERE x < {count})")
+}
+
 #[test]
 fn only_one_select_of_the_inventory_runs() {
     let read_only = "must be a SELECT";
@@ -45,11 +49,8 @@ fn a_query_stops_at_its_own_limits() {
     assert_eq!(error.to_string(), "the query exceeded its time limit of 0.02 s");
 
     let small = Limits { memory: 2 << 20, ..Limits::default() };
-    let sort = |rows| {
-        format!(
-            "{ENDLESS} SELECT zeroblob(1000) FROM (SELECT x FROM n LIMIT {rows}) ORDER BY x DESC"
-        )
-    };
+    let sort =
+        |rows| format!("{} SELECT printf('%1000d', x) FROM n ORDER BY x DESC", numbers(rows));
     let tables = fleet.tables();
     let run = |rows, limits| {
         crate::query(&tables, &sort(rows), &limits, &Arc::default(), &mut OnRow(|| Ok(())))
@@ -69,9 +70,7 @@ fn a_query_stops_at_its_own_limits() {
         }
         Ok(())
     });
-    let holder = format!(
-        "{ENDLESS} SELECT 1 FROM (SELECT x FROM n LIMIT 100) ORDER BY -x, randomblob(100000)"
-    );
+    let holder = format!("{} SELECT 1 FROM n ORDER BY -x, randomblob(100000)", numbers(100));
     crate::query(&tables, &holder, &Limits::default(), &Arc::default(), &mut meanwhile).unwrap();
     assert!(!is_first);
 }

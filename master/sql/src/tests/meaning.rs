@@ -67,7 +67,7 @@ fn cells_compare_by_number_with_numbers_and_as_text_with_text() {
         let hidden = format!(
             "SELECT id FROM (SELECT *, grains FROM vm) vm WHERE CASE WHEN {condition} THEN 1 END"
         );
-        let plain = format!("SELECT id FROM vm WHERE {condition}");
+        let plain = format!("SELECT id FROM vm WHERE {condition} ORDER BY id");
         (if condition.contains(':') { plain.clone() } else { hidden }, plain, ids)
     });
     fleet().check(&Vec::from_iter(

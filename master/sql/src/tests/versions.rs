@@ -7,7 +7,7 @@ use brine_wire::value::{Value, json};
 use super::Inventory;
 
 const VERSIONS: &str = "1 1.0 1.00 1.1 1.9 1.10 1.10-1 1.10-1ubuntu2 1.10-10 1.10-2 1.10~rc1 1.10+dfsg-1 \
-    1.10a 1:0.9 0:1.1 2 3.0.14-1~deb12u2 3.0.14-1 3.0.9 3.0.14 20240101 1e3 1.1.1k-5.el8 1.1.1k-12.el8_9";
+    1.10a 1:0.9 0:1.1 2 3.0.14-1~deb12u2 3.0.14-1 3.0.9 3.0.14 20240101 1e3 1.1.1k-5.el8 1.1.1k-12.el8.9";
 
 /// Each version with the next in the collation's order, and whether they are equal in it.
 fn neighbours(collation: &str, versions: &str) -> Vec<(String, String, bool)> {
