@@ -123,6 +123,14 @@ fn dpkg_packages_and_users_follow_the_host_without_a_refresh() {
     host.assert_transaction_is_awaited("dpkg -i beta-1:2-1-s390x.deb gamma-1-s390x.deb");
     host.wait_for_version("beta:s390x", json!("1:2-1"));
     assert_eq!(host.count("package"), installed + 4);
+    for (version, expected) in [("1.9", ""), ("1.11", "web1 web1")] {
+        let query = format!(
+            "SELECT m.id FROM package p JOIN minion m ON m.id = p.minion \
+             WHERE p.name = 'alpha' AND p.version < '{version}' COLLATE deb AND m.kernel = 'Linux'"
+        );
+        let rows = host.run(&["resource.query", &query]).ok().stdout;
+        assert_eq!(Vec::from_iter(rows.matches("web1")).join(" "), expected, "{rows}");
+    }
     // Its `postrm` keeps it in the database.
     host.0.sh("dpkg --remove gamma:s390x");
     host.wait_for_version("gamma:s390x", Value::Null);

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use brine_harness::{Fleet, Master, Outcome, Server, require};
+use brine_harness::{Fleet, Master, Outcome, Server, repo_path, require};
 use serde_json::{Value, json};
 
 const TOKEN: &str = "0123456789abcdef0123456789abcdef";
@@ -89,6 +90,17 @@ fn ids(master: &Master, rtype: &str) -> Vec<String> {
     ids
 }
 
+/// The manual's source for a type, with another URL and token.
+fn recipe(rtype: &str, url: String, token: &Path) -> Value {
+    let page = std::fs::read_to_string(repo_path("docs/guide/sources.md")).unwrap();
+    let mut blocks = page.split("```").filter_map(|block| block.strip_prefix("yaml"));
+    let block = blocks.find(|block| block.contains(&format!("\n  {rtype}:\n    url:"))).unwrap();
+    let mut source = json!(brine_runtime::yaml::load(block).unwrap())["resource_sources"][rtype].take();
+    source["url"] = url.into();
+    source["headers"]["Authorization"]["file"] = json!(token);
+    source
+}
+
 fn refresh(master: &Master) -> Outcome {
     master.run(&["resource.refresh", "minion=edge"])
 }
@@ -103,10 +115,8 @@ fn netbox_pages_are_read_with_a_token_and_a_bad_page_keeps_the_inventory() {
     api.set(third, [devices(&["e"], Value::Null)]);
     other.set("/page", [devices(&["public"], Value::Null)]);
     let token = fleet.write("token", format!("\u{feff}Token {TOKEN}\r\n"));
-    let source = json!({
-        "url": api.url(first), "select": ".results[]", "next": ".next", "id_field": "name",
-        "headers": {"Authorization": {"file": token}, "X-Version": 2},
-    });
+    let mut source = recipe("device", api.url(first), &token);
+    source["headers"]["X-Version"] = 2.into();
     let master = fleet.master("m1", json!({}));
     let settings = json!({"resource_sources": {"device": source}, "log_level": "trace"});
     let minion = fleet.minion("edge", &[&master], settings);
@@ -175,9 +185,7 @@ fn github_pages_are_read_by_their_links_after_the_waits_that_the_server_asks_for
     let limits = [answer(403, "Retry-After: 1\n", ""), answer(503, date, ""), broken, page];
     api.set("/orgs/1/repos?page=2&of=a,b", limits);
     api.set("/orgs/1/repos?page=3", [answer(200, "Link: </repos>; rel=\"first\"\n", "[]")]);
-    let token = json!({"file": fleet.write("token", TOKEN), "prefix": "Bearer "});
-    let source =
-        json!({"url": api.url("/repos"), "id_field": "name", "headers": {"Authorization": token}});
+    let source = recipe("repo", api.url("/repos"), &fleet.write("token", TOKEN));
     let master = fleet.master("m1", json!({}));
     let _minion = fleet.minion("edge", &[&master], json!({"resource_sources": {"repo": source}}));
     master.wait_for_count(json!({"repo": 2}));
