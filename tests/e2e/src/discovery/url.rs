@@ -95,7 +95,8 @@ fn recipe(rtype: &str, url: String, token: &Path) -> Value {
     let page = std::fs::read_to_string(repo_path("docs/guide/sources.md")).unwrap();
     let mut blocks = page.split("```").filter_map(|block| block.strip_prefix("yaml"));
     let block = blocks.find(|block| block.contains(&format!("\n  {rtype}:\n    url:"))).unwrap();
-    let mut source = json!(brine_runtime::yaml::load(block).unwrap())["resource_sources"][rtype].take();
+    let mut source =
+        json!(brine_runtime::yaml::load(block).unwrap())["resource_sources"][rtype].take();
     source["url"] = url.into();
     source["headers"]["Authorization"]["file"] = json!(token);
     source

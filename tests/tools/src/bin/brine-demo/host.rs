@@ -9,6 +9,9 @@ use crate::screen::show;
 
 const TYPES: [&str; 4] = ["package", "service", "port", "user"];
 
+const QUERY: &str = "SELECT source, count(*) AS packages FROM package \
+    GROUP BY source ORDER BY packages DESC LIMIT 3";
+
 pub(crate) fn settings() -> Value {
     let sources = TYPES.map(|rtype| (rtype.to_owned(), json!({"builtin": format!("{rtype}s")})));
     json!({"resource_sources": Map::from_iter(sources)})
@@ -24,6 +27,8 @@ pub(crate) fn present(minion: &Minion, masters: &[&Master]) -> Result<bool> {
     });
     if has_packages {
         show(masters[1], "brine-run", &["resource.list", "tgt=T@package", "fields=name,version"])?;
+        println!("\nEach type is a table. Which sources were the most packages built from?");
+        show(masters[2], "brine-run", &["resource.query", QUERY])?;
     }
     Ok(has_packages)
 }

@@ -98,7 +98,8 @@ fn tour(flags: Flags) -> Result<()> {
         suggest(m3, "brine", &["-G", target, "--explain"]);
     }
     if has_packages {
-        suggest(m2, "brine-run", &["resource.list", "tgt=T@package", "fields=name,version"]);
+        let query = "SELECT minion, name, version FROM package ORDER BY name LIMIT 20";
+        suggest(m2, "brine-run", &["resource.query", query]);
     }
     suggest(m1, "brine-run", &["resource.status"]);
     suggest(m1, "brine", &["-C", "T@minion", "cmd.run", "uname -sr"]);
