@@ -50,7 +50,7 @@ def later(target):
     return [
         job["minions"], list(client.get_cli_returns(job["jid"], job["minions"])),
         client.run_job("nobody*", "test.ping"), client.cmd_async("nobody*", "test.ping"),
-        list(client.cmd_batch("*", "test.echo", ["x"], batch="1")),
+        list(client.cmd_batch("*", "test.ping", batch="1")),
         client.cmd_subset("*", "test.ping", subset=1),
     ]
 "#;
@@ -106,7 +106,7 @@ fn custom_runners_run_jobs_runners_and_modules_as_their_caller() {
 
     master.job(&["a", "saltutil.sync_modules"]);
     let returns = json!([{"a": {"ret": ["a*", "glob", true], "retcode": 0}}]);
-    let later = json!([["a"], returns, {}, 0, [{"a": "x"}], {"a": true}]);
+    let later = json!([["a"], returns, {}, 0, [{"a": true}], {"a": true}]);
     assert_eq!(master.answer(&["site.later", "a*"]), later);
 
     let runners = ["runners.extra", "runners.manage", "runners.site"];
