@@ -59,7 +59,7 @@ pub(crate) enum Field {
 pub(crate) struct Table {
     pub(crate) rtype: ResourceType,
     pub(crate) rows: Selection,
-    keys: BTreeSet<String>,
+    pub(crate) keys: Arc<BTreeSet<String>>,
 }
 
 /// Describes every table, in the order of their names.
@@ -110,7 +110,7 @@ impl Tables {
         if let Some(hidden) = &self.hidden {
             rows -= hidden;
         }
-        Ok(Table { keys: self.snapshot.keys(&rows)?, rtype, rows })
+        Ok(Table { keys: self.snapshot.keys(&rows)?.into(), rtype, rows })
     }
 
     fn types(&self) -> BTreeSet<ResourceType> {

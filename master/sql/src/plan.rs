@@ -1,7 +1,8 @@
 //! What the rewriter hands to the engine.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Bound;
+use std::sync::Arc;
 
 use brine_index::Selection;
 use brine_wire::ResourceType;
@@ -39,6 +40,8 @@ pub(crate) enum NumericUse {
 pub(crate) struct Scan {
     pub(crate) rtype: ResourceType,
     pub(crate) rows: Selection,
+    /// The names of all grains of the table.
+    pub(crate) keys: Arc<BTreeSet<String>>,
     pub(crate) fields: Vec<Field>,
     /// Each is the index of a field, in one form.
     pub(crate) columns: Vec<(usize, Form)>,

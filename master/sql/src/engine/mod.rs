@@ -50,15 +50,24 @@ pub(crate) fn run(
     let probes = Arc::new(Probes::new(probes));
     configure(&mut database, budget, &probes).map_err(explain)?;
 
-    let mut sources = Vec::new();
+    let mut filtered = Vec::new();
     for (index, scan) in scans.into_iter().enumerate() {
         let mut source = Source { snapshot: snapshot.clone(), scan, budget: budget.clone() };
         let before_numeric = filter::apply(&mut source, index, &database)?;
         warnings.extend(warnings::of_cells(&source, &before_numeric)?);
-        source.scan.is_ordered = source.scan.is_ordered || source.may_mix_types_in_a_group()?;
-        let source = Arc::new(source);
-        table::create(&database, index, source.clone()).map_err(explain)?;
-        sources.push(source);
+        filtered.push(source);
+    }
+    let mut order_shows = false;
+    if filtered.iter().any(|it| !it.scan.is_ordered) {
+        for source in &filtered {
+            order_shows |= source.may_mix_types_in_a_group()?;
+        }
+    }
+    let mut sources = Vec::new();
+    for (index, mut source) in filtered.into_iter().enumerate() {
+        source.scan.is_ordered |= order_shows;
+        sources.push(Arc::new(source));
+        table::create(&database, index, sources[index].clone()).map_err(explain)?;
     }
 
     let mut statement = database.prepare(&sql).map_err(explain)?;

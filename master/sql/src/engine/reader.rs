@@ -5,13 +5,17 @@ use std::sync::Arc;
 use brine_index::{Cell, Doc, Kind, Rows, Selection, Snapshot};
 use brine_matchers::value_at;
 use brine_wire::types::packed;
-use brine_wire::value::Value;
+use brine_wire::value::{Map, Value};
 
 use crate::budget::Budget;
 use crate::catalog::Field;
 use crate::datum::Datum;
 use crate::error::{Error, Result};
 use crate::plan::Scan;
+
+/// `grains` is put together from at most this many columns, and is otherwise read from the chunks.
+/// That costs a whole chunk for each row, unless the rows are in the order of their source.
+const MAX_JOINED_KEYS: usize = 1000;
 
 /// A scan, with what it needs to run.
 pub(super) struct Source {
@@ -31,7 +35,7 @@ pub(super) struct Kinds {
 pub(super) struct Reader<'a> {
     source: &'a Source,
     rows: Rows<'a>,
-    /// For each field that is a grain, its index among the keys of `rows`.
+    /// For each field, the index of its first key among those of `rows`.
     key_indexes: Vec<usize>,
 }
 
@@ -40,8 +44,10 @@ impl Source {
         let (mut keys, mut key_indexes) = (Vec::new(), Vec::new());
         for field in &self.scan.fields {
             key_indexes.push(keys.len());
-            if let Field::Grain { key, .. } = field {
-                keys.push(key.clone());
+            match field {
+                Field::Grain { key, .. } => keys.push(key.clone()),
+                Field::Grains => keys.extend(self.scan.keys.iter().take(MAX_JOINED_KEYS).cloned()),
+                Field::Id | Field::Srn | Field::Minion => {}
             }
         }
         Reader { source: self, rows: self.snapshot.rows(&keys), key_indexes }
@@ -160,6 +166,15 @@ impl Reader<'_> {
             Field::Id => self.rows.id(doc)?.into(),
             Field::Srn => format!("{}:{}", scan.rtype, self.rows.id(doc)?).into(),
             Field::Minion => snapshot.scope_of(doc).minion.as_str().into(),
+            Field::Grains if scan.keys.len() <= MAX_JOINED_KEYS => {
+                let mut grains = Map::new();
+                for (column, key) in (self.key_indexes[field]..).zip(&*scan.keys) {
+                    if let Some(cell) = self.rows.cell(doc, column)? {
+                        grains.insert(key.clone(), cell.value());
+                    }
+                }
+                Value::Object(grains).to_string().into()
+            }
             Field::Grains => {
                 Value::Object(self.rows.record(doc)?.grains(&scan.rtype)).to_string().into()
             }

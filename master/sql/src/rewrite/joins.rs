@@ -119,10 +119,11 @@ impl<'a> Rewriter<'a> {
             refuse!("the query mentions tables more than {MAX_SCANS} times")
         }
         let (fields, columns, filters, numeric_uses, grouped) = Default::default();
-        let rows = table.rows.clone();
+        let (rows, keys) = (table.rows.clone(), table.keys.clone());
         self.plan.scans.push(Scan {
             rtype,
             rows,
+            keys,
             fields,
             columns,
             filters,

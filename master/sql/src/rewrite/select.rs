@@ -234,7 +234,7 @@ impl<'a> Rewriter<'a> {
                 self.plan.scans[scan].is_ordered = !is_order_hidden;
             }
         }
-        for origin in groups.iter().filter_map(|it| it.origin) {
+        for origin in groups.iter().flat_map(Operand::origins) {
             self.plan.scans[origin.scan].grouped.push(origin.field);
         }
         let distinct = if is_distinct { "DISTINCT " } else { "" };
