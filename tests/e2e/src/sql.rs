@@ -59,9 +59,9 @@ fn a_statement_arrives_as_typed_and_its_cells_stay_text_in_every_format() {
     let table = master.run(&["resource.query", notes]).ok().stdout;
     assert_eq!(table, "id    note\nbig   =1+1\nweb1  ?[2J\n");
     assert_eq!(csv(&master, "SELECT id FROM vm WHERE 0"), "id\n");
-    let repeated = "SELECT v.id, m.id, 7 AS \"id:1\", NULL AS n FROM vm v, minion m \
+    let repeated = "SELECT v.id, m.id, 7 AS n, 8 AS n, NULL AS \"n:1\" FROM vm v, minion m \
         WHERE v.mem = 64 AND m.site = 'rome'";
-    let row = json!({"id": "big", "id:2": "db", "id:1": 7, "n": null});
+    let row = json!({"v.id": "big", "m.id": "db", "n": 7, "n:2": 8, "n:1": null});
     assert_eq!(master.answer(&["resource.query", repeated]), row);
 
     let large = query(&master, "SELECT id FROM vm WHERE mem > 16 ORDER BY mem").ok();

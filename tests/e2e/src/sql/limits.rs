@@ -59,7 +59,7 @@ fn time_memory_and_a_client_that_does_not_read_are_limited() {
     let mut master = fleet.master("m1", json!({"query_timeout": 2}));
     query(&master, &format!("{NUMBERS} SELECT max(i) FROM n"))
         .fails(1, "2 s; see the setting query_timeout");
-    let rows = format!("{NUMBERS} SELECT printf('%1000d', i) FROM n");
+    let rows = format!("{NUMBERS} SELECT printf('%20000d', i) FROM n");
     let stalled = start(&master, "brine-run", &["--out=json", "resource.query", &rows]);
     wait_until("the query to stop", || running(&master).is_empty());
     Outcome::from(stalled.wait_with_output().unwrap()).fails(1, "its rows were not read");
@@ -67,5 +67,5 @@ fn time_memory_and_a_client_that_does_not_read_are_limited() {
     master.configure(json!({"query_timeout": null, "query_max_bytes": 16 << 20}));
     master.restart();
     query(&master, &format!("{rows} ORDER BY 1")).fails(1, "query_max_bytes");
-    assert_eq!(csv(&master, &format!("{rows} LIMIT 30000")).lines().count(), 30_001);
+    assert_eq!(csv(&master, &format!("{rows} LIMIT 1500")).lines().count(), 1501);
 }
