@@ -35,12 +35,12 @@ pub(crate) fn check_archive(input: &[u8]) -> Result<u64> {
     }
     let too_large = "it unpacks to more than 256 MiB, the limit for a workbook; CSV has no limit";
     let mut archive = ZipArchive::new(Cursor::new(input)).map_err(|_| anyhow!(DAMAGED))?;
-    ensure!(archive.decompressed_size() <= Some(MAX_UNPACKED_BYTES.into()), too_large);
     let mut size = 0;
     for index in 0..archive.len() {
-        // The declared sizes may be false.
-        let mut part =
-            archive.by_index(index).context(DAMAGED)?.take(MAX_UNPACKED_BYTES + 1 - size);
+        let part = archive.by_index(index).context(DAMAGED)?;
+        ensure!(part.size() <= MAX_UNPACKED_BYTES - size, too_large);
+        // The declared size may be false.
+        let mut part = part.take(MAX_UNPACKED_BYTES + 1 - size);
         size += io::copy(&mut part, &mut io::sink()).context(DAMAGED)?;
         ensure!(size <= MAX_UNPACKED_BYTES, too_large);
     }

@@ -1,5 +1,5 @@
-//! Reads a sheet of an `.ods` workbook. calamine gives its values, but not its merged cells or the
-//! leading zeros that it shows, which come from a second pass over the XML.
+//! Reads a sheet of an `.ods` workbook. calamine gives its values, but not its merged cells or how
+//! numbers are shown, which come from a second pass over the XML.
 
 use std::io::{BufRead, BufReader, Cursor};
 
@@ -8,7 +8,7 @@ use calamine::{Dimensions, Ods, Reader};
 use quick_xml::events::{BytesStart, Event};
 use zip::ZipArchive;
 
-use super::cell::Cell;
+use super::cell::{Cell, CellKind};
 use super::grid::Grid;
 
 pub(super) fn read(
@@ -65,10 +65,20 @@ fn apply_layout(content: &mut dyn BufRead, sheet: usize, grid: &mut Grid) -> Res
             }
             Event::Text(text) => {
                 let shown = text.xml10_content();
-                if shown.starts_with('0') && shown.bytes().all(|byte| byte.is_ascii_digit()) {
+                let is_padded =
+                    shown.starts_with('0') && shown.bytes().all(|it| it.is_ascii_digit());
+                let is_boolean = shown == "TRUE" || shown == "FALSE";
+                if is_padded || is_boolean {
                     for at in rows.clone().flat_map(|row| columns.clone().map(move |it| (row, it)))
                     {
-                        grid.get_mut(at).into_iter().for_each(|cell| cell.pad(shown.len()));
+                        match grid.get_mut(at) {
+                            Some(cell) if is_padded => cell.pad(shown.len()),
+                            // LibreOffice stores the booleans of a converted workbook as 1 and 0.
+                            Some(cell) if cell.kind == CellKind::Literal => {
+                                cell.text = shown.to_lowercase()
+                            }
+                            _ => {}
+                        }
                     }
                 }
             }
