@@ -26,6 +26,7 @@ fn a_check_runs_all_python_without_changes_and_claims_only_what_it_checked() {
         ("_modules/own.py", MODULE),
         ("_modules/broken.py", "import no_such_library"),
         ("_states/own.py", "def present(name, size):\n    raise SystemExit"),
+        ("_grains/failing.py", ""),
         ("top.sls", "base: {'*': [mine]}"),
         ("mine.sls", "a: {own.present: [size: {{ salt.own.port() + 1 }}]}"),
         ("theirs.sls", "b: {own.present: [size: {{ salt.own.port() + 1 }}]}"),

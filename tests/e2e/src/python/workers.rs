@@ -183,12 +183,14 @@ fn a_worker_caches_bytecode_and_loads_nothing_from_another_users_home() {
         def facts(): return [site.ENABLE_USER_SITE, os.path.exists(__spec__.cached)]";
     site.set_files(&[("_modules/own.py", module)]);
     site.minion.configure(json!({"python": "/usr/bin/python3"}));
-    site.minion.set_env("HOME", site.root.to_str().unwrap());
-    for name in ["PYTHONDONTWRITEBYTECODE", "PYTHONSAFEPATH"] {
-        site.minion.set_env(name, "1");
-    }
+    let facts = || {
+        let mut command = site.minion.command("brine-call");
+        command.env("HOME", &site.root).env("PYTHONDONTWRITEBYTECODE", "1");
+        command.env("PYTHONSAFEPATH", "1").args(["--local", "--out=json", "own.facts"]);
+        brine_harness::Outcome::of(&mut command).json()["local"].take()
+    };
     site.call(&["saltutil.sync_all"]).ok();
-    assert_eq!(site.minion.answer(&["--local", "own.facts"]), json!([true, true]));
+    assert_eq!(facts(), json!([true, true]));
     chown(&site.root, Some(65534), None).unwrap();
-    assert_eq!(site.minion.answer(&["--local", "own.facts"]), json!([false, true]));
+    assert_eq!(facts(), json!([false, true]));
 }
