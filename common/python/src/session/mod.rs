@@ -81,6 +81,11 @@ impl Session {
         &self.shared.code
     }
 
+    /// How many of Python's calls to Brine are waiting for this session.
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
     pub(crate) fn pool(&self) -> &Pool {
         &self.shared.pool
     }

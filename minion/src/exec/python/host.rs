@@ -34,6 +34,9 @@ const SECOND_PARAMETERS: &[(&str, &str)] = &[
     ("sysctl.present", "value"),
 ];
 
+/// States that call each other all run on one thread, whose stack must not overflow.
+const MAX_SINGLE_DEPTH: usize = 16;
+
 /// The arguments of `state.single`.
 #[derive(Deserialize)]
 struct Single {
@@ -78,6 +81,10 @@ impl<'a> MinionHost<'a> {
         nested: &Session,
         call: &Call,
     ) -> Result<Value> {
+        ensure!(
+            nested.depth() <= MAX_SINGLE_DEPTH,
+            "state.single nests over {MAX_SINGLE_DEPTH} deep"
+        );
         let Single { fun, name, test, kwargs: Keywords(given) } = bind(call)?;
         ensure!(fun.contains('.'), "`fun` must be a state function, such as file.managed");
         let mut arguments = Map::from_iter(given.into_iter().map(|(key, it)| (key, it.value)));

@@ -155,7 +155,7 @@ endless: wrap.endless";
         ("guarded", json!(true), "unless"),
         ("dry", json!(null), "_|-touch "),
         ("absent", json!(false), "is not available"),
-        ("endless", json!(false), ""),
+        ("endless", json!(false), "nests over 16 deep"),
     ] {
         let found = run.result(id);
         assert!(
