@@ -116,13 +116,18 @@ impl Log {
         if state.is_some_and(|state| state.version >= entry.version) {
             return None;
         }
-        let is_start = cursor.oldest.is_some_and(|oldest| match entry.base {
-            Some(Base::Trimmed(time)) => oldest.member == self.stream && time <= oldest.started,
-            base => base.is_some(),
-        });
-        if state.is_none() && is_start {
+        let is_start = |entry: &Entry| {
+            cursor.oldest.is_some_and(|oldest| match entry.base {
+                Some(Base::Trimmed(time)) => oldest.member == self.stream && time <= oldest.started,
+                base => base.is_some(),
+            })
+        };
+        if state.is_none() && is_start(entry) {
             return None;
         }
+        // The reader's state may be a trimmed version that the writer of this entry did not know.
+        let lowest = self.versions(&entry.scope).next()?;
+        let is_state_unknown = state.is_none() && lowest.previous.is_some() && !is_start(lowest);
         let mut from = cursor.clone();
         from.oldest.take_if(|oldest| entry.id.tick > oldest.until);
         Some(Step {
@@ -130,7 +135,7 @@ impl Log {
             before: state.map(|state| state.id),
             before_manifest: state
                 .map_or_else(|| Manifest::default().hash(), |it| it.version.manifest),
-            is_gap: has_gap(state.map(|state| state.version), entry),
+            is_gap: is_state_unknown || has_gap(state.map(|state| state.version), entry),
             read: 0,
             from,
             to: Cursor::default(),

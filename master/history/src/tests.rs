@@ -170,7 +170,7 @@ impl World {
                     let key = (scope.clone(), change.id.to_owned());
                     assert!(
                         before != after && reader.state.remove(&key) == before,
-                        "{key:?} after {} in {step:#?} of {:?}",
+                        "{key:?} after {} in {step:?} of {:?}",
                         reader.cursor,
                         Vec::from_iter(log.versions(scope))
                     );
