@@ -1,12 +1,13 @@
 //! A scan's rows by the values of some columns, for joins and for `GROUP BY`.
 
-use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
 use brine_index::Doc;
 
 use super::memory;
-use super::reader::Source;
+use super::reader::{Reader, Source};
 use crate::datum::Datum;
 use crate::error::{Error, Result};
 
@@ -24,8 +25,6 @@ pub(super) struct KeyColumn {
 pub(super) struct Group {
     pub(super) keys: Vec<Vec<u8>>,
     pub(super) docs: Vec<Doc>,
-    /// The same docs, once a lookup has needed them in this order.
-    pub(super) by_id: OnceLock<Vec<Doc>>,
 }
 
 impl KeyColumn {
@@ -43,30 +42,78 @@ impl KeyColumn {
     }
 }
 
-/// Returns the groups in the order of their keys. There must be at least one column.
-pub(super) fn build(source: &Source, columns: &[KeyColumn]) -> Result<Vec<Group>> {
+/// A scan's rows by the hash of their keys. SQLite compares the values of the rows that it finds.
+pub(super) struct HashIndex {
+    hasher: RandomState,
+    /// Sorted.
+    entries: Vec<(u64, Doc)>,
+    /// The docs of each hash that has several, once they have been looked up.
+    found: HashMap<u64, Arc<[Doc]>>,
+}
+
+impl HashIndex {
+    pub(super) fn build(source: &Source, columns: &[KeyColumn]) -> Result<Self> {
+        let rows = source.scan.rows.len() as usize;
+        reserve(source, rows * size_of::<(u64, Doc)>())?;
+        let (hasher, mut entries) = (RandomState::new(), Vec::with_capacity(rows));
+        for_each_key(source, columns, &mut |keys, docs| {
+            let hash = hasher.hash_one(keys);
+            entries.extend(docs.iter().map(|&doc| (hash, doc)));
+            Ok(())
+        })?;
+        entries.sort_unstable();
+        Ok(Self { hasher, entries, found: HashMap::new() })
+    }
+
+    pub(super) fn find(
+        &mut self,
+        source: &Source,
+        reader: &mut Reader<'_>,
+        keys: &[Vec<u8>],
+    ) -> Result<Arc<[Doc]>> {
+        let hash = self.hasher.hash_one(keys);
+        if let Some(docs) = self.found.get(&hash) {
+            return Ok(docs.clone());
+        }
+        let from = &self.entries[self.entries.partition_point(|it| it.0 < hash)..];
+        let docs = Vec::from_iter(from.iter().take_while(|it| it.0 == hash).map(|it| it.1));
+        if docs.len() < 2 {
+            return Ok(docs.into());
+        }
+        reserve(source, OVERHEAD + size_of_val(&*docs))?;
+        let docs = if source.scan.is_ordered { reader.sorted(&docs)? } else { docs };
+        Ok(self.found.entry(hash).or_insert(docs.into()).clone())
+    }
+}
+
+/// Returns the groups in the order of their keys.
+pub(super) fn sorted(source: &Source, columns: &[KeyColumn]) -> Result<Vec<Group>> {
     let mut groups = BTreeMap::<Vec<Vec<u8>>, Vec<Doc>>::new();
-    let mut add = |keys: &[Vec<u8>], docs: &[Doc]| {
+    for_each_key(source, columns, &mut |keys, docs| {
         let mut bytes = 2 * size_of_val(docs);
-        let group = match groups.get_mut(keys) {
-            Some(group) => group,
-            None => {
-                bytes += 2 * OVERHEAD + keys.iter().map(|key| OVERHEAD + key.len()).sum::<usize>();
-                groups.entry(keys.to_vec()).or_default()
-            }
-        };
-        group.extend_from_slice(docs);
-        memory::reserve(bytes as i64)
-            .then_some(())
-            .ok_or(Error::Memory(source.budget.limits.memory))
-    };
+        if let Some(group) = groups.get_mut(keys) {
+            group.extend_from_slice(docs);
+        } else {
+            bytes += 2 * OVERHEAD + keys.iter().map(|key| OVERHEAD + key.len()).sum::<usize>();
+            groups.insert(keys.to_vec(), docs.to_vec());
+        }
+        reserve(source, bytes)
+    })?;
+    Ok(groups.into_iter().map(|(keys, docs)| Group { keys, docs }).collect())
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(&[Vec<u8>], &[Doc]) -> Result<()>;
+
+/// Visits all rows with their keys. There must be at least one column.
+fn for_each_key(source: &Source, columns: &[KeyColumn], visit: Visitor<'_>) -> Result<()> {
     let (first, others) = columns.split_first().expect("there is a column");
     let (field, form) = source.scan.columns[first.column];
-    let mut reader = source.reader();
+    let (mut reader, mut keys) = (source.reader(), Vec::new());
     source.group(&source.scan.rows, field, &mut |datum, docs| {
-        let mut keys = vec![first.key(&form.of(datum))];
+        keys.clear();
+        keys.push(first.key(&form.of(datum)));
         if others.is_empty() {
-            return add(&keys, docs);
+            return visit(&keys, docs);
         }
         docs.iter().try_for_each(|&doc| {
             source.budget.tick()?;
@@ -75,11 +122,11 @@ pub(super) fn build(source: &Source, columns: &[KeyColumn]) -> Result<Vec<Group>
                 let (field, form) = source.scan.columns[other.column];
                 keys.push(other.key(&form.of(reader.get(doc, field)?)));
             }
-            add(&keys, &[doc])
+            visit(&keys, &[doc])
         })
-    })?;
-    Ok(groups
-        .into_iter()
-        .map(|(keys, docs)| Group { keys, docs, by_id: OnceLock::new() })
-        .collect())
+    })
+}
+
+fn reserve(source: &Source, bytes: usize) -> Result<()> {
+    memory::reserve(bytes as i64).then_some(()).ok_or(Error::Memory(source.budget.limits.memory))
 }

@@ -4,21 +4,21 @@
 #![allow(unsafe_code)]
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString, c_int};
-use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use brine_index::{Doc, Docs, Hit, IdOrder, Lookup};
 use rusqlite::Connection;
 use rusqlite::vtab::{
-    Context, Filters, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection, VTabCursor,
-    sqlite3_vtab, sqlite3_vtab_cursor,
+    Context, DistinctMode, Filters, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection,
+    VTabCursor, sqlite3_vtab, sqlite3_vtab_cursor,
 };
 
-use super::groups::{self, Group, KeyColumn};
+use super::groups::{self, Group, HashIndex, KeyColumn};
 use super::reader::{Reader, Source};
 use crate::catalog::Field;
 use crate::datum::{Datum, Form};
@@ -28,6 +28,9 @@ const MODULE: Module<Table> = Module::eponymous_only_module();
 
 /// The planner's cost of a lookup, where that of reading a row is 1.
 const LOOKUP_COST: f64 = 8.0;
+
+/// One search for an id takes about as long as hashing this many rows.
+const ROWS_PER_SEARCH: u64 = 500;
 
 /// How a cursor finds its rows.
 #[derive(Clone, PartialEq)]
@@ -57,6 +60,9 @@ struct Table {
     accesses: RefCell<Vec<Access>>,
     /// By access.
     groups: RefCell<HashMap<usize, Arc<[Group]>>>,
+    indexes: RefCell<HashMap<usize, HashIndex>>,
+    /// How many more searches for an id cost less than a [`HashIndex`] of them all.
+    searches_left: Cell<u64>,
 }
 
 // SAFETY: The pointers in `base` are SQLite's, and belong to the connection, as the table does.
@@ -79,8 +85,9 @@ unsafe impl VTab for Table {
         let columns =
             Vec::from_iter((0..source.scan.columns.len().max(1)).map(|at| format!("c{at}")));
         let declaration = CString::new(format!("CREATE TABLE x({})", columns.join(",")))?;
-        let (base, accesses, groups) = Default::default();
-        Ok((declaration.into(), Self { base, source, accesses, groups }))
+        let (base, accesses, groups, indexes) = Default::default();
+        let searches_left = Cell::new(1 + source.scan.rows.len() / ROWS_PER_SEARCH);
+        Ok((declaration.into(), Self { base, source, accesses, groups, indexes, searches_left }))
     }
 
     /// The costs depend only on the number of rows, so that every master has the same plan.
@@ -160,9 +167,12 @@ impl Table {
 
     fn usable_order(&self, info: &IndexInfo) -> Option<Vec<KeyColumn>> {
         let scan = &self.source.scan;
+        // SQLite copies DESC from ORDER BY to GROUP BY, where any order will do.
+        let only_groups = matches!(info.distinct(), DistinctMode::Grouped);
         let columns = info.order_bys().map(|term| {
             let column = usize::try_from(term.column()).ok()?;
-            let is_usable = scan.columns[column].1 == Form::Ascending && !term.is_order_by_desc();
+            let is_usable = scan.columns[column].1 == Form::Ascending
+                && (only_groups || !term.is_order_by_desc());
             is_usable.then_some(KeyColumn { column, ignores_case: false })
         });
         columns.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty() && !scan.is_ordered)
@@ -173,7 +183,7 @@ impl Table {
         if let Some(groups) = built.get(&access) {
             return Ok(groups.clone());
         }
-        Ok(built.entry(access).or_insert(groups::build(&self.source, columns)?.into()).clone())
+        Ok(built.entry(access).or_insert(groups::sorted(&self.source, columns)?.into()).clone())
     }
 
     /// SQLite would keep only an error's text, so the budget keeps the error.
@@ -192,10 +202,14 @@ enum Rows<'a> {
         order: Option<IdOrder<'a>>,
         id: String,
     },
-    /// The cursor is in the first group of `left`. `known` are the columns whose values are its keys.
+    Found {
+        docs: Arc<[Doc]>,
+        next: usize,
+    },
+    /// `known` are the columns whose values are the group's keys.
     Groups {
         groups: Arc<[Group]>,
-        left: Range<usize>,
+        group: usize,
         next: usize,
         known: Vec<KeyColumn>,
     },
@@ -221,7 +235,13 @@ impl<'a> Cursor<'a> {
                 hits(Vec::new(), Some(snapshot.in_id_order(&scan.rows)?))
             }
             Access::All => Rows::Unordered(scan.rows.clone().into_docs()),
+            Access::ById(column) if table.searches_left.get() == 0 => self.by_key(
+                access,
+                &[KeyColumn { column: *column, ignores_case: false }],
+                arguments,
+            )?,
             Access::ById(column) => {
+                table.searches_left.set(table.searches_left.get() - 1);
                 let text = arguments[0].text();
                 let is_srn = scan.fields[scan.columns[*column].0] == Field::Srn;
                 let id = text.split_once(':').filter(|_| is_srn).map_or(&*text, |(_, id)| id);
@@ -230,28 +250,30 @@ impl<'a> Cursor<'a> {
                 sort_claims(&mut found);
                 hits(found, None)
             }
-            Access::ByKey(columns) => {
-                let groups = table.groups(access, columns)?;
-                let keys = Vec::from_iter(
-                    columns.iter().zip(arguments).map(|(column, it)| column.key(it)),
-                );
-                let found = groups.binary_search_by(|group| group.keys.cmp(&keys)).ok();
-                let left = found
-                    .filter(|_| !arguments.contains(&Datum::Null))
-                    .map_or(0..0, |at| at..at + 1);
-                for group in groups[left.clone()].iter().filter(|it| it.docs.len() > 1) {
-                    if scan.is_ordered && group.by_id.get().is_none() {
-                        let sorted = self.reader.get_mut().sorted(&group.docs)?;
-                        group.by_id.get_or_init(|| sorted);
-                    }
-                }
-                Rows::Groups { groups, left, next: 0, known: Vec::new() }
-            }
+            Access::ByKey(columns) => self.by_key(access, columns, arguments)?,
             Access::Grouped(columns) => {
                 let groups = table.groups(access, columns)?;
-                Rows::Groups { left: 0..groups.len(), groups, next: 0, known: columns.clone() }
+                Rows::Groups { groups, group: 0, next: 0, known: columns.clone() }
             }
         })
+    }
+
+    fn by_key(
+        &mut self,
+        access: usize,
+        columns: &[KeyColumn],
+        values: &[Datum<'_>],
+    ) -> Result<Rows<'a>> {
+        if values.contains(&Datum::Null) {
+            return Ok(Rows::Found { docs: Arc::default(), next: 0 });
+        }
+        let (source, mut indexes) = (&*self.table.source, self.table.indexes.borrow_mut());
+        let index = match indexes.entry(access) {
+            Entry::Occupied(built) => built.into_mut(),
+            Entry::Vacant(missing) => missing.insert(HashIndex::build(source, columns)?),
+        };
+        let keys = Vec::from_iter(columns.iter().zip(values).map(|(column, it)| column.key(it)));
+        Ok(Rows::Found { docs: index.find(source, self.reader.get_mut(), &keys)?, next: 0 })
     }
 
     #[inline]
@@ -269,14 +291,13 @@ impl<'a> Cursor<'a> {
                     doc
                 })
             }
-            Rows::Groups { groups, left, next, .. } => loop {
-                let Some(group) = groups[left.clone()].first() else { break None };
-                if let Some(doc) = group.by_id.get().unwrap_or(&group.docs).get(*next) {
-                    *next += 1;
-                    break Some(*doc);
+            Rows::Found { docs, next } => docs.get(std::mem::replace(next, *next + 1)).copied(),
+            Rows::Groups { groups, group, next, .. } => {
+                if groups.get(*group).is_some_and(|it| it.docs.len() == *next) {
+                    (*group, *next) = (*group + 1, 0);
                 }
-                (left.start, *next) = (left.start + 1, 0);
-            },
+                groups.get(*group).map(|it| it.docs[std::mem::replace(next, *next + 1)])
+            }
         };
         Ok(())
     }
@@ -286,16 +307,15 @@ impl<'a> Cursor<'a> {
     fn known(&self, column: usize) -> Option<Datum<'_>> {
         let scan = &self.table.source.scan;
         match &self.rows {
-            Rows::Groups { groups, left, known, .. } => {
-                let key =
-                    &groups[left.start].keys[known.iter().position(|it| it.column == column)?];
+            Rows::Groups { groups, group, known, .. } => {
+                let key = &groups[*group].keys[known.iter().position(|it| it.column == column)?];
                 Some(if key.is_empty() { Datum::Null } else { Datum::Blob(key.into()) })
             }
             Rows::Hits { id, .. } => {
                 let (field, form) = scan.columns[column];
                 matches!(scan.fields[field], Field::Id).then(|| form.of(Datum::Text(id.into())))
             }
-            Rows::Unordered(_) => None,
+            Rows::Unordered(_) | Rows::Found { .. } => None,
         }
     }
 }

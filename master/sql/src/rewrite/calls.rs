@@ -6,7 +6,7 @@ use sqlite3_parser::ast::{
 };
 
 use super::operand::{Kind, Operand};
-use super::select::clause;
+use super::order::clause;
 use super::{Read, Rewriter};
 use crate::catalog::same_name;
 use crate::datum::Form;

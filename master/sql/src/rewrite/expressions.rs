@@ -161,6 +161,9 @@ impl<'a> Rewriter<'a> {
             Operator::BitwiseOr => ("|", Form::Number),
             Operator::LeftShift => ("<<", Form::Number),
             Operator::RightShift => (">>", Form::Number),
+            Operator::ArrowRightShift if let Some(grain) = self.grain_column(left, right)? => {
+                return Ok(grain);
+            }
             Operator::ArrowRight | Operator::ArrowRightShift => {
                 let sign = if operator == Operator::ArrowRight { " -> " } else { " ->> " };
                 let operands = self.json_arguments([left, right].into_iter())?;

@@ -10,6 +10,7 @@ mod expressions;
 mod joins;
 mod names;
 mod operand;
+mod order;
 mod select;
 
 use std::rc::Rc;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use sqlite3_parser::ast::WindowDef;
+use sqlite3_parser::ast::{Expr, Literal, WindowDef};
 
 use super::operand::{Kind, Operand, index_or_push};
 use super::{Column, Read, Rewriter};
@@ -107,6 +107,34 @@ impl<'a> Rewriter<'a> {
             return Ok(Operand { literal, ..Operand::new(flag.to_string(), Kind::Boolean) });
         }
         self.refuse_column(table.as_deref(), &name, token.starts_with('"'))
+    }
+
+    /// Resolves `grains ->> 'KEY'` to that grain's column, which is far quicker than the JSON.
+    pub(super) fn grain_column(
+        &mut self,
+        json: &'a Expr<'a>,
+        path: &Expr<'_>,
+    ) -> Result<Option<Operand<'a>>> {
+        let (Expr::Id(_) | Expr::Qualified(..), Expr::Literal(Literal::String(path))) =
+            (json, path)
+        else {
+            return Ok(None);
+        };
+        let (reads, ungrouped) = (self.reads.len(), self.scope().ungrouped.len());
+        let json = self.expression(json)?;
+        self.reads.truncate(reads);
+        self.scope().ungrouped.truncate(ungrouped);
+        let Some(Origin { scan, field }) = json.origin.filter(|_| json.is_column) else {
+            return Ok(None);
+        };
+        let (path, table) = (unquote(path), &self.plan.scans[scan]);
+        let key = path.strip_prefix("$.").unwrap_or(&path);
+        let is_plain = !key.contains(['$', '.', '[', '"', '\\']);
+        if table.fields[field] != Field::Grains || !is_plain || !table.keys.contains(key) {
+            return Ok(None);
+        }
+        let grain = self.cell(scan, Field::Grain { key: key.into(), path: None });
+        Ok(Some(self.note_read(grain)))
     }
 
     /// Finds a column in some sources of the innermost scope, and returns its source too.

@@ -76,13 +76,13 @@ fn a_query_stops_at_its_own_limits() {
 }
 
 #[test]
-fn the_groups_of_a_join_count_as_memory() {
+fn groups_count_as_memory() {
     let rows = Value::from_iter(
         (0..100).map(|n| (format!("v{n}"), json!({"note": format!("{n:020000}")}))),
     );
     let inventory = Inventory::default().with("m", "vm", rows);
-    let sql = "SELECT count(*) FROM vm a JOIN vm b USING (note)";
-    inventory.check(&[(sql, "100")]);
+    let sql = "SELECT count(*) FROM vm GROUP BY note LIMIT 1";
+    inventory.check(&[(sql, "1")]);
     let small = Limits { memory: 1 << 20, ..Limits::default() };
     assert!(matches!(inventory.run(sql, small), Err(Error::Memory(_))));
 }

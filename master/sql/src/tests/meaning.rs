@@ -60,6 +60,7 @@ fn cells_compare_by_number_with_numbers_and_as_text_with_text() {
         ("grains ->> '$.Tags.env' = 'prod'", "g"),
         ("json_extract(tags, '$[1].Value') = 'prod'", "g"),
         ("owner ->> 'team' = 'ops'", "g"),
+        ("grains ->> '$.mem' > 16", "b g h"),
         ("'web' IN (SELECT value FROM json_each(roles))", "g h"),
     ];
     let cases = cases.map(|(condition, ids)| {

@@ -23,7 +23,7 @@ fn every_grain_and_type_has_a_name() {
         (r#"SELECT ID, "grains:id", Minion, "grains:minion", srn, SRN FROM "group""#, "g|inner|m|mine|group:g|upper"),
         (r#"SELECT Name, name, "OS.version", [cost centre], GRÖßE, "a:b", "say ""hi""" FROM [GROUP]"#, "A|b|9|x|1|2|3"),
         (r#"SELECT k0, k2499, resource_id FROM "k8s.wide" WHERE k2100 > 5"#, "0|2499|w"),
-        (r#"SELECT grains ->> 'k2499' FROM "k8s.wide""#, "2499"),
+        (r#"SELECT json_extract(grains, '$.k2499') FROM "k8s.wide""#, "2499"),
         ("\u{feff}-- saved on Windows\r\nSELECT count(*)\r\nFROM minion;\r\n", "0"),
     ]);
     let answer = inventory.answer(r#"SELECT name FROM "group""#);
