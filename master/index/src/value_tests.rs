@@ -222,3 +222,45 @@ fn a_changed_byte_gives_the_right_values_or_an_error() {
     }
     assert!(errors >= 10, "{errors}");
 }
+
+#[test]
+fn tags_select_the_same_in_the_index_as_in_the_per_record_matcher() {
+    const WORDS: [&str; 8] = ["a", "a", "b", "A", "0", "Key", "Value", "*"];
+    fn value(random: &mut Rng, levels: u8) -> Value {
+        let word = |random: &mut Rng| WORDS[random.usize(..WORDS.len())];
+        let pair =
+            |random: &mut Rng| match (word(random), value(random, levels - 1), random.u8(..6)) {
+                (key, value, 0) => json!({"name": key, "value": value, "a": "b"}),
+                (key, value, 1) => json!({"Key": key, "value": value}),
+                (_, value, 2) => json!({"Key": 0, "Value": value}),
+                (key, value, _) => json!({"Key": key, "Value": value}),
+            };
+        match random.u8(..if levels == 0 { 1 } else { 5 }) {
+            0 => word(random).into(),
+            1 => json!({"a": value(random, levels - 1)}),
+            _ => (0..random.usize(..4)).map(|_| pair(random)).collect(),
+        }
+    }
+    let (mut random, mut fixture) = (Rng::with_seed(5), Fixture::default());
+    let records = (0..80).map(|n| (format!("r{n}"), json!({"t": value(&mut random, 1 + n % 3)})));
+    fixture.register(&scope("a", "vm"), records.collect());
+    let (indexed, mut builder) = (fixture.snapshot(), ScratchBuilder::new(fixture.dir.path()));
+    for chunk in indexed.chunks() {
+        builder.add(chunk.scope(), chunk.name().hash, chunk.read().unwrap().records()).unwrap();
+    }
+    let (scratch, mut partial) = (builder.finish().unwrap(), 0);
+    for _ in 0..400 {
+        let delimiter = [":", ":", ";"][random.usize(..3)];
+        let mut words = vec![["t", "t", "t", "*"][random.usize(..4)]];
+        words.extend((0..random.usize(1..5)).map(|_| WORDS[random.usize(..WORDS.len())]));
+        let text = format!("G{delimiter}@{}", words.join(delimiter));
+        let [found, expected] = [&*indexed, &scratch].map(|snapshot| {
+            let selection = snapshot.select(&compound(&text), &mut QueryCost::default()).unwrap();
+            let mut rows = snapshot.rows(&[]);
+            BTreeSet::from_iter(selection.docs().map(|doc| rows.id(doc).unwrap().to_owned()))
+        });
+        assert_eq!(found, expected, "{text}");
+        partial += usize::from((1..80).contains(&found.len()));
+    }
+    assert!(partial > 150, "{partial}");
+}
