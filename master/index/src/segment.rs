@@ -10,7 +10,7 @@ use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use brine_runtime::storage::Format;
 use brine_wire::{ChunkRef, ResourceType, Scope, codec};
 use roaring::RoaringBitmap;
@@ -107,7 +107,10 @@ impl Segment {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = CheckedFile::open(path)?;
         let mut reader = file.reader(0..file.len());
-        FORMAT.strip(reader.get(0..file.len().min(HEADER_BYTES))?)?;
+        let header = reader.get(0..file.len().min(HEADER_BYTES))?;
+        let without_columns = Format { version: 1, ..FORMAT }.header();
+        ensure!(!header.starts_with(without_columns.as_bytes()), "an earlier release wrote it");
+        FORMAT.strip(header)?;
         let end = file.len().checked_sub(4).context("it is damaged")?;
         let len = u32::from_le_bytes(reader.get(end..end + 4)?.try_into()?);
         let start = end.checked_sub(len as usize).context("it is damaged")?;
