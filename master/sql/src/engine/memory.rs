@@ -18,8 +18,13 @@ use crate::error::Result;
 
 const UNLIMITED: i64 = i64::MAX / 2;
 
+/// After a query that used more than this, free memory is returned to the system.
+const TRIM_BYTES: i64 = 8 << 20;
+
 thread_local! {
     static BYTES_LEFT: Cell<i64> = const { Cell::new(UNLIMITED) };
+    /// The lowest that `BYTES_LEFT` has been under the current allowance.
+    static LEAST_LEFT: Cell<i64> = const { Cell::new(UNLIMITED) };
 }
 
 /// SQLite's default allocator, once it is wrapped.
@@ -33,18 +38,33 @@ struct Allocator {
 }
 
 /// Limits what this thread allocates, until it is dropped.
-pub(super) struct Allowance(i64);
+pub(super) struct Allowance {
+    bytes: i64,
+    previous: i64,
+}
 
 impl Allowance {
     pub(super) fn new(bytes: u64) -> Self {
-        Self(BYTES_LEFT.replace(bytes.min(UNLIMITED as u64) as i64))
+        let bytes = bytes.min(UNLIMITED as u64) as i64;
+        LEAST_LEFT.set(bytes);
+        Self { bytes, previous: BYTES_LEFT.replace(bytes) }
     }
 }
 
 impl Drop for Allowance {
     fn drop(&mut self) {
-        BYTES_LEFT.set(self.0);
+        BYTES_LEFT.set(self.previous);
+        if self.bytes - LEAST_LEFT.get() > TRIM_BYTES {
+            #[cfg(target_env = "gnu")]
+            malloc_trim(0);
+        }
     }
+}
+
+#[cfg(target_env = "gnu")]
+unsafe extern "C" {
+    /// glibc otherwise keeps most of what a large sort has freed.
+    safe fn malloc_trim(padding: usize) -> c_int;
 }
 
 /// Counts bytes against this thread's allowance, unless they do not fit.
@@ -52,12 +72,13 @@ pub(super) fn reserve(bytes: i64) -> bool {
     let fits = bytes <= BYTES_LEFT.get().max(0);
     if fits {
         BYTES_LEFT.set(BYTES_LEFT.get() - bytes);
+        LEAST_LEFT.set(LEAST_LEFT.get().min(BYTES_LEFT.get()));
     }
     fits
 }
 
 /// Must precede any other use of SQLite.
-pub(super) fn install() -> Result<()> {
+pub(crate) fn install() -> Result<()> {
     match DEFAULT.get_or_init(wrap_default) {
         Some(_) => Ok(()),
         None => Err(anyhow!("cannot limit SQLite's memory, because it is already in use").into()),

@@ -4,7 +4,7 @@ mod filter;
 mod functions;
 mod groups;
 mod json;
-mod memory;
+pub(crate) mod memory;
 mod reader;
 mod table;
 mod warnings;
@@ -45,8 +45,10 @@ pub(crate) fn run(
 ) -> Result<Vec<String>> {
     let Plan { sql, scans, results, probes, mut warnings } = plan;
     let explain = |error| explain(error, budget);
-    let mut database = open()?;
+    // First, so that it is dropped when all else has been freed.
     let _allowance = memory::Allowance::new(budget.limits.memory);
+    memory::install()?;
+    let mut database = Connection::open_in_memory().map_err(explain)?;
     let probes = Arc::new(Probes::new(probes));
     configure(&mut database, budget, &probes).map_err(explain)?;
 
@@ -100,12 +102,6 @@ pub(crate) fn run(
     let mut seen = std::collections::HashSet::new();
     warnings.retain(|warning| seen.insert(warning.clone()));
     Ok(warnings)
-}
-
-/// Every connection of the process must be opened here, because of the allocator.
-pub(crate) fn open() -> Result<Connection> {
-    memory::install()?;
-    Connection::open_in_memory().map_err(|error| Error::Other(error.into()))
 }
 
 fn configure(

@@ -13,7 +13,8 @@ const CODES: [&str; 5] = ["1.10", "1.1", "01", "1", "x"];
 
 /// The same rows in SQLite, and in two indexes that are laid out differently.
 fn build(random: &mut Rng) -> (Connection, [Inventory; 2]) {
-    let plain = crate::engine::open().unwrap();
+    crate::engine::memory::install().unwrap();
+    let plain = Connection::open_in_memory().unwrap();
     let columns =
         "id TEXT, minion TEXT, cpu INT, mem INT, disk INT, role TEXT, code TEXT, tags TEXT";
     let mut scopes = Vec::new();
