@@ -37,22 +37,23 @@ impl Log {
             extent.end.merge(&peer.end);
         }
         update.added = entries;
-        for (scope, missing) in self.missing_versions(&update) {
+        for (scope, missing) in self.missing_versions(&update, !end.covers_all(&peer.trimmed)) {
             self.cut((&scope, missing), &peer.trimmed, now, &mut update);
         }
         update
     }
 
     /// For each scope of the update, the highest version that an entry replaced and that is absent.
-    fn missing_versions(&self, update: &Update) -> BTreeMap<Scope, ScopeVersion> {
+    /// If this member `has_missed` trimmed entries, a version that it holds may have had another.
+    fn missing_versions(&self, update: &Update, has_missed: bool) -> BTreeMap<Scope, ScopeVersion> {
         let added = || update.added.iter().map(|(entry, _)| entry);
         let arrived = BTreeSet::from_iter(added().map(|entry| (&entry.scope, entry.version)));
         let mut missing = BTreeMap::new();
-        for Entry { scope, previous, .. } in added() {
+        for Entry { scope, previous, base, .. } in added() {
             // What the log lacked before is named by its lowest entry.
             let trimmed = self.versions(scope).next().and_then(|lowest| lowest.previous);
-            let absent = previous
-                .filter(|&it| !arrived.contains(&(scope, it)) && !self.has_version(scope, it));
+            let is_held = |it| arrived.contains(&(scope, it)) || self.has_version(scope, it);
+            let absent = previous.filter(|&it| (has_missed && base.is_some()) || !is_held(it));
             if let Some(version) = absent.max(trimmed) {
                 let highest = missing.entry(scope.clone()).or_insert(version);
                 *highest = version.max(*highest);

@@ -98,8 +98,12 @@ impl Log {
             update.extent.trimmed.advance(id);
         }
         // Where two members wrote without knowing of each other, one that has the higher version
-        // and has yet to copy the lower could not tell that it is missing.
+        // and has yet to copy the lower could not tell that it is missing. The same goes for two
+        // entries of one version.
         for pair in plan.groups[..=plan.removed].windows(2) {
+            if let ids @ [_, _, ..] = pair[0].ids {
+                ids.iter().for_each(|id| raise_floor(&mut update.extent, &self.entries[id]));
+            }
             let higher = pair[1].ids.iter().map(|id| &self.entries[id]);
             for fork in higher.filter(|it| it.previous < Some(pair[0].first.version)) {
                 raise_floor(&mut update.extent, pair[0].first);
