@@ -1,8 +1,10 @@
 //! A rewritten expression, with what is known about its values, and its conversions.
 
+use brine_index::Kind as CellKind;
 use sqlite3_parser::ast::Expr;
 
 use super::{Read, Rewriter};
+use crate::catalog::Field;
 use crate::datum::{Datum, Form};
 use crate::error::Result;
 use crate::plan::{NumericUse, Origin, Test};
@@ -138,6 +140,26 @@ impl<'a> Rewriter<'a> {
         self.reads.push(Read::Other);
         self.plan.probes.push((label, usage));
         self.plan.probes.len() - 1
+    }
+
+    /// Whether some of the operand's values may be numbers, and others text.
+    pub(super) fn may_mix_types(&self, operand: &Operand<'a>) -> Result<bool> {
+        let origins = operand.origins();
+        let (mut has_text, mut has_numbers) = (origins.is_empty(), origins.is_empty());
+        for Origin { scan, field } in origins {
+            let scan = &self.plan.scans[scan];
+            match &scan.fields[field] {
+                Field::Grain { key, path: None } => {
+                    for kind in self.tables.snapshot.kinds(&scan.rows, key)?.into_keys() {
+                        has_text |= kind == CellKind::Text;
+                        has_numbers |= matches!(kind, CellKind::Integer | CellKind::Float);
+                    }
+                }
+                Field::Grain { .. } => (has_text, has_numbers) = (true, true),
+                _ => has_text = true,
+            }
+        }
+        Ok(operand.kind == Kind::Any && has_text && has_numbers)
     }
 
     fn convert_for(

@@ -1,8 +1,8 @@
 //! Rewrites `SELECT`, with its `WITH`, compounds and grouping.
 
 use sqlite3_parser::ast::{
-    CommonTableExpr, Distinctness, Expr, Materialized, OneSelect, ResultColumn, Select,
-    SortedColumn,
+    CommonTableExpr, CompoundOperator, Distinctness, Expr, Materialized, OneSelect, ResultColumn,
+    Select, SortedColumn,
 };
 
 use super::joins::alias;
@@ -114,7 +114,8 @@ impl<'a> Rewriter<'a> {
         let Some(compounds) = &select.body.compounds else {
             return self.core(first, order, purpose);
         };
-        let (mut sql, mut columns) = self.core(first, &[], purpose)?;
+        let (sql, mut columns) = self.core(first, &[], purpose)?;
+        let mut parts = vec![sql];
         let own_table = self.common_tables.len();
         if let Purpose::CommonTable(table, sql_name) = purpose {
             // The later parts may give other kinds of value.
@@ -137,7 +138,16 @@ impl<'a> Rewriter<'a> {
             for (Column { value, .. }, other) in columns.iter_mut().zip(others) {
                 *value = value.union(&other.value);
             }
-            sql += &format!(" {} {more}", part.operator);
+            parts.push(more);
+        }
+        let is_recursive = self.common_tables.get(own_table).is_some_and(|it| it.is_used);
+        if !is_recursive && compounds.iter().any(|it| it.operator != CompoundOperator::UnionAll) {
+            let list = self.comparable_list(&columns, purpose)?;
+            parts.iter_mut().for_each(|part| *part = format!("SELECT {list} FROM ({part})"));
+        }
+        let mut sql = parts.remove(0);
+        for (compound, part) in compounds.iter().zip(parts) {
+            sql += &format!(" {} {part}", compound.operator);
         }
         if order.is_empty() {
             return Ok((sql, columns));
@@ -148,13 +158,26 @@ impl<'a> Rewriter<'a> {
         });
         self.scopes.push(Scope { results: results.collect(), ..Scope::default() });
         // A compound's own ORDER BY takes only columns. In a recursive one, it steers the recursion.
-        let is_recursive = self.common_tables.get(own_table).is_some_and(|it| it.is_used);
         let order = self.result_order(order, !is_recursive)?;
         self.scopes.pop();
         Ok((
             if is_recursive { sql + &order } else { format!("SELECT * FROM ({sql}){order}") },
             columns,
         ))
+    }
+
+    /// Selects the columns of a compound's part. Where the parts could have both 16 and `'16'`,
+    /// both become the number, so that `UNION`, `EXCEPT` and `INTERSECT` find them equal.
+    fn comparable_list(&self, columns: &[Column<'a>], purpose: Purpose<'_>) -> Result<String> {
+        let mut list = Vec::new();
+        for (at, column) in columns.iter().enumerate() {
+            list.push(match self.may_mix_types(&column.value)? {
+                true => format!("brine_from_key({}(c{at})) AS c{at}", Form::Ascending.function()),
+                false => format!("c{at}"),
+            });
+        }
+        list.extend((0..columns.len()).filter(|_| purpose.has_texts()).map(|at| format!("k{at}")));
+        Ok(list.join(", "))
     }
 
     fn core(
@@ -192,8 +215,10 @@ impl<'a> Rewriter<'a> {
             groups.push(self.term(term, false)?);
         }
         let mut is_distinct = *distinctness == Some(Distinctness::Distinct);
-        // As groups, distinct cells come from the index, without a pass in the order of ids.
-        if is_distinct && groups.is_empty() && results.iter().all(|it| it.value.is_column) {
+        // As groups, 16 and '16' are one value, and distinct cells come from the index.
+        let is_by_row =
+            !self.scope().has_aggregate && !by_result.iter().flatten().any(String::is_empty);
+        if is_distinct && groups.is_empty() && is_by_row {
             (groups, is_distinct) = (results.iter().map(|it| it.value.clone()).collect(), false);
         }
         let keys =

@@ -85,6 +85,7 @@ fn order_aggregates_and_joins_go_by_number() {
         ("SELECT sum(mem), avg(mem), min(mem), max(mem), count(mem) FROM vm", "184.5|46.125|8|128|8"),
         ("SELECT min(team), max(created), min(zip), max(fw COLLATE deb) FROM vm", "Web|2025-03-01|01234|1.10"),
         ("SELECT id, max(mem) FROM vm", "b|128"),
+        ("SELECT rack FROM vm EXCEPT SELECT rack FROM minion ORDER BY 1", "3 016 x"),
         ("SELECT rack, count(*) FROM vm GROUP BY rack", "2|2 3|1 016|1 16|2 x|2"),
         ("SELECT DISTINCT fw FROM vm", "null 1.1 1.10 1.9 "),
         ("SELECT team, sum(mem) s FROM vm GROUP BY 1 HAVING s > 20 ORDER BY s DESC", "web|136 db|32"),
