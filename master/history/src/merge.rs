@@ -27,10 +27,8 @@ impl Log {
         let extent = &mut update.extent;
         entries.retain(|(entry, _)| !end.covers(entry.id));
         peer.trimmed.ends().filter(|&id| !end.covers(id)).for_each(|id| extent.trimmed.advance(id));
-        if !end.covers_all(&peer.floor) {
-            extent.floor.merge(&peer.floor);
-            extent.floor_time = extent.floor_time.max(peer.floor_time);
-        }
+        extent.floor.merge(&peer.floor);
+        extent.floor_time = extent.floor_time.max(peer.floor_time);
         extent.began = extent.began.min(peer.began);
         entries.iter().for_each(|(entry, _)| extent.end.advance(entry.id));
         if !more {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 
-use brine_wire::peer::history::{EntryId, Extent, HistoryBatch, StreamId};
+use brine_wire::peer::history::{Entry, EntryId, Extent, HistoryBatch, StreamId};
 use brine_wire::types::packed;
 use brine_wire::value::{Map, Value, json};
 use brine_wire::{
@@ -32,6 +32,8 @@ struct World {
     manifests: BTreeMap<EntryId, Manifest>,
     /// What each minion registered last.
     sources: BTreeMap<Scope, (ScopeVersion, Records)>,
+    /// Every update so far, to explain a failure.
+    trace: String,
     chunks_read: Cell<usize>,
 }
 
@@ -70,6 +72,21 @@ impl World {
 
     fn apply(&mut self, member: usize, update: Update) {
         self.manifests.extend(update.added.iter().map(|(entry, it)| (entry.id, it.clone())));
+        if self.logs[member].is_changed_by(&update) {
+            let describe = |it: &Entry| {
+                let [own, previous] = [Some(it.version), it.previous]
+                    .map(|it| it.map(|it| (it.epoch.0, it.generation.0 as i64)));
+                format!(
+                    "{} {}:{} {own:?}<{previous:?} {:?}",
+                    it.scope, it.id.stream.0, it.id.tick, it.base
+                )
+            };
+            let added = Vec::from_iter(update.added.iter().map(|(it, _)| describe(it)));
+            let rewritten = Vec::from_iter(update.rewritten.iter().map(describe));
+            let removed = Vec::from_iter(update.removed.iter().map(|id| (id.stream.0, id.tick)));
+            let floor = &update.extent.floor.0;
+            self.trace += &format!("{member}: +{added:?} ~{rewritten:?} -{removed:?} {floor:?}\n");
+        }
         self.logs[member].apply(update);
     }
 
@@ -168,12 +185,8 @@ impl World {
                     let [before, after] = [change.before, change.after]
                         .map(|it| it.map(|it| it.grains(&scope.rtype)));
                     let key = (scope.clone(), change.id.to_owned());
-                    assert!(
-                        before != after && reader.state.remove(&key) == before,
-                        "{key:?} after {} in {step:?} of {:?}",
-                        reader.cursor,
-                        Vec::from_iter(log.versions(scope))
-                    );
+                    let is_right = before != after && reader.state.remove(&key) == before;
+                    assert!(is_right, "member {member} after {}:\n{}", reader.cursor, self.trace);
                     reader.state.extend(after.map(|after| (key, after)));
                     reader.cursor = step.within(index).to_string();
                     count += 1;

@@ -12,11 +12,8 @@ mod feed;
 mod replication;
 mod time;
 
-use std::sync::Arc;
-
 use anyhow::{Result, anyhow};
 use brine_history::TooEarly;
-use brine_index::chunks::StoredChunk;
 use brine_runtime::clock::Timestamp;
 use brine_wire::{Chunk, ChunkRef, Manifest, Scope};
 pub(crate) use chunks::Lost;
@@ -67,10 +64,6 @@ impl History {
 }
 
 impl Version {
-    pub(crate) fn local(&self, name: ChunkRef) -> Option<&Arc<StoredChunk>> {
-        self.local.get(name)
-    }
-
     /// Blocks on the disk, or on a peer.
     pub(crate) fn read(&self, name: ChunkRef) -> Result<Chunk> {
         self.history.read_chunk(&self.local, name)
