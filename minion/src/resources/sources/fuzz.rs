@@ -33,7 +33,8 @@ struct ShortReads<'a>(&'a [u8], &'a mut Rng);
 
 impl Read for ShortReads<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.0.read(&mut buffer[..self.1.usize(1..8) + self.0.len() / 64])
+        let len = buffer.len().min(self.1.usize(1..8) + self.0.len() / 64);
+        self.0.read(&mut buffer[..len])
     }
 }
 
