@@ -86,13 +86,15 @@ impl Log {
         if !cursor.position.ends().chain(cursor.partial.map(|(id, _)| id)).all(is_known) {
             return Err(CursorError::Unknown);
         }
-        cursor.position.covers_all(&self.extent.floor).then_some(()).ok_or(CursorError::TooOld)
+        let has_partial = cursor.partial.is_none_or(|(id, _)| self.entries.contains_key(&id));
+        let is_kept = has_partial && cursor.position.covers_all(&self.extent.floor);
+        is_kept.then_some(()).ok_or(CursorError::TooOld)
     }
 
     /// Moves a cursor that is [too old](CursorError::TooOld) to where it can go on.
     pub fn skip_to_floor(&self, cursor: &mut Cursor) {
         cursor.position.merge(&self.extent.floor);
-        cursor.partial.take_if(|(id, _)| cursor.position.covers(*id));
+        cursor.partial.take_if(|(id, _)| cursor.position.covers(*id) || self.get(*id).is_none());
     }
 
     /// Moves the cursor past the next wanted entry that changes its scope, and returns that step.

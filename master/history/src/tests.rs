@@ -78,7 +78,7 @@ impl World {
                     .map(|it| it.map(|it| (it.epoch.0, it.generation.0 as i64)));
                 format!(
                     "{} {}:{} {own:?}<{previous:?} {:?}",
-                    it.scope, it.id.stream.0, it.id.tick, it.base
+                    it.scope.minion, it.id.stream.0, it.id.tick, it.base
                 )
             };
             let added = Vec::from_iter(update.added.iter().map(|(it, _)| describe(it)));
