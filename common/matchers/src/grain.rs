@@ -126,6 +126,13 @@ impl<'a> Tail<'a> {
         Some((segment, Self { offset: self.offset + segment.len() + delimiter.len(), ..self }))
     }
 
+    /// What follows a pair's key that has colons, as AWS's own tags do. No one segment is such a key.
+    pub fn after_key_with_colons(self, key: &str) -> Option<Self> {
+        let rest = self.text().strip_prefix(key)?.strip_prefix(KEY_DELIMITER)?;
+        let offset = self.test.text.len() - rest.len();
+        key.contains(KEY_DELIMITER).then_some(Self { offset, ..self })
+    }
+
     /// What follows a leading `*:`.
     pub fn after_wildcard(self) -> Option<Self> {
         self.text().starts_with("*:").then_some(Self { offset: self.offset + 2, ..self })
@@ -184,10 +191,18 @@ impl Matcher {
             Value::Object(map) => Ok(!map.is_empty() && self.inside(map, tail)?),
             Value::Array(members) => any(members, |member| match member {
                 Value::Object(map) if self.inside(map, tail)? => Ok(true),
-                _ if pair(member).map_or(Ok(false), |(key, _)| tail.names_key(key))? => Ok(true),
+                _ if self.matches_pair(member, tail)? => Ok(true),
                 _ => tail.compare(member),
             }),
             scalar => tail.compare(scalar),
+        }
+    }
+
+    fn matches_pair(&mut self, member: &Value, tail: Tail<'_>) -> Result<bool, MatchError> {
+        let Some((key, value)) = pair(member) else { return Ok(false) };
+        match tail.after_key_with_colons(key) {
+            Some(rest) if self.matches_value(value, rest)? => Ok(true),
+            _ => tail.names_key(key),
         }
     }
 

@@ -42,10 +42,15 @@ pub(super) fn pair_values<'a>(list: &'a Value, key: &str) -> impl Iterator<Item 
 
 /// Returns the value at a path such as `owner:team`, or `value` itself if there is no path. A key
 /// applied to a list of maps yields one list of all their values for it, because a target matches
-/// any of them. The key of exactly one [`pair`] yields that pair's value.
+/// any of them. The key of exactly one [`pair`] yields that pair's value. The last key may have
+/// colons, as in `Tags:aws:cloudformation:stack-name`.
 pub fn value_at<'a>(value: &'a Value, path: Option<&str>) -> Option<Cow<'a, Value>> {
     let Some(path) = path else { return Some(Cow::Borrowed(value)) };
     let (step, rest) = first_step(path);
+    value_after(value, step, rest).or_else(|| rest.and_then(|_| value_after(value, path, None)))
+}
+
+fn value_after<'a>(value: &'a Value, step: &str, rest: Option<&str>) -> Option<Cow<'a, Value>> {
     let is_index = list_index(step).is_some() && walk(value, step).is_some();
     let Some(members) = value.as_array().filter(|_| !is_index) else {
         return value_at(walk(value, step)?, rest);

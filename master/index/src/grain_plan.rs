@@ -119,6 +119,9 @@ impl<'a> Planner<'_, 'a> {
         if let Some(pairs) = self.paths.pairs(found.path)? {
             for (key, path) in self.paths.children(pairs)? {
                 self.match_key(&key, found.at_path(path), tail);
+                if let Some(rest) = tail.after_key_with_colons(&key) {
+                    self.match_pair(found, &key, rest)?;
+                }
             }
         }
         Ok(())

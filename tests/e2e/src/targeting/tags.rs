@@ -13,7 +13,7 @@ fn grains_are_asked_as_they_come(fleet: &Fleet, masters: &[Master]) {
     let vms = json!([
         {"id": "a", "Tags": tags("prod", "R and D"), "Cost Center": "42", "type": "m5"},
         {"id": "b", "Tags": tags("dev", "prod"), "Cost Center": 7, "a:b": "\"q\"\u{9b}"},
-        {"id": "c", "Tags": [{"name": "env", "value": "Prod"}]},
+        {"id": "c", "Tags": [{"name": "env", "value": "Prod"}, {"Key": "aws:eks:name", "Value": "k1"}]},
         {"id": "d", "Tags": []},
     ]);
     let small_chunks = json!({"resource_register_chunk_size": 1});
@@ -24,6 +24,8 @@ fn grains_are_asked_as_they_come(fleet: &Fleet, masters: &[Master]) {
             ("G@Tags:env:prod", &["a", "c"][..]),
             ("P@Tags:env:(dev|test)$", &["b"]),
             ("T@vm and not G@Tags:env", &["d"]),
+            ("G@Tags:aws:eks:name:k*", &["c"]),
+            ("T@vm and not G@Tags:aws:eks:name:k2", &["a", "b", "c", "d"]),
             (r#"G@"Cost Center":42 or d"#, &["a", "d"]),
             (r#"G@Tags:'Owning Team':"R and D""#, &["a"]),
         ] {
@@ -41,6 +43,8 @@ fn grains_are_asked_as_they_come(fleet: &Fleet, masters: &[Master]) {
             counts.fails(0, "1 have no value").json(),
             json!({"Prod": 1, "dev": 1, "prod": 1})
         );
+        let counts = master.run(&["--out=json", "resource.count", "by=Tags:aws:eks:name"]);
+        assert_eq!(counts.fails(0, "3 have no value").json(), json!({"k1": 1}));
         let list =
             |arguments: &[&str]| master.run(&[&["resource.list"], arguments].concat()).ok().stdout;
         assert_eq!(
