@@ -99,6 +99,20 @@ pub(crate) fn parse_number(text: &str) -> Option<Datum<'static>> {
     }
 }
 
+/// Whether text such as `3.0.9`, `v1.2` or `1:9.2p1` has dotted numbers, which text order ranks
+/// wrongly. A number has not, nor has a date such as `2024.06.01` or a prefix such as `10.0.`.
+pub(crate) fn is_version(text: &str) -> bool {
+    let Some((first, rest)) = text.split_once('.') else { return false };
+    let major = first.split_once(':').map_or(first, |(_, after_epoch)| after_epoch);
+    let major = major.strip_prefix('v').unwrap_or(major);
+    (1..4).contains(&major.len())
+        && major.bytes().all(|it| it.is_ascii_digit())
+        && rest.starts_with(|it: char| it.is_ascii_digit())
+        && !rest.ends_with('.')
+        && !text.contains(' ')
+        && parse_number(text).is_none()
+}
+
 impl<'a> Datum<'a> {
     #[inline]
     pub(crate) fn of_cell(cell: Option<Cell<'a>>) -> Self {

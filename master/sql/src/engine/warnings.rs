@@ -8,7 +8,7 @@ use brine_runtime::spelling::counted;
 
 use super::reader::Source;
 use crate::catalog::Field;
-use crate::datum::Datum;
+use crate::datum::{Datum, is_version};
 use crate::error::Result;
 use crate::plan::NumericUse;
 
@@ -36,15 +36,20 @@ impl Tally {
 
     fn warning(&self, subject: &str, noun: &str, usage: NumericUse) -> Option<String> {
         let example: String = self.example.as_ref()?.1.chars().take(40).collect();
+        let advice = match is_version(&example) {
+            true => "; versions need COLLATE deb, rpm or version",
+            false => "",
+        };
         let outcome = match usage {
             NumericUse::Required => "left out of sums, and neither more nor less than any number",
             NumericUse::Ordering if self.has_numbers => "ranked after the numbers",
-            NumericUse::Ordering => return None,
+            NumericUse::Ordering if advice.is_empty() => return None,
+            NumericUse::Ordering => "ranked as text",
         };
         let verb = if self.others == 1 { "is not a number" } else { "are not numbers" };
         let count = counted(self.others, noun);
         Some(format!(
-            "{count} of {subject} {verb}, such as '{}': {outcome}",
+            "{count} of {subject} {verb}, such as '{}': {outcome}{advice}",
             example.escape_debug()
         ))
     }

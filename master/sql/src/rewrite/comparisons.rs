@@ -7,7 +7,7 @@ use sqlite3_parser::ast::{Expr, Operator};
 use super::expressions::{negated, orders_versions};
 use super::operand::{Kind, Operand};
 use super::{Column, Rewriter};
-use crate::datum::{Datum, Form, boolean, parse_number};
+use crate::datum::{Datum, Form, boolean, is_version, parse_number};
 use crate::error::{Result, refuse};
 use crate::plan::{NumericUse, Test};
 
@@ -60,6 +60,24 @@ fn mode(one: &Operand<'_>, other: &Operand<'_>, is_equality: bool) -> Mode {
         }
         None => Mode::ByValues,
     }
+}
+
+/// Refuses to order values and a version as text, which would select the wrong hosts. No collation
+/// can be the default, since they disagree on epochs and prereleases.
+fn check_order(mode: Mode, one: &Operand<'_>, other: &Operand<'_>) -> Result<()> {
+    for (bound, value) in [(one, other), (other, one)] {
+        if let Some(version) = bound.text_literal().filter(|it| is_version(it))
+            && mode == Mode::As(Form::Text)
+            && value.literal.is_none()
+        {
+            refuse!(
+                "'{}' looks like a version, and as text 1.9 is more than 1.10; after it, write \
+                 COLLATE deb, rpm or version, or COLLATE binary for text",
+                version.escape_debug()
+            )
+        }
+    }
+    Ok(())
 }
 
 /// The members of `(a, b)`, or else the expression alone.
@@ -125,7 +143,11 @@ impl<'a> Rewriter<'a> {
         operator: Operator,
         right: &Operand<'a>,
     ) -> Result<Operand<'a>> {
-        self.compare_by(mode(left, right, is_equality(operator)), left, operator, right)
+        let mode = mode(left, right, is_equality(operator));
+        if !is_equality(operator) {
+            check_order(mode, left, right)?;
+        }
+        self.compare_by(mode, left, operator, right)
     }
 
     pub(super) fn between(
@@ -141,6 +163,8 @@ impl<'a> Rewriter<'a> {
         if let Some(collated) = modes.into_iter().find(|it| matches!(it, Mode::Collated(_))) {
             modes = [collated; 2];
         }
+        check_order(modes[0], &value, &low)?;
+        check_order(modes[1], &value, &high)?;
         if modes[0] != modes[1] || modes[0] == Mode::ByValues {
             let low = self.compare_by(modes[0], &value, Operator::GreaterEquals, &low)?.sql;
             let high = self.compare_by(modes[1], &value, Operator::LessEquals, &high)?.sql;

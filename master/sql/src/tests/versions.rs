@@ -68,3 +68,27 @@ fn version_has_prereleases_first() {
     assert!(found.iter().map(|it| &it.1).eq(ascending.split(' ').skip(1)), "{found:?}");
     assert!(found.iter().all(|it| !it.2) && neighbours("version", "v1.2 1.2.0")[0].2);
 }
+
+#[test]
+fn versions_are_never_silently_ordered_as_text() {
+    let fleet = super::fleet();
+    let openssl = |sql: &str| format!("SELECT {sql} AND name = 'openssl'");
+    let old = |test: &str| openssl(&format!("minion FROM package WHERE {test}"));
+    fleet.check_refused(&[
+        (&old("version < '3.0.14'"), "COLLATE deb"),
+        (&old("'1:3.0' >= version"), "COLLATE deb"),
+        (&old("version BETWEEN '3' AND 'v3.1'"), "COLLATE deb"),
+    ]);
+    fleet.check(&[
+        (&old("version BETWEEN '3.0.2' AND '3.0.14' COLLATE deb"), "m1"),
+        (&old("version < '3.0.2' COLLATE binary"), "m2"),
+        (&old("version = '3.0.9-1'"), "m1"),
+        (&old("version > '3.0.' AND version > '2024.06.01'"), "m1 m2"),
+    ]);
+    for sql in [old("version < '3.1'"), openssl("max(version) FROM package WHERE true")] {
+        let warnings = fleet.answer(&sql).warnings;
+        assert!(warnings.concat().contains("versions need COLLATE"), "{sql}: {warnings:?}");
+    }
+    let collated = openssl("max(version COLLATE deb) FROM package WHERE true");
+    assert_eq!(fleet.answer(&collated).warnings, [""; 0]);
+}
