@@ -82,6 +82,8 @@ fn each_change_is_listed_once_from_any_cursor_across_a_crash_and_a_new_key() {
     assert_eq!(csv.lines().next(), Some("cursor,time,type,id,minion,change,before,after"));
     let cut = since(&all[5]);
     master.run(&["resource.changes", &cut[..cut.len() - 5]]).fails(2, "not a whole cursor");
+    master.run(&["resource.changes", "type=vms"]).fails(0, "no type vms; did you mean `vm`?");
+    master.run(&["resource.changes", "minion=nobody"]).fails(0, "no minion nobody");
     master.run(&["resource.changes", "since=24"]).fails(2, "neither an age");
 
     // The records and their keys in another order are no change.

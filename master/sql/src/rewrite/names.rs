@@ -263,6 +263,9 @@ impl<'a> Rewriter<'a> {
     fn refuse_column<T>(&self, table: Option<&str>, name: &str, is_quoted: bool) -> Result<T> {
         let sources = Vec::from_iter(self.scopes.iter().flat_map(|scope| &scope.sources));
         if let Some(table) = table.filter(|table| !sources.iter().any(|it| it.is_named(table))) {
+            if sources.iter().flat_map(|it| it.names()).any(|it| it.eq_ignore_ascii_case(table)) {
+                refuse!("{table} is a column; for a key inside it, write \"{table}:{name}\"")
+            }
             let known = Vec::from_iter(sources.iter().filter_map(|it| it.name.as_deref()));
             refuse!("no such table in FROM: {table}; {}", hint(table, &known))
         }

@@ -48,6 +48,7 @@ fn a_mistyped_name_is_an_error_with_the_nearest() {
         ("SELECT id FROM vm ORDER BY `taem`", "did you mean `team`?"),
         (r#"SELECT id FROM vm WHERE team = "web""#, "single quotes"),
         ("SELECT m.stie FROM vm, minion m", "m.stie; did you mean `site`?"),
+        ("SELECT owner.team FROM vm", r#"write "owner:team""#),
         ("SELECT x.id FROM vm", "no such table in FROM: x"),
         (r#"SELECT "owner:taem" FROM vm"#, "did you mean `owner:team`?"),
         (r#"SELECT "Tags:enw" FROM vm"#, "did you mean `Tags:env`?"),

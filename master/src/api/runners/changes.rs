@@ -9,6 +9,7 @@ use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
 use brine_runtime::ipc::ReplySink;
+use brine_runtime::spelling::nearest;
 use brine_runtime::table::{self, Columns};
 use brine_runtime::terminal;
 use brine_wire::peer::history::Entry;
@@ -66,7 +67,7 @@ impl Function<RunnerContext, ()> for Changes {
             self.tgt.map(|it| TargetSpec::new(self.tgt_type.unwrap_or(TargetKind::Compound), it));
         let filter =
             spec.map(|it| ChangeFilter::new(&it, &run.master.nodegroups.get())).transpose()?;
-        let (rtype, minion, scopes) = (self.r#type, self.minion, filter.clone());
+        let (rtype, minion, scopes) = (self.r#type.clone(), self.minion.clone(), filter.clone());
         let wants = Arc::new(move |scope: &Scope| {
             rtype.as_ref().is_none_or(|it| *it == scope.rtype)
                 && minion.as_ref().is_none_or(|it| *it == scope.minion)
@@ -78,6 +79,12 @@ impl Function<RunnerContext, ()> for Changes {
             run.sink.warn(format!("the history began at {}", format_time(began))).await?;
         }
         let cursor = history.cursor(since, wants.clone()).await?;
+        if let Some(rtype) = &self.r#type {
+            warn_if_unknown(&run, "type", rtype.as_str(), |it| it.rtype.as_str()).await?;
+        }
+        if let Some(minion) = &self.minion {
+            warn_if_unknown(&run, "minion", minion.as_str(), |it| it.minion.as_str()).await?;
+        }
         let mut feed = history.feed(cursor, Arc::new(move |entry: &Entry| wants(&entry.scope)));
         let layout =
             self.format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
@@ -95,6 +102,22 @@ impl Function<RunnerContext, ()> for Changes {
             }
         }
     }
+}
+
+/// A mistyped name would otherwise read as if nothing had changed.
+async fn warn_if_unknown(
+    run: &RunnerContext,
+    noun: &str,
+    name: &str,
+    part: fn(&Scope) -> &str,
+) -> Result<()> {
+    let known = run.master.history.names(part).await;
+    if !known.contains(name) {
+        let nearest = nearest(name, known.iter().map(String::as_str));
+        let hint = nearest.map_or(String::new(), |it| format!("; did you mean `{it}`?"));
+        run.sink.warn(format!("the history has no {noun} {name}{hint}")).await?;
+    }
+    Ok(())
 }
 
 fn parse_since(text: &str) -> Result<Since> {

@@ -1,5 +1,6 @@
 //! A reader of the changes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,6 +65,12 @@ impl History {
             (time < began && log.entries().any(|it| it.base == Some(Base::Initial)))
                 .then_some(began)
         };
+        self.registry.with_history(find).await
+    }
+
+    /// The names that `part` takes from the scopes that the history has ever had.
+    pub(crate) async fn names(&self, part: fn(&Scope) -> &str) -> BTreeSet<String> {
+        let find = move |log: &Log| BTreeSet::from_iter(log.scopes().map(|it| part(it).to_owned()));
         self.registry.with_history(find).await
     }
 

@@ -217,6 +217,14 @@ impl<'a> Packer<'a> {
                 (Ok(Some(found)), _) => read_id(found, &mut value)?,
                 (Ok(None), Some(key)) if self.id_field.others.is_empty() => value.push_str(key),
                 (Ok(None), _) => {
+                    let path = part.name().trim_start_matches('.').replace('.', ":");
+                    if let Ok(Some(_)) = json_lookup::find(json, &path) {
+                        return Err(ParseError::Record(format!(
+                            "id_field is a path with colons, so write {} for {}",
+                            quoted(&path),
+                            quoted(part.name()),
+                        )));
+                    }
                     return Err(ParseError::Record(format!(
                         "the record has no field {}; set id_field to the one that names it (it has {})",
                         quoted(part.name()),

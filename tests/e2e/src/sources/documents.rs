@@ -98,6 +98,7 @@ fn an_id_is_a_field_a_path_or_several() {
     assert_eq!(read("['A:c:d:0', 'a:b']")["1.10/x"]["a:b"], "x");
     host.refuse("file: a.json\nid_field: ['a:b', e]", r#"line 1: "e" is empty"#);
     host.refuse("file: a.json\nid_field: a:z", r#"the record has no field "a:z""#);
+    host.refuse("file: a.json\nid_field: .a.b", r#"write "a:b" for ".a.b""#);
     let tagged = format!(
         "file: {:?}\nselect: .Reservations[].Instances\nid_field: Tags:Name",
         sample("ec2.json")
