@@ -28,7 +28,7 @@ impl Snapshot {
         let mut contested = self.select_none();
         if claims.contested.get().is_none() {
             for hits in self.in_id_order(&claims.shared_type_docs)?.duplicate_names() {
-                hits?.iter().for_each(|hit| contested.insert(hit));
+                hits?.iter().for_each(|hit| contested.insert(hit.doc()));
             }
         }
         Ok(claims.contested.get_or_init(|| contested))
@@ -52,7 +52,7 @@ impl Snapshot {
         while order.next_id(&mut group)? {
             let hits = lookup.with_id(&group[0].id)?;
             if hits.len() > 1 {
-                hits.iter().for_each(|hit| found.insert(hit));
+                hits.iter().for_each(|hit| found.insert(hit.doc()));
             }
         }
         Ok(found)

@@ -38,6 +38,7 @@ mod rows;
 mod runs;
 mod scratch;
 mod segment;
+mod segment_rows;
 mod selection;
 mod snapshot;
 mod staging;

@@ -17,8 +17,8 @@ use super::grain_plan::{self, Certainty, Probe};
 use super::grain_tree::{Paths, Terms};
 use super::ids::{IdLookup, SortedIds};
 use super::postings::{BitmapBuilder, Postings};
-use super::rows::SegmentRows;
 use super::segment::{Column, Marker, ROOT, Segment};
+use super::segment_rows::SegmentRows;
 use crate::view::SegmentView;
 
 /// The work that a query took. `Display` shows the most expensive method used.

@@ -4,8 +4,6 @@ use std::ops::{BitAnd, BitOrAssign, SubAssign};
 
 use roaring::RoaringBitmap;
 
-use super::id_order::Hit;
-
 /// One record. Valid only for the snapshot that produced it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Doc {
@@ -44,16 +42,12 @@ impl Selection {
         self.0.iter().all(RoaringBitmap::is_empty)
     }
 
-    pub fn contains(&self, hit: &Hit<'_>) -> bool {
-        self.has(hit.doc())
-    }
-
     pub fn has(&self, doc: Doc) -> bool {
         self.0[doc.view()].contains(doc.doc)
     }
 
-    pub fn insert(&mut self, hit: &Hit<'_>) {
-        self.0[hit.view].insert(hit.doc);
+    pub fn insert(&mut self, doc: Doc) {
+        self.0[doc.view()].insert(doc.doc);
     }
 
     /// Iterates in storage order, which differs between masters.

@@ -21,6 +21,9 @@ use super::segment::Column;
 use super::selection::{Doc, Selection};
 use super::view::{ChunkPick, SegmentView};
 
+/// Narrows a range of a segment's sorted ids.
+type FindRanks<'a> = dyn Fn(&mut Texts<'_>, Range<usize>) -> Result<Range<usize>> + 'a;
+
 /// A record's scope and grains.
 pub type Claim = (Scope, Map);
 
@@ -239,11 +242,7 @@ impl Snapshot {
     }
 
     /// The docs of the selection in the range of ranks that `find` gives for each segment.
-    fn with_ranks(
-        &self,
-        selection: &Selection,
-        find: &dyn Fn(&mut Texts<'_>, Range<usize>) -> Result<Range<usize>>,
-    ) -> Result<Selection> {
+    fn with_ranks(&self, selection: &Selection, find: &FindRanks<'_>) -> Result<Selection> {
         let mut found = selection.clone();
         for (view, docs) in self.views.iter().zip(&mut found.0).filter(|(_, it)| !it.is_empty()) {
             let segment = &*view.segment;

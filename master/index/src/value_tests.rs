@@ -67,7 +67,7 @@ fn check(snapshot: &Snapshot, selection: &Selection, model: &Model, random: &mut
         let grains = &model[&name];
         for (column, key) in KEYS.iter().enumerate() {
             let cell = rows.cell(doc, column).unwrap().map(Cell::value);
-            assert_eq!(text(cell.as_ref()), text(grains.get(*key)), "{name:?} {key}");
+            assert_eq!(text(cell.as_ref()), text(grains.get(key)), "{name:?} {key}");
         }
         if number < 20 {
             assert_eq!(rows.record(doc).unwrap().grains(&name.0.rtype), *grains);

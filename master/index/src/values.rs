@@ -12,8 +12,8 @@ use super::cell::{Cell, Kind};
 use super::error::Result;
 use super::grain_tree::{Paths, Terms};
 use super::postings::{BitmapBuilder, Postings};
-use super::rows::SegmentRows;
 use super::segment::{ROOT, Segment};
+use super::segment_rows::SegmentRows;
 use super::selection::{Doc, Selection};
 use super::snapshot::Snapshot;
 use super::value_column::ValueColumn;
@@ -45,6 +45,9 @@ enum Batch<'a> {
     /// A doc whose value is not in a column.
     Single(Doc, Option<Cell<'a>>),
 }
+
+/// Receives a value, and docs that have it.
+type VisitGroup<'a> = dyn FnMut(Option<Cell<'_>>, &[Doc]) -> Result<()> + 'a;
 
 impl Snapshot {
     /// The top-level grains that any selected record has, including its id grain. Beyond
@@ -142,7 +145,7 @@ impl Snapshot {
         &self,
         selection: &Selection,
         key: &str,
-        visit: &mut dyn FnMut(Option<Cell<'_>>, &[Doc]) -> Result<()>,
+        visit: &mut VisitGroup<'_>,
     ) -> Result<()> {
         let mut docs = Vec::new();
         self.for_each_batch(selection, key, &mut |batch| match batch {

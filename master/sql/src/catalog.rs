@@ -225,7 +225,7 @@ pub(crate) fn hint(name: &str, known: &[&str]) -> String {
     }
     match known.len() {
         0 => "there are none".into(),
-        ..=LISTED_NAMES => format!("there are `{}`", known.join("`, `")),
+        1..=LISTED_NAMES => format!("there are `{}`", known.join("`, `")),
         _ => "resource.schema lists them".into(),
     }
 }

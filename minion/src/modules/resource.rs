@@ -67,7 +67,7 @@ fn cells(scope: &Scope, records: &[(String, Map)]) -> Vec<Vec<String>> {
     let keys: IndexSet<&str> = keys.filter(|&key| key != scope.rtype.id_grain()).collect();
     let header = ["id"].into_iter().chain(keys.iter().copied()).map(str::to_owned).collect();
     let rows = records.iter().map(|(id, grains)| {
-        let cell = |key: &&str| grains.get(*key).map(python::text).unwrap_or_default();
+        let cell = |key: &&str| grains.get(key).map(python::text).unwrap_or_default();
         [id.clone()].into_iter().chain(keys.iter().map(cell)).collect()
     });
     [header].into_iter().chain(rows).collect()

@@ -45,7 +45,7 @@ formats! {
     /// Manifests, their history, and chunks.
     REGISTRY = "registry" 1..=2,
     /// A part of the index.
-    SEGMENT = "segment" 2..=2,
+    SEGMENT = "segment" 1..=2,
     /// A master's events.
     EVENT_LOG = "event-log" 2..=3,
     /// The job cache, the mine or the cached pillars.

@@ -44,7 +44,7 @@ fn select(source: &Source, filter: &Filter, mut tester: Tester<'_>) -> Result<Se
             let (mut lookup, mut found) = (snapshot.lookup(&scan.rows), snapshot.select_none());
             for id in BTreeSet::from_iter(values) {
                 source.budget.tick()?;
-                lookup.with_id(id)?.iter().for_each(|hit| found.insert(hit));
+                lookup.with_id(id)?.iter().for_each(|hit| found.insert(hit.doc()));
             }
             Ok(found)
         }

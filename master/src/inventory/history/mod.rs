@@ -17,7 +17,7 @@ use brine_history::TooEarly;
 use brine_runtime::clock::Timestamp;
 use brine_wire::{Chunk, ChunkRef, Manifest, Scope};
 pub(crate) use chunks::Lost;
-pub(crate) use feed::{Feed, Since, row};
+pub(crate) use feed::{Since, row};
 pub(crate) use time::{format_time, parse_time};
 use tokio::runtime::Handle;
 

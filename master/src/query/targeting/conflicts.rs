@@ -67,7 +67,7 @@ pub(super) fn resolve_claims(
         (snapshot.select_none(), snapshot.select_none(), 0);
     for claims in snapshot.in_id_order(&snapshot.claims_on(selection)?)?.duplicate_names() {
         let claims = claims?;
-        let selected = || claims.iter().filter(|claim| selection.contains(claim));
+        let selected = || claims.iter().filter(|claim| selection.has(claim.doc()));
         if selected().next().is_none() {
             continue;
         }
@@ -81,14 +81,14 @@ pub(super) fn resolve_claims(
             let kept =
                 contenders.iter().position(|&(_, is_definite)| is_first_selected || is_definite);
             for (index, (claim, _)) in contenders.iter().enumerate() {
-                if Some(index) != kept && selection.contains(claim) {
-                    duplicates.insert(claim);
+                if Some(index) != kept && selection.has(claim.doc()) {
+                    duplicates.insert(claim.doc());
                     standby += 1;
                 }
             }
         } else {
-            claims.iter().for_each(|claim| conflicted.insert(claim));
-            selected().skip(1).for_each(|claim| duplicates.insert(claim));
+            claims.iter().for_each(|claim| conflicted.insert(claim.doc()));
+            selected().skip(1).for_each(|claim| duplicates.insert(claim.doc()));
         }
     }
     *selection -= &duplicates;

@@ -103,7 +103,7 @@ impl<'a> SelectedEntities<'a> {
         if is_indexed {
             for hit in self.next_hits.drain(..) {
                 let ((scope, chunk), in_conflict) =
-                    (hit.scope_and_chunk(), resolution.conflicted.contains(&hit));
+                    (hit.scope_and_chunk(), resolution.conflicted.has(hit.doc()));
                 entities.push(entity(hit.id, scope, Some(chunk), in_conflict));
             }
             self.order.next_id(&mut self.next_hits)?;
