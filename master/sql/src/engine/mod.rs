@@ -55,6 +55,7 @@ pub(crate) fn run(
     let mut filtered = Vec::new();
     for (index, scan) in scans.into_iter().enumerate() {
         let mut source = Source { snapshot: snapshot.clone(), scan, budget: budget.clone() };
+        warnings.extend(warnings::of_containers(&source)?);
         let before_numeric = filter::apply(&mut source, index, &database)?;
         warnings.extend(warnings::of_cells(&source, &before_numeric)?);
         filtered.push(source);

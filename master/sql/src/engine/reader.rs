@@ -17,6 +17,8 @@ use crate::plan::Scan;
 /// That costs a whole chunk for each row, unless the rows are in the order of their source.
 const MAX_JOINED_KEYS: usize = 1000;
 
+const SAMPLED_ROWS: usize = 32;
+
 /// A scan, with what it needs to run.
 pub(super) struct Source {
     pub(super) snapshot: Arc<Snapshot>,
@@ -116,6 +118,23 @@ impl Source {
             Field::Id | Field::Srn | Field::Minion => {}
         }
         Ok(())
+    }
+
+    /// Whether one of the first rows has a list or a map in the field. Reading all rows would cost
+    /// more than the lookup that this precedes.
+    pub(super) fn seems_to_hold_containers(&self, field: usize) -> Result<bool> {
+        let Field::Grain { key, path } = &self.scan.fields[field] else { return Ok(false) };
+        let mut rows = self.snapshot.rows(std::slice::from_ref(key));
+        for doc in self.scan.rows.docs().take(SAMPLED_ROWS) {
+            let kind = rows.cell(doc, 0)?.map(|cell| match path {
+                Some(path) => Cell(&follow(cell, path)).kind(),
+                None => cell.kind(),
+            });
+            if matches!(kind, Some(Kind::List | Kind::Map)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether a group could have both 16 and `'16'`, so that the order of its rows would show.

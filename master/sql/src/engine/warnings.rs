@@ -10,7 +10,7 @@ use super::reader::Source;
 use crate::catalog::Field;
 use crate::datum::{Datum, is_version};
 use crate::error::Result;
-use crate::plan::NumericUse;
+use crate::plan::{NumericUse, Test};
 
 #[derive(Default)]
 struct Tally {
@@ -71,6 +71,26 @@ pub(super) fn of_cells(source: &Source, before_numeric: &Selection) -> Result<Ve
         let rows = if is_filtered { before_numeric } else { &scan.rows };
         source.count(rows, field, &mut |datum, count| tally.add(&datum, count))?;
         warnings.extend(tally.warning(&format!("{}.{name}", scan.rtype), "cell", usage));
+    }
+    Ok(warnings)
+}
+
+/// A target finds a value in a list, so users expect `roles = 'web'` to do the same.
+pub(super) fn of_containers(source: &Source) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for filter in &source.scan.filters {
+        if let Test::OneOf { values, .. } = &filter.test
+            && let Field::Grain { key, path } = &source.scan.fields[filter.field]
+            && !values.iter().any(|it| it.starts_with(['[', '{']))
+            && source.seems_to_hold_containers(filter.field)?
+        {
+            let name = path.as_ref().map_or(key.clone(), |path| format!("{key}:{path}"));
+            warnings.push(format!(
+                "{}.{name} has lists or maps, which equal no single value; look inside with \
+                 'VALUE' IN (SELECT value FROM json_each(\"{name}\")), or with \"{name}:KEY\"",
+                source.scan.rtype
+            ));
+        }
     }
     Ok(warnings)
 }

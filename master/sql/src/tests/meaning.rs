@@ -144,3 +144,17 @@ fn cells_that_are_no_numbers_are_counted() {
         assert_eq!(fleet.answer(sql).warnings, [""; 0], "{sql}");
     }
 }
+
+#[test]
+fn comparing_a_list_or_map_with_one_value_warns() {
+    let fleet = fleet();
+    let warnings = |test: &str| fleet.answer(&format!("SELECT id FROM vm WHERE {test}")).warnings;
+    for test in ["roles = 'db'", "roles NOT IN ('db')", "owner = 'ops'", r#""Tags:Key" = 'env'"#] {
+        assert!(warnings(test).concat().contains("has lists or maps"), "{test}");
+    }
+    for test in ["roles = '[]'", r#""Tags:env" = 'prod'"#, "team = 'db'"] {
+        assert_eq!(warnings(test), [""; 0], "{test}");
+    }
+    let advised = r#"SELECT id FROM vm WHERE 'db' IN (SELECT value FROM json_each("roles"))"#;
+    fleet.check(&[(advised, "g")]);
+}
