@@ -91,6 +91,18 @@ impl Log {
         is_kept.then_some(()).ok_or(CursorError::TooOld)
     }
 
+    /// Finds a wanted scope that has lost changes after the cursor. A reader whose cursors may go to
+    /// other members must stop at once: those would cover trimmed entries that it never read, and
+    /// a member that still has them would see no gap.
+    pub fn gap_ahead(&self, cursor: &Cursor, wants: &dyn Fn(&Entry) -> bool) -> Option<Step> {
+        if cursor.position.covers_all(&self.extent.trimmed) {
+            return None;
+        }
+        let lowest = self.scopes().filter_map(|scope| self.versions(scope).next());
+        let mut trimmed = lowest.filter(|entry| entry.previous.is_some() && wants(entry));
+        trimmed.find_map(|entry| self.step(entry, cursor).filter(|step| step.is_gap))
+    }
+
     /// Moves a cursor that is [too old](CursorError::TooOld) to where it can go on.
     pub fn skip_to_floor(&self, cursor: &mut Cursor) {
         cursor.position.merge(&self.extent.floor);

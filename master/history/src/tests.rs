@@ -169,6 +169,9 @@ impl World {
         let (log, mut count) = (&self.logs[member], 0);
         let mut cursor: Cursor = reader.cursor.parse().unwrap();
         log.check(&cursor).map_err(Failure::Cursor)?;
+        if log.gap_ahead(&cursor, &|_| true).is_some() {
+            return Err(Failure::Gap);
+        }
         let dir = std::env::temp_dir();
         while let Some(step) = log.next_step(&mut cursor, &|_| true) {
             if step.is_gap {

@@ -85,7 +85,9 @@ impl Function<RunnerContext, ()> for Changes {
         if let Some(minion) = &self.minion {
             warn_if_unknown(&run, "minion", minion.as_str(), |it| it.minion.as_str()).await?;
         }
-        let mut feed = history.feed(cursor, Arc::new(move |entry: &Entry| wants(&entry.scope)));
+        let mut feed = history
+            .feed(cursor, Arc::new(move |entry: &Entry| wants(&entry.scope)))
+            .stopping_at_gap();
         let layout =
             self.format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
         let mut writer = RowWriter::new(layout, filter, run.sink.clone());

@@ -32,6 +32,7 @@ pub(crate) struct Feed {
     /// The place after the steps that have been returned.
     pub(crate) cursor: Cursor,
     wants: Wants,
+    stops_at_gap: bool,
     end: watch::Receiver<Position>,
 }
 
@@ -75,7 +76,13 @@ impl History {
     }
 
     pub(crate) fn feed(&self, cursor: Cursor, wants: Wants) -> Feed {
-        Feed { history: self.clone(), cursor, wants, end: self.registry.history_end() }
+        Feed {
+            history: self.clone(),
+            cursor,
+            wants,
+            stops_at_gap: false,
+            end: self.registry.history_end(),
+        }
     }
 
     pub(crate) fn end(&self) -> Position {
@@ -118,10 +125,16 @@ impl History {
 }
 
 impl Feed {
+    /// Makes a gap anywhere ahead the next step, and the last. For a reader that hands out cursors.
+    pub(crate) fn stopping_at_gap(self) -> Self {
+        Self { stops_at_gap: true, ..self }
+    }
+
     /// Returns the next steps, and none at the end. A refusal is a [`CursorError`].
     pub(crate) async fn next(&mut self) -> Result<Vec<Delta>> {
         self.end.mark_unchanged();
-        let steps = self.history.registry.history_steps(self.cursor.clone(), self.wants.clone());
+        let (cursor, wants) = (self.cursor.clone(), self.wants.clone());
+        let steps = self.history.registry.history_steps(cursor, wants, self.stops_at_gap);
         let (deltas, cursor) = steps.await?;
         self.cursor = cursor;
         Ok(deltas)

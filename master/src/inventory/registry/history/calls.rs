@@ -71,11 +71,16 @@ impl Registry {
         &self,
         mut cursor: Cursor,
         wants: Wants,
+        stops_at_gap: bool,
     ) -> Result<(Vec<Delta>, Cursor)> {
         self.call(move |writer| {
             let (log, mut deltas, mut chunks) = (&writer.history.log, Vec::new(), 0);
             let manifest = |id| store::manifest(writer.chunks.database(), id);
             log.check(&cursor)?;
+            if stops_at_gap && let Some(step) = log.gap_ahead(&cursor, &*wants) {
+                let local = LocalChunks::find(&writer.chunks, &step.entry.scope, [].into_iter());
+                return Ok((vec![Delta { step, diff: Diff::default(), local }], cursor));
+            }
             while deltas.len() < MAX_ENTRIES
                 && chunks < MAX_CHUNKS
                 && let Some(step) = log.next_step(&mut cursor, &*wants)
