@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::InventorySettings;
 use super::duplicates::{Duplicate, DuplicateFinder};
 use super::file::InventoryFile;
+use super::renames::Renames;
 use super::type_inventory::TypeInventory;
 use crate::grains;
 use crate::resources::backends;
@@ -26,7 +27,7 @@ use crate::resources::readers::file::Fingerprint;
 use crate::resources::sources::Source;
 
 /// How often a source file is checked for changes. It is read once it has been unchanged for this
-/// long.
+/// long, or at once if it was renamed into place.
 const FILE_POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 /// How often the files of a `builtin` source, which seldom change, are checked.
@@ -97,7 +98,7 @@ impl Discovery {
             }
             let request = *requests.borrow_and_update();
             let discovery = Arc::new(Self { origin: self.inventory.origin.get(), ..self.clone() });
-            let (fingerprint, outcome) = discovery.read_with_retries().await;
+            let (fingerprint, renames, outcome) = discovery.read_with_retries().await;
             let failure = outcome.as_ref().err();
             let retry =
                 failure.and_then(|error| retry_after(error, failures, fingerprint.is_some()));
@@ -109,24 +110,26 @@ impl Discovery {
             tokio::select! {
                 _ = requests.changed() => {}
                 () = sleep(interval.unwrap_or_default()), if interval.is_some() => {}
-                () = discovery.wait_for_change(fingerprint.clone()), if fingerprint.is_some() => {}
+                () = discovery.wait_for_change(&fingerprint, renames), if fingerprint.is_some() => {}
             }
         }
     }
 
     /// Reads the source, retrying while the file changes or has a writer. Returns the file's
-    /// fingerprint from before the last attempt, and that attempt's result.
+    /// fingerprint from before the last attempt, the renames since then, and that attempt's result.
     async fn read_with_retries(
         self: &Arc<Self>,
-    ) -> (Option<Fingerprint>, Result<Arc<InventoryFile>, DiscoveryError>) {
+    ) -> (Option<Fingerprint>, Renames, Result<Arc<InventoryFile>, DiscoveryError>) {
         let mut attempts = 0;
         loop {
+            let origin = self.origin.clone();
+            let renames = blocking(move || Some(Renames::onto(origin.source()?.file()?))).await;
             let (fingerprint, discovery) = (self.fingerprint().await, self.clone());
             let outcome = blocking(move || discovery.read()).await;
             attempts += 1;
             let is_unstable = matches!(&outcome, Err(DiscoveryError::Source(it)) if it.is_changed() || it.has_open_writer());
             if !is_unstable || attempts == MAX_READ_ATTEMPTS {
-                return (fingerprint, outcome);
+                return (fingerprint, renames.unwrap_or_default(), outcome);
             }
             sleep(FILE_POLL_INTERVAL).await;
         }
@@ -195,16 +198,17 @@ impl Discovery {
         }
     }
 
-    /// Waits until the file's fingerprint differs from `read` and is stable, to avoid reading a
-    /// half-written file.
-    async fn wait_for_change(self: &Arc<Self>, read: Option<Fingerprint>) {
+    /// Waits until the file's fingerprint differs from `read` and the file is complete: it is
+    /// stable, or was renamed into place.
+    async fn wait_for_change(self: &Arc<Self>, read: &Option<Fingerprint>, mut renames: Renames) {
         let is_builtin = self.origin.source().is_some_and(Source::is_builtin);
         let idle_interval = if is_builtin { BUILTIN_POLL_INTERVAL } else { FILE_POLL_INTERVAL };
         let mut last = read.clone();
         loop {
-            sleep(if last == read { idle_interval } else { FILE_POLL_INTERVAL }).await;
+            let interval = if last == *read { idle_interval } else { FILE_POLL_INTERVAL };
+            let is_renamed = timeout(interval, renames.wait()).await.is_ok();
             let now = self.fingerprint().await;
-            if now == last && now != read {
+            if (is_renamed || now == last) && now != *read {
                 // An upgrade may take any time, which is no failure.
                 if is_builtin {
                     self.wait_for_writer().await;

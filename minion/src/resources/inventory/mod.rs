@@ -11,6 +11,7 @@ mod file;
 mod lease;
 mod lookup;
 mod preview;
+mod renames;
 mod sync;
 mod type_inventory;
 mod upload;

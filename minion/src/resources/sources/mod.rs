@@ -10,7 +10,7 @@ pub(super) mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -116,10 +116,17 @@ impl Source {
     /// transaction.
     pub(crate) fn has_open_writer(&self) -> bool {
         match &self.kind {
-            Kind::File(path, _) => file::has_open_writer(path),
-            Kind::Roster(ssh) => file::has_open_writer(ssh.roster().path()),
             Kind::Host(host) => host.is_in_transaction(),
-            Kind::Command(..) | Kind::Url(_) | Kind::Dummy { .. } => false,
+            _ => self.file().is_some_and(file::has_open_writer),
+        }
+    }
+
+    /// The file that the source's settings name, if any.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match &self.kind {
+            Kind::File(path, _) => Some(path),
+            Kind::Roster(ssh) => Some(ssh.roster().path()),
+            Kind::Host(_) | Kind::Command(..) | Kind::Url(_) | Kind::Dummy { .. } => None,
         }
     }
 
