@@ -77,7 +77,7 @@ pub(super) fn resolve_claims(
         }
         if collector_status.sort_by_priority(&mut contenders, |(claim, _)| claim.scope()) {
             // Only the first collector's grains count, since the others' may be stale.
-            let is_first_selected = selection.contains(contenders[0].0);
+            let is_first_selected = selection.has(contenders[0].0.doc());
             let kept =
                 contenders.iter().position(|&(_, is_definite)| is_first_selected || is_definite);
             for (index, (claim, _)) in contenders.iter().enumerate() {
