@@ -22,8 +22,6 @@ use super::{RunnerExists, statement};
 /// The limit on the reactions that one file may produce for one event.
 const MAX_REACTIONS: usize = 1000;
 
-const QUERY_RUNNER: &str = "resource.query";
-
 const LOCAL_OPTIONS: [&str; 5] = ["tgt", "tgt_type", "args", "arg", "kwarg"];
 
 #[derive(Debug)]
@@ -159,7 +157,7 @@ impl<'a> ReactionParser<'a> {
                 // Ignore `timeout`: it is how long Salt's client waits, and no client waits for a
                 // reaction.
                 take(&mut options, "timeout");
-                let call = self.call(function, &mut options)?;
+                let call = self.call(function, &mut options, None)?;
                 if let Some((option, _)) = options.first() {
                     let advice = spelling::suggestion(option, &LOCAL_OPTIONS);
                     bail!("the option `{option}` is not supported; {advice}");
@@ -167,8 +165,9 @@ impl<'a> ReactionParser<'a> {
                 Ok((ReactionKind::Local(target), call))
             }
             "runner" | "wheel" => {
-                let mut call = self.call(function, &mut options)?;
-                self.add_keywords(&mut call, options)?;
+                let sql = statement::parameter(function, body);
+                let mut call = self.call(function, &mut options, sql)?;
+                self.add_keywords(&mut call, options, sql)?;
                 if kind == "wheel" {
                     let change = KeyReaction::new(&call, self.file.has_prints(body))?;
                     return Ok((ReactionKind::Wheel(change), call));
@@ -205,7 +204,8 @@ impl<'a> ReactionParser<'a> {
         Ok(TargetSpec::new(kind, text))
     }
 
-    fn call(&self, function: &str, options: &mut Entries<'a>) -> Result<Call> {
+    /// `sql` names the function's first parameter, if that is an SQL statement.
+    fn call(&self, function: &str, options: &mut Entries<'a>, sql: Option<&str>) -> Result<Call> {
         let mut call = Call { function: function.to_owned(), ..Call::default() };
         let [args, arg, kwarg] = ["args", "arg", "kwarg"].map(|name| take(options, name));
         ensure!(args.and(arg.or(kwarg)).is_none(), "`args` cannot go with `arg` or `kwarg`");
@@ -216,25 +216,26 @@ impl<'a> ReactionParser<'a> {
         };
         for word in words {
             match word.as_str().map(|word| self.file.keyword(word)).transpose()?.flatten() {
+                Some((name, _)) if sql == Some(&*name) && self.file.has_prints(word) => {
+                    let text = word.as_str().and_then(|word| word.split_once('='));
+                    let text = Value::from(text.map_or("", |(_, text)| text));
+                    add_keyword(&mut call, name, self.value(&text, true)?.into())?;
+                }
                 Some((name, argument)) => add_keyword(&mut call, name, argument)?,
                 None => {
-                    let is_sql = function == QUERY_RUNNER && call.args.is_empty();
+                    let is_sql = sql.is_some() && call.args.is_empty();
                     call.args.push(self.value(word, is_sql)?.into());
                 }
             }
         }
         let keywords = args.or(kwarg).map(|keywords| self.entries(keywords, "a keyword"));
-        self.add_keywords(&mut call, keywords.transpose()?.unwrap_or_default())?;
+        self.add_keywords(&mut call, keywords.transpose()?.unwrap_or_default(), sql)?;
         Ok(call)
     }
 
-    fn add_keywords(&self, call: &mut Call, keywords: Entries<'_>) -> Result<()> {
-        let has_query_target =
-            keywords.iter().any(|(name, it)| *name == "tgt_type" && it.as_str() == Some("query"));
+    fn add_keywords(&self, call: &mut Call, keywords: Entries<'_>, sql: Option<&str>) -> Result<()> {
         keywords.into_iter().try_for_each(|(name, value)| {
-            let is_sql = (name == "sql" && call.function == QUERY_RUNNER)
-                || (name == "tgt" && has_query_target);
-            add_keyword(call, name.to_owned(), self.value(value, is_sql)?.into())
+            add_keyword(call, name.to_owned(), self.value(value, sql == Some(name))?.into())
         })
     }
 

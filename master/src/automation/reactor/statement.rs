@@ -5,6 +5,29 @@ use anyhow::{Result, bail};
 use brine_sls::render::Guarded;
 use brine_wire::value::Value;
 
+/// The name of a runner's first parameter, if the reaction's `body` makes it a statement.
+pub(super) fn parameter(runner: &str, body: &Value) -> Option<&'static str> {
+    if runner == "resource.query" { Some("sql") } else { has_query_type(body).then_some("tgt") }
+}
+
+/// Whether `tgt_type` is `query`, in any of the ways that a reaction can write an argument.
+fn has_query_type(part: &Value) -> bool {
+    match part {
+        Value::Array(members) => members.iter().any(has_query_type),
+        Value::Object(entries) => entries.iter().any(|(name, value)| match name.as_str() {
+            "tgt_type" => value.as_str() == Some("query"),
+            "arg" => value.as_array().is_some_and(|words| {
+                let words = Vec::from_iter(words.iter().filter_map(Value::as_str));
+                // A custom runner may mean something else by a bare `query`.
+                let is_select = words.first().is_some_and(|it| it.to_uppercase().contains("SELECT"));
+                words.contains(&"tgt_type=query") || (is_select && words.contains(&"query"))
+            }),
+            _ => has_query_type(value),
+        }),
+        _ => false,
+    }
+}
+
 /// Substitutes the prints in a part of the file that is a statement. A print that is the whole
 /// statement stays as it is.
 pub(super) fn fill(file: &Guarded, part: &Value) -> Result<Value> {

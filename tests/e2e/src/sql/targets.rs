@@ -87,3 +87,27 @@ ping:
         assert_eq!(job["minions"], expected, "{job}");
     }
 }
+
+#[test]
+fn an_events_data_is_only_a_value_however_a_runner_is_given_its_query() {
+    let fleet = Fleet::new();
+    let rule = r#"
+positional:
+  runner.manage.up:
+    - arg: ["SELECT '{{ data.site }}'", query]
+word:
+  runner.manage.up:
+    - arg: ["tgt=SELECT '{{ data.site }}'", tgt_type=query]
+apart:
+  runner.manage.up:
+    - kwarg: {tgt: "SELECT '{{ data.site }}'"}
+    - tgt_type: query
+report:
+  runner.resource.query:
+    - arg: ["sql=SELECT '{{ data.site }}'"]
+"#;
+    let master =
+        fleet.master("m1", json!({"reactor": [{"site": [fleet.write("rule.sls", rule)]}]}));
+    let shown = master.answer(&["reactor.test", "site", r#"data={"site": "a'b"}"#]).to_string();
+    assert_eq!(shown.matches("SELECT 'a''b'").count(), 4, "{shown}");
+}
