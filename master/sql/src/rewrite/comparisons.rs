@@ -46,10 +46,12 @@ fn mode(one: &Operand<'_>, other: &Operand<'_>, is_equality: bool) -> Mode {
     let is_boolean = |it: &Operand<'_>| {
         it.kind == Kind::Boolean || (has_any && it.text_literal().and_then(boolean).is_some())
     };
+    let is_long_integer = |it: &Operand<'_>| it.kind == Kind::Number && it.text_literal().is_some();
     match collation {
         Some(collation) => Mode::Collated(collation),
         None if either(&|it| it.kind == Kind::Null) => Mode::As(Form::Raw),
         None if is_equality && either(&is_boolean) => Mode::As(Form::Boolean),
+        None if is_equality && either(&is_long_integer) => Mode::As(Form::Text),
         None if has_number => Mode::As(if is_equality { Form::NumberOrRaw } else { Form::Number }),
         None if is_equality || !has_any => Mode::As(Form::Text),
         None if either(&|it| {

@@ -246,6 +246,11 @@ impl<'a> Rewriter<'a> {
 fn literal<'a>(literal: &Literal<'_>) -> Operand<'a> {
     let text = |sql: &str| Operand::new(sql.into(), Kind::Text);
     match literal {
+        Literal::Numeric(digits) if is_long_integer(digits) => Operand {
+            literal: Some(Datum::Text((*digits).to_owned().into())),
+            text_sql: Some(format!("'{digits}'")),
+            ..Operand::number((*digits).into())
+        },
         Literal::Numeric(digits) => {
             Operand { literal: parse_number(digits), ..Operand::number((*digits).into()) }
         }
@@ -258,6 +263,11 @@ fn literal<'a>(literal: &Literal<'_>) -> Operand<'a> {
         Literal::CurrentTimestamp => text("CURRENT_TIMESTAMP"),
         Literal::Null | Literal::Keyword(_) => Operand::new("NULL".into(), Kind::Null),
     }
+}
+
+/// SQLite rounds an integer beyond 64 bits, such as a serial number, so its neighbours would equal it.
+fn is_long_integer(digits: &str) -> bool {
+    digits.bytes().all(|it| it.is_ascii_digit()) && digits.parse::<i64>().is_err()
 }
 
 /// The type that SQLite takes a type's name for.

@@ -2,7 +2,7 @@
 
 use brine_wire::value::json;
 
-use super::fleet;
+use super::{Inventory, fleet};
 
 #[test]
 fn cells_compare_by_number_with_numbers_and_as_text_with_text() {
@@ -157,4 +157,15 @@ fn comparing_a_list_or_map_with_one_value_warns() {
     }
     let advised = r#"SELECT id FROM vm WHERE 'db' IN (SELECT value FROM json_each("roles"))"#;
     fleet.check(&[(advised, "g")]);
+}
+
+#[test]
+fn a_long_integer_equals_only_its_own_digits() {
+    let rows = json!({"a": {"n": "89014103211118510720"}, "b": {"n": "89014103211118510721"}});
+    Inventory::default().with("m", "sim", rows).check(&[
+        ("SELECT id FROM sim WHERE n = 89014103211118510720", "a"),
+        ("SELECT id FROM sim WHERE n IN (1, 89014103211118510721)", "b"),
+        ("SELECT id FROM sim WHERE trim(n) <> 89014103211118510720", "b"),
+        ("SELECT id FROM sim WHERE n > 9999999999999999999", "a b"),
+    ]);
 }
