@@ -24,6 +24,19 @@ const COLLATIONS: [(&str, Collation); 3] = [
     ("version", brine_versions::general::compare),
 ];
 
+type Math = fn(&[f64]) -> f64;
+
+/// The usual ones of SQLite's math functions, which only some of its builds have. Each with its
+/// number of arguments.
+const MATH: [(&str, i32, Math); 6] = [
+    ("ceil", 1, |x| x[0].ceil()),
+    ("ceiling", 1, |x| x[0].ceil()),
+    ("floor", 1, |x| x[0].floor()),
+    ("pow", 2, |x| x[0].powf(x[1])),
+    ("power", 2, |x| x[0].powf(x[1])),
+    ("sqrt", 1, |x| x[0].sqrt()),
+];
+
 type Function = Box<dyn Fn(&[Datum<'_>]) -> rusqlite::Result<Datum<'static>> + Send>;
 
 pub(super) fn register(
@@ -80,6 +93,9 @@ pub(super) fn register(
             })
         }),
     )?;
+    for (name, arity, math) in MATH {
+        add(database, name, arity, Box::new(move |arguments| Ok(calculate(math, arguments))))?;
+    }
     let regexes = RefCell::new(Vec::new());
     add(
         database,
@@ -113,6 +129,20 @@ fn add(database: &Connection, name: &str, arity: i32, function: Function) -> rus
         let arguments: [Datum<'_>; 3] = std::array::from_fn(argument);
         function(&arguments[..context.len().clamp(1, 3)])
     })
+}
+
+/// A whole result is an integer, so that `floor(mem / 8.0)` prints as one.
+fn calculate(math: Math, arguments: &[Datum<'_>]) -> Datum<'static> {
+    let numbers = arguments.iter().map(|it| match *it {
+        Datum::Integer(n) => Some(n as f64),
+        Datum::Real(n) => Some(n),
+        _ => None,
+    });
+    match numbers.collect::<Option<Vec<_>>>().map(|numbers| math(&numbers)) {
+        Some(n) if n as i64 as f64 == n => Datum::Integer(n as i64),
+        Some(n) if n.is_finite() => Datum::Real(n),
+        _ => Datum::Null,
+    }
 }
 
 /// Orders two values of which either may be a number: two numbers by value, and two other texts as

@@ -24,6 +24,8 @@ fn cells_compare_by_number_with_numbers_and_as_text_with_text() {
         ("replace(mem, ',', '.') < 2", "e"),
         ("mem > (SELECT avg(mem) FROM vm)", "b"),
         ("mem = (SELECT max(mem) FROM vm)", "b"),
+        ("floor(mem / 10.0) = 1", "h"),
+        ("ceil(mem) = 17 OR sqrt(pow(mem, 2)) = 8", "a h"),
         ("mem > rack", "b g h"),
         ("rack = 16", "a b g"),
         ("rack = '16'", "a g"),
