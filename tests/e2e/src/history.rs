@@ -85,6 +85,7 @@ fn each_change_is_listed_once_from_any_cursor_across_a_crash_and_a_new_key() {
     master.run(&["resource.changes", "type=vms"]).fails(0, "no type vms; did you mean `vm`?");
     master.run(&["resource.changes", "minion=nobody"]).fails(0, "no minion nobody");
     master.run(&["resource.changes", "since=24"]).fails(2, "neither an age");
+    master.run(&["resource.changes", "since=2999-01-01"]).fails(2, "future");
 
     // The records and their keys in another order are no change.
     let reordered = |line: &str| {

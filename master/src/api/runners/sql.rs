@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use brine_runtime::cli::UsageError;
-use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
 use brine_runtime::ipc::ReplySink;
@@ -29,9 +28,6 @@ const FIRST_PAGE_BYTES: usize = 1 << 20;
 /// A cell's memory use, excluding its text.
 const CELL_OVERHEAD: usize = 24;
 
-/// How far ahead `at` may be, since the clock that it was read from may differ.
-const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
-
 #[derive(Deserialize)]
 struct Query {
     sql: String,
@@ -46,9 +42,6 @@ impl Function<RunnerContext, ()> for Query {
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         let at = self.at.as_deref().map(history::parse_time).transpose()?;
-        if at.is_some_and(|at| at.since(Timestamp::now()) > CLOCK_TOLERANCE) {
-            bail!(UsageError("`at` is in the future; a time without an offset is in UTC".into()));
-        }
         let new_writer = RowWriter::factory(self.format, &run);
         let (mut writer, warnings) = run.master.resolver.query(&self.sql, at, new_writer).await?;
         run.sink.send(writer.take_page()?).await?;

@@ -1,6 +1,8 @@
 //! Times as users write and read them.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
 use brine_runtime::cli::UsageError;
 use brine_runtime::clock::Timestamp;
 use jiff::civil::DateTime;
@@ -9,7 +11,10 @@ use jiff::tz::TimeZone;
 const UNITS: [(char, f64); 5] =
     [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0), ('w', 604_800.0)];
 
-/// Reads an age, or a date and time. One without an offset is in UTC.
+/// How far ahead a time may be, since the clock that it was read from may differ.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
+
+/// Reads an age, or a past date and time. One without an offset is in UTC.
 pub(crate) fn parse_time(text: &str) -> Result<Timestamp> {
     let by_age = UNITS.iter().find_map(|&(unit, seconds)| {
         let count = text.strip_suffix(unit)?.parse::<f64>().ok().filter(|&count| count >= 0.0)?;
@@ -18,12 +23,16 @@ pub(crate) fn parse_time(text: &str) -> Result<Timestamp> {
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let by_date = || text.parse::<jiff::Timestamp>().ok().or_else(in_utc);
     let micros = by_age.or_else(|| Some(by_date()?.as_microsecond().max(0) as u64));
-    Ok(micros.map(Timestamp).ok_or_else(|| {
+    let time = micros.map(Timestamp).ok_or_else(|| {
         UsageError(format!(
             "{text:?} is neither an age, such as 90m, 24h or 7d, nor a time, such as \
              2026-12-31T10:00:00Z"
         ))
-    })?)
+    })?;
+    if time.since(Timestamp::now()) > CLOCK_TOLERANCE {
+        bail!(UsageError(format!("{text} is in the future; a time without an offset is in UTC")));
+    }
+    Ok(time)
 }
 
 /// Formats microseconds since 1970 so that [`parse_time`] gives them back.
