@@ -67,7 +67,11 @@ impl Log {
             self.carry_out(plan, (cutoff, now), &mut update);
         }
         let times = self.entries().map(|entry| entry.time).filter(|&time| time >= cutoff);
-        Trim { update, next_expiry: times.min().map(|time| time.saturating_add(retention.age)), bytes }
+        Trim {
+            update,
+            next_expiry: times.min().map(|time| time.saturating_add(retention.age)),
+            bytes,
+        }
     }
 
     /// Removes what was replaced before `cutoff`.

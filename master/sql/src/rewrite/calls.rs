@@ -24,7 +24,10 @@ const ORDERED_AGGREGATES: [&str; 6] = [
     "string_agg",
 ];
 
-const TAKE_NUMBERS: [&str; 12] = ["abs", "avg", "ceil", "ceiling", "floor", "pow", "power", "round", "sign", "sqrt", "sum", "total"];
+const TAKE_NUMBERS: [&str; 12] = [
+    "abs", "avg", "ceil", "ceiling", "floor", "pow", "power", "round", "sign", "sqrt", "sum",
+    "total",
+];
 const RETURN_NUMBERS: [&str; 15] = [
     "count",
     "cume_dist",

@@ -10,14 +10,13 @@ use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
 use brine_runtime::ipc::ReplySink;
 use brine_runtime::spelling::nearest;
-use brine_runtime::table::{self, Columns};
 use brine_runtime::terminal;
 use brine_wire::peer::history::Entry;
 use brine_wire::value::{Map, Value};
 use brine_wire::{MinionId, ResourceType, Scope};
 use serde::Deserialize;
 
-use super::listing::Layout;
+use super::layout::{Layout, Page, cell_text};
 use super::{ReplyItem, Runner, RunnerContext};
 use crate::inventory::history::{History, Lost, Since, format_time, parse_time, row};
 use crate::inventory::registry::Delta;
@@ -88,8 +87,7 @@ impl Function<RunnerContext, ()> for Changes {
         let mut feed = history
             .feed(cursor, Arc::new(move |entry: &Entry| wants(&entry.scope)))
             .stopping_at_gap();
-        let layout =
-            self.format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
+        let layout = Layout::choose(self.format, run.wants_json);
         let mut writer = RowWriter::new(layout, filter, run.sink.clone());
         let end = history.end();
         loop {
@@ -140,20 +138,18 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
 }
 
 struct RowWriter {
-    layout: Layout,
+    page: Page,
     filter: Option<ChangeFilter>,
     sink: ReplySink,
-    columns: Columns,
-    /// For JSON Lines, a row is one cell.
-    unsent: Vec<Vec<String>>,
-    bytes: usize,
 }
 
 impl RowWriter {
     fn new(layout: Layout, filter: Option<ChangeFilter>, sink: ReplySink) -> Self {
-        let header = (layout != Layout::Jsonl).then(|| COLUMNS.map(str::to_owned).to_vec());
-        let unsent = Vec::from_iter(header);
-        Self { layout, filter, sink, columns: Columns::default(), unsent, bytes: 0 }
+        let mut page = Page::new(layout);
+        if layout != Layout::Jsonl {
+            page.push(COLUMNS.map(str::to_owned).to_vec());
+        }
+        Self { page, filter, sink }
     }
 
     /// Sends the rows that precede an error too, since they are right.
@@ -194,37 +190,26 @@ impl RowWriter {
 
     fn add(&mut self, cursor: &Cursor, mut row: Value) -> Result<()> {
         row["cursor"] = cursor.to_string().into();
-        if self.layout == Layout::Table {
+        if self.page.layout == Layout::Table {
             keep_differences(&mut row);
         }
         let values = COLUMNS.map(|name| (name, row[name].take()));
-        let cells = match self.layout {
+        let cells = match self.page.layout {
             Layout::Jsonl => {
                 let line = Value::Object(Map::from_iter(values)).to_string();
                 vec![terminal::escape_json(&line).into_owned()]
             }
-            Layout::Table | Layout::Csv => Vec::from(values.map(|(_, value)| match value {
-                Value::Null => String::new(),
-                Value::String(text) => text,
-                grains => grains.to_string(),
-            })),
+            Layout::Table | Layout::Csv => Vec::from(values.map(|(_, value)| cell_text(value))),
         };
-        self.bytes += cells.iter().map(String::len).sum::<usize>();
-        self.unsent.push(cells);
-        if self.bytes < PIECE_BYTES { Ok(()) } else { self.send() }
+        self.page.push(cells);
+        if self.page.bytes() < PIECE_BYTES { Ok(()) } else { self.send() }
     }
 
     fn send(&mut self) -> Result<()> {
-        let rows = std::mem::take(&mut self.unsent);
-        self.bytes = 0;
-        if rows.is_empty() {
+        if self.page.bytes() == 0 {
             return Ok(());
         }
-        self.sink.send_blocking(ReplyItem::Text(match self.layout {
-            Layout::Table => self.columns.write(&rows),
-            Layout::Csv => table::csv(&rows)?,
-            Layout::Jsonl => rows.iter().flat_map(|row| [row[0].as_str(), "\n"]).collect(),
-        }))
+        self.sink.send_blocking(ReplyItem::Text(self.page.take()?))
     }
 }
 

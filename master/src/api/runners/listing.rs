@@ -12,6 +12,7 @@ use brine_wire::value::Value;
 use brine_wire::{Record, Scope};
 use serde::Deserialize;
 
+use super::layout::Layout;
 use super::resource::resources;
 use super::{ReplyItem, RunnerContext};
 use crate::query::fleet::warn_of_conflicts;
@@ -45,14 +46,6 @@ enum Fields {
     Listed(Vec<String>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Layout {
-    Table,
-    Csv,
-    Jsonl,
-}
-
 impl Function<RunnerContext, ()> for List {
     const NAME: &str = "resource.list";
     const HELP: &str = "Lists the resources that a target selects, with the grains in fields=a,b:c or \
@@ -68,8 +61,7 @@ impl Function<RunnerContext, ()> for List {
             Some(Fields::Listed(fields)) => fields,
             None => Vec::new(),
         };
-        let layout =
-            self.format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
+        let layout = Layout::choose(self.format, run.wants_json);
         let sink = run.sink.clone();
         let sent = blocking(move || send(&resolved, &fields, layout, sink).map(|()| resolved));
         warn_of_conflicts(sent.await?, &run.sink).await

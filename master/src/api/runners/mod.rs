@@ -1,6 +1,7 @@
 //! The runners: the functions of `brine-run`. To add a module, write a file that defines `RUNNERS`,
 //! and add its name to `runner_modules!`.
 
+mod layout;
 mod listing;
 mod lossless;
 

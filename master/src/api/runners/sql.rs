@@ -8,14 +8,13 @@ use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
 use brine_runtime::ipc::ReplySink;
-use brine_runtime::table::{self, Columns};
-use brine_runtime::{python, terminal};
+use brine_runtime::terminal;
 use brine_sql::{Sink, TableSchema};
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 use tokio::runtime::Handle;
 
-use super::listing::Layout;
+use super::layout::{Layout, Page, cell_text};
 use super::{ReplyItem, Runner, RunnerContext};
 use crate::inventory::history;
 use crate::query::fleet::{PIECE_BYTES, RowSink};
@@ -24,9 +23,6 @@ pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Query>(), Runner::of::<Sche
 
 /// The rows that fit in this size decide the widths of a table's columns.
 const FIRST_PAGE_BYTES: usize = 1 << 20;
-
-/// A cell's memory use, excluding its text.
-const CELL_OVERHEAD: usize = 24;
 
 #[derive(Deserialize)]
 struct Query {
@@ -99,46 +95,33 @@ fn schema_entry(TableSchema { name, rows, columns }: TableSchema) -> (String, Va
 
 /// Formats rows, and sends them in pages from a blocking thread. The caller sends the last page.
 struct RowWriter {
-    layout: Layout,
+    page: Page,
     sink: ReplySink,
     runtime: Handle,
     /// How long the client may take to accept a page.
     send_timeout: Duration,
     /// For JSON Lines, each column's name as JSON.
     keys: Vec<String>,
-    widths: Columns,
-    /// For JSON Lines, a row has one cell: the whole line.
-    unsent: Vec<Vec<String>>,
-    unsent_bytes: usize,
     has_sent: bool,
 }
 
 impl RowWriter {
     /// Each attempt at a query starts with a new writer.
     fn factory(format: Option<Layout>, run: &RunnerContext) -> impl Fn() -> Self + use<> {
-        let layout = format.unwrap_or(if run.wants_json { Layout::Jsonl } else { Layout::Table });
+        let layout = Layout::choose(format, run.wants_json);
         let (sink, send_timeout) = (run.sink.clone(), run.master.resolver.sql.time);
         move || Self {
-            layout,
+            page: Page::new(layout),
             sink: sink.clone(),
             runtime: Handle::current(),
             send_timeout,
             keys: Vec::new(),
-            widths: Columns::default(),
-            unsent: Vec::new(),
-            unsent_bytes: 0,
             has_sent: false,
         }
     }
 
     fn take_page(&mut self) -> Result<ReplyItem> {
-        let rows = std::mem::take(&mut self.unsent);
-        self.unsent_bytes = 0;
-        Ok(ReplyItem::Text(match self.layout {
-            Layout::Table => self.widths.write(&rows),
-            Layout::Csv => table::csv(&rows)?,
-            Layout::Jsonl => rows.iter().flat_map(|row| [row[0].as_str(), "\n"]).collect(),
-        }))
+        self.page.take().map(ReplyItem::Text)
     }
 
     fn json_line(&self, row: &[Value]) -> String {
@@ -150,23 +133,22 @@ impl RowWriter {
 impl Sink for RowWriter {
     fn columns(&mut self, names: &[String]) -> Result<()> {
         let names = unique_names(names);
-        match self.layout {
+        match self.page.layout {
             Layout::Jsonl => {
                 self.keys = names.into_iter().map(|it| Value::from(it).to_string()).collect()
             }
-            Layout::Table | Layout::Csv => self.unsent.push(names),
+            Layout::Table | Layout::Csv => self.page.push(names),
         }
         Ok(())
     }
 
     fn row(&mut self, row: Vec<Value>) -> Result<()> {
-        let cells = match self.layout {
+        let cells = match self.page.layout {
             Layout::Jsonl => vec![self.json_line(&row)],
             Layout::Table | Layout::Csv => row.into_iter().map(cell_text).collect(),
         };
-        self.unsent_bytes += cells.iter().map(|cell| CELL_OVERHEAD + cell.len()).sum::<usize>();
-        self.unsent.push(cells);
-        if self.unsent_bytes < if self.has_sent { PIECE_BYTES } else { FIRST_PAGE_BYTES } {
+        self.page.push(cells);
+        if self.page.bytes() < if self.has_sent { PIECE_BYTES } else { FIRST_PAGE_BYTES } {
             return Ok(());
         }
         let page = self.take_page()?;
@@ -180,15 +162,6 @@ impl Sink for RowWriter {
 impl RowSink for RowWriter {
     fn has_sent(&self) -> bool {
         self.has_sent
-    }
-}
-
-fn cell_text(value: Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text,
-        Value::Array(_) | Value::Object(_) => value.to_string(),
-        scalar => python::text(&scalar),
     }
 }
 

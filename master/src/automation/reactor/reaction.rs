@@ -233,7 +233,12 @@ impl<'a> ReactionParser<'a> {
         Ok(call)
     }
 
-    fn add_keywords(&self, call: &mut Call, keywords: Entries<'_>, sql: Option<&str>) -> Result<()> {
+    fn add_keywords(
+        &self,
+        call: &mut Call,
+        keywords: Entries<'_>,
+        sql: Option<&str>,
+    ) -> Result<()> {
         keywords.into_iter().try_for_each(|(name, value)| {
             add_keyword(call, name.to_owned(), self.value(value, sql == Some(name))?.into())
         })

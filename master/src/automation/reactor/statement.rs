@@ -19,7 +19,8 @@ fn has_query_type(part: &Value) -> bool {
             "arg" => value.as_array().is_some_and(|words| {
                 let words = Vec::from_iter(words.iter().filter_map(Value::as_str));
                 // A custom runner may mean something else by a bare `query`.
-                let is_select = words.first().is_some_and(|it| it.to_uppercase().contains("SELECT"));
+                let is_select =
+                    words.first().is_some_and(|it| it.to_uppercase().contains("SELECT"));
                 words.contains(&"tgt_type=query") || (is_select && words.contains(&"query"))
             }),
             _ => has_query_type(value),
