@@ -77,6 +77,7 @@ impl Function<RunnerContext, ()> for Changes {
         {
             run.sink.warn(format!("the history began at {}", format_time(began))).await?;
         }
+        let mut may_restart = matches!(since, Since::Oldest);
         let cursor = history.cursor(since, wants.clone()).await?;
         if let Some(rtype) = &self.r#type {
             warn_if_unknown(&run, "type", rtype.as_str(), |it| it.rtype.as_str()).await?;
@@ -92,6 +93,13 @@ impl Function<RunnerContext, ()> for Changes {
         let end = history.end();
         loop {
             let deltas = feed.next().await.map_err(explain)?;
+            // The oldest changes may have been trimmed since the cursor was found.
+            if std::mem::take(&mut may_restart)
+                && deltas.first().is_some_and(|delta| delta.step.is_gap)
+            {
+                feed.cursor = history.cursor(Since::Oldest, Arc::new(|_: &Scope| true)).await?;
+                continue;
+            }
             let (history, is_at_end) = (history.clone(), deltas.is_empty());
             writer = blocking(move || writer.write(&history, &deltas).map(|()| writer)).await?;
             if !follow && (is_at_end || feed.cursor.position().covers_all(&end)) {
