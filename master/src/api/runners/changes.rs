@@ -78,7 +78,6 @@ impl Function<RunnerContext, ()> for Changes {
             run.sink.warn(format!("the history began at {}", format_time(began))).await?;
         }
         let mut may_restart = matches!(since, Since::Oldest);
-        let mut restart = matches!(since, Since::Oldest).then(|| wants.clone());
         let cursor = history.cursor(since, wants.clone()).await?;
         if let Some(rtype) = &self.r#type {
             warn_if_unknown(&run, "type", rtype.as_str(), |it| it.rtype.as_str()).await?;
@@ -93,15 +92,7 @@ impl Function<RunnerContext, ()> for Changes {
         let mut writer = RowWriter::new(layout, filter, run.sink.clone());
         let end = history.end();
         loop {
-            let deltas = feed.next().await;
-            // The oldest change may have expired since the cursor was made. Trims are a second apart.
-            if let Some(wants) = restart.take()
-                && !deltas.as_ref().is_ok_and(|all| all.iter().all(|it| !it.step.is_gap))
-            {
-                feed.cursor = history.cursor(Since::Oldest, wants).await?;
-                continue;
-            }
-            let deltas = deltas.map_err(explain)?;
+            let deltas = feed.next().await.map_err(explain)?;
             // The oldest changes may have been trimmed since the cursor was found.
             if std::mem::take(&mut may_restart)
                 && deltas.first().is_some_and(|delta| delta.step.is_gap)
