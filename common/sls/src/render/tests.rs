@@ -43,7 +43,7 @@ fn other_renderers_are_refused_by_name() {
         ("#!mako\na: 1", "line 1: the renderer `mako` is not supported"),
         ("#!py\ndef run(): pass", "the renderer `py` is not supported here"),
         ("#!mako|yaml\n", "the renderer `mako`"),
-        ("#!yaml|jinja\n", "jinja before it"),
+        ("#!yaml|jinja\n", "jinja or py before it"),
         ("#!jinja\n", "must be yaml or json"),
     ] {
         let error = render(source).unwrap_err().to_string();
