@@ -35,7 +35,8 @@ struct Question {
 }
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
-    let inventory = Inventory::write(sizes.large, Ids::Sequential);
+    // With fewer resources, the rack may have none.
+    let inventory = Inventory::write(sizes.large.max(10_000), Ids::Sequential);
     let sqlite = sqlite::version(report).and_then(|_| Database::load(&inventory));
     let sqlite = sqlite.map(|(database, _)| database).inspect(|it| drop(it.execute(SQLITE_TABLE)));
     let duckdb = DuckDb::load(inventory.path());
@@ -48,7 +49,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
 
     let run = inventory.register::<1>();
     let [master] = &run.masters;
-    let what = format!("Register {}", format_number(sizes.large));
+    let what = format!("Register {}", format_number(inventory.count));
     report.row(&what, &[run.seconds], SECONDS, AtMost(5.0));
     report.row("… the master's disk", &[run.disk()], MB, AtMost(150.0));
 
