@@ -251,9 +251,15 @@ pub fn spawn_tied(mut command: Command) -> Child {
         parent
     });
     #[allow(unsafe_code)]
-    // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
+    // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
     unsafe {
-        command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
+        command.pre_exec(|| {
+            // A shell's background jobs, and `nohup`, pass these on as ignored.
+            for ignored in [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGHUP] {
+                nix::sys::signal::signal(ignored, nix::sys::signal::SigHandler::SigDfl)?;
+            }
+            Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)
+        });
     }
     let (what, (reply, child)) = (format!("{command:?}"), mpsc::channel());
     PARENT.send((command, reply)).expect("the thread never ends");
