@@ -84,8 +84,8 @@ pub struct Extent {
     pub end: Position,
     /// The last trimmed entry of each stream.
     pub trimmed: Position,
-    /// The last entries of the scopes that were trimmed entirely. A reader that is not past them
-    /// has missed removals.
+    /// Trimmed entries that members wrote without knowing of each other. A reader that is not past
+    /// them may have a state that this member cannot know.
     pub floor: Position,
     /// The time of the latest of those entries.
     pub floor_time: u64,
