@@ -43,6 +43,7 @@ fn a_sync_reports_changes_removes_files_and_lasts_for_every_process() {
     assert_eq!(ask(&site, &["word.gett"]), "'word.gett' is not available. Did you mean word.get?");
     assert_eq!(ask(&site, &["sys.doc", "word"]), json!({"word.get": "Returns a word."}));
     assert_eq!(ask(&site, &["sys.list_modules", "wo*"]), json!(["word"]));
+    assert_eq!(ask(&site, &["sys.list_functions", "word"]), json!(["word.get"]));
     let subset = site.master.as_ref().unwrap().job(&["--subset=1", "*", "word.get"]);
     assert_eq!(subset, json!({Site::ID: "one"}));
 
