@@ -1,0 +1,1 @@
+//! Principals, and the rules that say what each may do.

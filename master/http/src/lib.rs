@@ -1,0 +1,1 @@
+//! HTTP and TLS for the master and its clients, with bounds.

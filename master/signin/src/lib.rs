@@ -1,0 +1,1 @@
+//! Checks passwords and identity tokens: htpasswd, PAM, LDAP and OpenID Connect.
