@@ -1,1 +1,11 @@
 //! HTTP and TLS for the master and its clients, with bounds.
+
+mod certificate;
+mod client;
+mod connections;
+mod server;
+
+pub use certificate::{Certificate, CertificateFiles};
+pub use client::{Trust, agent, client_config};
+pub use connections::{Connection, network_of};
+pub use server::{Limits, Server};

@@ -2,6 +2,7 @@
 //!
 //! Any failure panics and prints the relevant logs.
 
+mod api;
 mod command;
 mod digests;
 mod fleet;
@@ -22,6 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use api::{Answer, Api, EventStream, Sse};
 pub use command::{Outcome, previous_release, program};
 pub use digests::{wait_for_equal_digests, wait_until_formed};
 pub use fleet::Fleet;
