@@ -29,7 +29,7 @@ pub use self::paths::Paths;
 pub use self::values::{Seconds, Secret};
 use crate::locked::Locked;
 pub use crate::yaml::OneOrMany;
-use crate::yaml::{MapEntry, Node};
+use crate::yaml::{MapEntry, Node, Position};
 
 /// Declares a struct of settings, each with its help, type and default, as a [`Section`].
 ///
@@ -201,6 +201,16 @@ impl Settings {
             Some(at) => anyhow!("{}: {key}: {why}", self.files.location(at)),
             None => anyhow!("{}: {key}: {why}", self.dir.join(self.role.name()).display()),
         }
+    }
+
+    /// A setting's value with the position of each part, for a component that parses it itself.
+    pub fn node(&self, key: &str) -> Option<&Node> {
+        self.entries.iter().find(|entry| entry.name == key).map(|entry| &entry.value)
+    }
+
+    /// The file and line of a part of a [`node`](Self::node).
+    pub fn location(&self, at: Position) -> String {
+        self.files.location(at)
     }
 
     /// Warns about each key that no section read so far declares. Fails if ignoring one would

@@ -52,8 +52,8 @@ const IGNORED: &[(&str, &str)] = &[
     (
         "Brine does not have this part of Salt",
         "add_proxymodule_to_opts api_logfile api_pidfile auth.ldap.* auth.pam.* azurefs*
-         client_acl* detect_remote_minions external_nodes fileserver_events master_id
-         discovery django_auth_* eauth_* enable_ssh_minions halite hgfs_* keep_acl_in_token
+         client_acl_verify detect_remote_minions external_nodes fileserver_events master_id
+         discovery django_auth_* eauth_tokens* enable_ssh_minions halite hgfs_*
          master_roots master_stats* metrics min_extra_mods netapi_* order_masters pass_* password
          permissive_acl proxy_* range_server regen_thin remote_minions_port resource_pillar_key
          rest_* roster* s3* search snapper_states* sqlite_queue_dir ssh_* start_event_grains

@@ -36,7 +36,8 @@ const HARMLESS_IF_OFF: &str = "
     fileserver_ignoresymlinks gitfs_env_blacklist gitfs_env_whitelist gitfs_saltenv grains_blacklist
     global_state_conditions mine_get pillar_raise_on_missing umask whitelist_state_modules
     gitfs_saltenv_blacklist gitfs_saltenv_whitelist
-    lock_saltenv master_tops module_executors open_mode
+    eauth_acl_module keep_acl_in_token auth.enable_expanded_auth_matching client_acl
+    client_acl_blacklist lock_saltenv master_tops module_executors open_mode
     pillarenv pillarenv_from_saltenv providers
     publisher_acl publisher_acl_blacklist renderer_blacklist renderer_whitelist saltenv ssl
     state_events sudo_user test verify_master_pubkey_sign whitelist_modules";

@@ -1,0 +1,63 @@
+//! A list of rules: those of one user or group, or the `perms` of a token or a hook.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use brine_matchers::Nodegroups;
+use brine_runtime::yaml::Node;
+use brine_wire::value::Value;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::rule::Rule;
+use crate::{hosts, syntax};
+
+/// It is serialized as it was written.
+#[derive(Clone, Default)]
+pub struct Perms(pub(crate) Arc<[Rule]>);
+
+impl Perms {
+    pub fn parse(list: &Value) -> Result<Self> {
+        let rules = syntax::rules(&Node::from(list), &|_| "perms".to_owned());
+        rules.map(|rules| Self(rules.into())).map_err(|why| anyhow!("{}", why.problem))
+    }
+
+    /// Fails if a rule's target is malformed. Such a rule would admit nothing.
+    pub fn check(&self, nodegroups: &Nodegroups) -> Result<()> {
+        for rule in self.0.iter() {
+            if let Some(Err(why)) = rule.target().map(|text| hosts::parse(text, nodegroups)) {
+                return Err(anyhow!("{}: {why}", rule.source));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn to_value(&self) -> Value {
+        self.0.iter().map(|rule| rule.text.clone()).collect()
+    }
+}
+
+impl PartialEq for Perms {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.iter().map(|rule| &rule.text).eq(other.0.iter().map(|rule| &rule.text))
+    }
+}
+
+impl fmt::Debug for Perms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.to_value())
+    }
+}
+
+impl Serialize for Perms {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.to_value().serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Perms {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::parse(&Value::deserialize(from)?).map_err(D::Error::custom)
+    }
+}
