@@ -3,7 +3,7 @@
 //! Each module uses only those on the lines above it:
 //!
 //! ```text
-//! data_dir, metrics, principal
+//! data_dir, metrics
 //! cluster      membership, then raft and banks
 //! events       the event log
 //! inventory    minions' resources
@@ -30,6 +30,5 @@ mod jobs;
 mod metrics;
 mod mine;
 mod minions;
-mod principal;
 mod query;
 mod server;

@@ -34,6 +34,14 @@ pub fn group_by_id(gid: Gid) -> Result<Option<Group>> {
         .with_context(|| format!("cannot look up the group {gid}"))
 }
 
+/// The names of the user's groups, with the primary one.
+pub fn group_names(user: &User) -> Result<Vec<String>> {
+    let ids = nix::unistd::getgrouplist(&std::ffi::CString::new(user.name.as_str())?, user.gid)
+        .with_context(|| format!("cannot look up the groups of {}", user.name))?;
+    let groups = ids.into_iter().map(group_by_id).collect::<Result<Vec<_>>>()?;
+    Ok(groups.into_iter().flatten().map(|group| group.name).collect())
+}
+
 /// The user's name for display, or the uid if the lookup fails.
 pub fn user_name(uid: Uid) -> String {
     user_by_id(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)

@@ -41,6 +41,11 @@ impl<Context: 'static, Output: 'static> FunctionDef<Context, Output> {
         }
     }
 
+    /// Binds the arguments. An error here means that nothing has run.
+    pub fn start(&self, call: &Call, context: Context) -> Result<FunctionFuture<Output>> {
+        (self.start)(call, context)
+    }
+
     /// What the function does, and the names of its arguments.
     pub fn documentation(&self) -> String {
         documentation(self.help, (self.parameters)())

@@ -63,7 +63,8 @@ impl ValueLimit {
 /// Whether code that parses arguments again, as Salt's modules do, could take a positional argument
 /// for keywords.
 fn may_become_keywords(argument: &Argument) -> bool {
-    let has_marker = |value: &Value| value.as_object().is_some_and(|it| it.contains_key("__kwarg__"));
+    let has_marker =
+        |value: &Value| value.as_object().is_some_and(|it| it.contains_key("__kwarg__"));
     let mut texts = argument.value.as_str().into_iter().chain(argument.typed.as_deref());
     has_marker(&argument.value)
         || texts.any(|text| {

@@ -23,17 +23,30 @@ pub struct Principal {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Who {
     /// Root or the daemon's own user, on the socket. Under sudo the name is `sudo_NAME`.
-    Owner { name: String },
+    Owner {
+        name: String,
+    },
     /// Another user of the master's host, whose rules are in `publisher_acl`.
-    Local { name: String, groups: Vec<String> },
+    Local {
+        name: String,
+        groups: Vec<String>,
+    },
     /// A user of a source in `external_auth`.
-    User { name: String, eauth: String, groups: Vec<String> },
+    User {
+        name: String,
+        eauth: String,
+        groups: Vec<String>,
+    },
     /// A rule of the reactor, named by its file.
-    Reactor { rule: String },
+    Reactor {
+        rule: String,
+    },
     /// The code of a minion's pillar.
     Pillar,
     /// A webhook that the settings define.
-    Hook { name: String },
+    Hook {
+        name: String,
+    },
     Stranger,
 }
 

@@ -78,7 +78,8 @@ impl Parser {
         if let Content::Map(inner) = &entry.value.content
             && inner.iter().any(|it| matches!(it.name.as_str(), "args" | "kwargs"))
         {
-            let advice = "a function with limits goes under a target: `'*': [FUNCTION: {args: ...}]`";
+            let advice =
+                "a function with limits goes under a target: `'*': [FUNCTION: {args: ...}]`";
             return Err(error(&entry.key, advice));
         }
         let subject = self.subject(&entry.key)?;
@@ -116,7 +117,8 @@ impl Parser {
         let (name, limits) = match node.content {
             Content::Scalar(_) => (node, None),
             _ => {
-                let entry = only_entry(node, "a function, or `FUNCTION: {args: ..., kwargs: ...}`")?;
+                let entry =
+                    only_entry(node, "a function, or `FUNCTION: {args: ..., kwargs: ...}`")?;
                 if members(&entry.value).is_empty() {
                     return Err(error(&entry.key, "expected `args` or `kwargs` below this"));
                 }
@@ -189,9 +191,10 @@ impl Parser {
 fn only_entry<'a>(node: &'a Node, expected: &str) -> Parsed<&'a MapEntry> {
     match entries(node, expected)? {
         [entry] => Ok(entry),
-        [_, second, ..] => {
-            Err(error(&second.key, "this is a second key in one rule; start it with `-`, or indent it"))
-        }
+        [_, second, ..] => Err(error(
+            &second.key,
+            "this is a second key in one rule; start it with `-`, or indent it",
+        )),
         [] => Err(error(node, format!("expected {expected}"))),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use brine_access::Policy;
 use brine_matchers::Nodegroups;
 use brine_runtime::config::Paths;
 use brine_runtime::reloadable::Reloadable;
@@ -30,6 +31,7 @@ use crate::query::targeting::Collectors;
 pub(crate) struct Master {
     pub(crate) paths: Arc<Paths>,
     pub(crate) nodegroups: Reloadable<Nodegroups>,
+    pub(crate) policy: Reloadable<Policy>,
     pub(crate) collectors: Reloadable<Collectors>,
     pub(crate) resolver: Resolver,
     pub(crate) conflicts: ConflictMonitor,

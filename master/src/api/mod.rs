@@ -1,8 +1,10 @@
-//! Handles clients' requests. [`handle`] is the only entry point, for the Unix socket, the reactor
-//! and the master's Python.
+//! Handles clients' requests. [`handle`] is the only entry point, for the Unix socket, HTTP, the
+//! reactor and the master's Python.
 
 pub(crate) mod backup;
+mod client;
 pub(crate) mod cluster;
+mod decision;
 mod master;
 mod python_client;
 mod reactor_client;
@@ -10,23 +12,35 @@ pub(crate) mod request;
 pub(crate) mod runners;
 pub(crate) mod status;
 
-use crate::principal::Principal;
 use anyhow::Result;
+use brine_access::{Principal, Rights};
 use brine_runtime::ipc::ReplySink;
 use brine_wire::value::json;
+pub(crate) use client::{ApiError, Client, ErrorKind, Piece, Reply};
 pub(crate) use master::Master;
 pub(crate) use python_client::for_python;
 use request::{KeyList, Request};
 use runners::{Lossless, ReplyItem};
 
-/// Executes a request, and sends the items of its reply to `sink`.
+/// Decides whether `principal` may make a request, executes it, and sends the items of its reply to `sink`.
 pub(crate) async fn handle(
     master: &Master,
     principal: Principal,
-    request: Request,
+    mut request: Request,
     sink: ReplySink,
 ) -> Result<()> {
     tracing::trace!("handling a request from {principal}");
+    let rights = decision::decide(master, &principal, &mut request)?;
+    execute(master, principal, rights, request, sink).await
+}
+
+async fn execute(
+    master: &Master,
+    principal: Principal,
+    rights: Rights,
+    request: Request,
+    sink: ReplySink,
+) -> Result<()> {
     let Master { cluster, raft, keys, resolver, jobs, .. } = master;
     match request {
         Request::ListKeys => {
@@ -48,14 +62,16 @@ pub(crate) async fn handle(
             sink.send(ReplyItem::Value(Lossless(ids))).await
         }
         Request::Run { call, wants_json } => {
-            runners::run(&call, wants_json, master.clone(), principal, sink).await
+            runners::run(&call, wants_json, master.clone(), (principal, rights), sink).await
         }
         Request::Preview(spec) => resolver.preview(&spec, sink).await,
         Request::Explain(spec) => resolver.explain(&spec, sink).await,
         Request::Job { spec, request, ticket } => {
-            jobs.run(&principal, &spec, *request, ticket, resolver, sink).await
+            jobs.run((&principal, &rights), &spec, *request, ticket, resolver, sink).await
         }
-        Request::ReactionJob(job) => jobs.run_reaction(&principal, *job, resolver, sink).await,
+        Request::ReactionJob(job) => {
+            jobs.run_reaction((&principal, &rights), *job, resolver, sink).await
+        }
         Request::Interrupt(ticket) => sink.send(jobs.interrupt(ticket).await?).await,
     }
 }

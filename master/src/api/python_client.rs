@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use brine_access::Principal;
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_pillar_python::Api;
 use brine_runtime::config::{OneOrMany, Seconds};
 use brine_runtime::ipc::ReplySink;
-use brine_runtime::{accounts, arguments, yaml};
+use brine_runtime::{arguments, yaml};
 use brine_wire::minion::jobs::JobMeta;
 use brine_wire::value::{Map, Value, json};
 use brine_wire::{Argument, Call};
@@ -25,7 +26,6 @@ use crate::automation::reactor::ApiClient;
 use crate::jobs::{
     JobOptions, JobRequest, NoTargets, Progress, TargetStatus, Ticket, parse_return,
 };
-use crate::principal::Principal;
 
 const DEFAULT_TIMEOUT: Seconds = Seconds::new(5);
 
@@ -165,10 +165,7 @@ impl ClientJob {
             _ if targets.len() == 1 => TargetSpec::new(kind, targets.concat()),
             _ => bail!("a list of targets needs tgt_type='list'"),
         };
-        let user = match principal {
-            Principal::SocketUser { uid } => accounts::user_name(*uid),
-            other => other.user().unwrap_or_default().into(),
-        };
+        let user = principal.user().into_owned();
         let meta =
             JobMeta { tgt: spec.text.clone(), tgt_type: kind.to_string(), user, dedup: None };
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT).0;

@@ -4,6 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use anyhow::Result;
+use brine_access::Principal;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::value::{Map, Value};
 use brine_wire::{Call, codec};
@@ -16,7 +17,6 @@ use super::runners::ReplyItem;
 use super::{Master, handle};
 use crate::automation::reactor::{ApiClient, JobStored, KeyReaction};
 use crate::jobs::ReactionJob;
-use crate::principal::Principal;
 
 impl ApiClient for Master {
     fn job(&self, principal: Principal, job: ReactionJob) -> BoxFuture<'_, Result<JobStored>> {

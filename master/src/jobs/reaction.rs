@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use brine_access::{Principal, Rights};
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::ipc::ReplySink;
 use brine_wire::{ResourceType, Scope};
@@ -10,7 +11,6 @@ use tokio::time::sleep;
 
 use super::Jobs;
 use super::plan::{JobRequest, Plan};
-use crate::principal::Principal;
 use crate::query::fleet::{Resolver, TargetQuery};
 use crate::query::targeting::Resolved;
 
@@ -65,12 +65,13 @@ impl Jobs {
     /// among other jobs, and returns once it is durable.
     pub(crate) async fn run_reaction(
         &self,
-        principal: &Principal,
+        (principal, rights): (&Principal, &Rights),
         job: ReactionJob,
         resolver: &Resolver,
         sink: ReplySink,
     ) -> Result<()> {
-        let resolved = job.resolve(resolver).await?;
+        let resolved =
+            resolver.admit(rights, &job.request.call, job.resolve(resolver).await?).await?;
         let plan = self.prepare(principal, job.request, resolved).await?;
         let stored = self.submit_with_retry(plan);
         sink.send(()).await?;

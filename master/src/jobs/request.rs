@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
+use brine_access::{Principal, Rights};
 use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
@@ -14,7 +15,6 @@ use super::calls::is_only_for_minions;
 use super::cancel::{Ticket, job_to_kill};
 use super::plan::{self, JobRequest, Plan};
 use super::{JobHeader, Jobs, MAX_CALL_BYTES, Outcome};
-use crate::principal::Principal;
 use crate::query::fleet::{Resolver, TargetQuery, abbreviated_list};
 use crate::query::targeting::Resolved;
 
@@ -35,7 +35,7 @@ impl Jobs {
     /// Starts a job. If there is a ticket, streams outcomes until every target has one.
     pub(crate) async fn run(
         &self,
-        principal: &Principal,
+        (principal, rights): (&Principal, &Rights),
         spec: &TargetSpec,
         request: JobRequest,
         ticket: Option<Ticket>,
@@ -43,13 +43,15 @@ impl Jobs {
         sink: ReplySink,
     ) -> Result<()> {
         let query = TargetQuery::evaluate(spec, resolver).await?;
+        let listed = listed_ids(&query.target);
+        let resolved = resolver.admit(rights, &request.call, query.resolve(&sink).await?).await?;
         if let Some(jid) = job_to_kill(&request.call)
+            && rights.is_full()
             && let Err(error) = self.cancel(jid).await
         {
             sink.warn(format!("job {jid} may still start on further targets: {error:#}")).await?;
         }
-        let listed = listed_ids(&query.target);
-        let (resolved, unselected) = remove_selected(listed, query.resolve(&sink).await?).await?;
+        let (resolved, unselected) = remove_selected(listed, resolved).await?;
         let unknown = unknown_among(unselected, resolver).await?;
         if !unknown.is_empty() {
             let ids = abbreviated_list(unknown.iter().map(|id| format!("{id:?}")));
@@ -72,12 +74,10 @@ impl Jobs {
     pub(super) async fn prepare(
         &self,
         principal: &Principal,
-        mut request: JobRequest,
+        request: JobRequest,
         resolved: Resolved,
     ) -> Result<Plan> {
-        if let Some(user) = principal.user() {
-            request.meta.user = user.to_owned();
-        }
+        tracing::trace!("planning a job for {principal}");
         let bytes = codec::encode(&request).len();
         ensure!(
             bytes <= MAX_CALL_BYTES,

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use brine_access::Policy;
 use brine_matchers::Nodegroups;
 use brine_runtime::config::{Paths, Settings};
 use brine_runtime::output::OutputSettings;
@@ -71,6 +72,11 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "reactor_queue",
     "reactor_max_depth",
     "reactor_storm_limit",
+    "external_auth",
+    "publisher_acl",
+    "publisher_acl_blacklist",
+    "permissive_acl",
+    "sudo_acl",
 ];
 
 pub(crate) struct Config {
@@ -78,6 +84,7 @@ pub(crate) struct Config {
     pub(crate) interface: IpAddr,
     pub(crate) ret_port: u16,
     pub(crate) nodegroups: Nodegroups,
+    pub(crate) policy: Policy,
     pub(crate) collectors: Collectors,
     pub(crate) http_listen: Option<SocketAddr>,
     pub(crate) paths: Paths,
@@ -114,6 +121,7 @@ impl Config {
             id: id.map_or_else(host_name, Ok)?,
             interface,
             ret_port,
+            policy: Policy::read(settings, &nodegroups)?,
             nodegroups,
             collectors: resource_collectors,
             http_listen,

@@ -3,6 +3,7 @@
 //! What arrives is dispatched in one place for each kind of sender: `minions`, `peers`, `http`, and
 //! [`api::handle`] for clients.
 
+mod clients;
 pub(crate) mod config;
 mod http;
 mod leader;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use brine_access::Principal;
 use brine_runtime::daemon::{self, Reloader, Signals, Systemd};
 use brine_runtime::reloadable::Reloadable;
 use brine_runtime::{ipc, key_file, reserve};
@@ -43,7 +45,6 @@ use crate::mine::Mine;
 use crate::minions::keys::Keys;
 use crate::minions::rotation;
 use crate::minions::sessions::{Connections, SessionSettings, Sessions};
-use crate::principal::Principal;
 use crate::query::fleet::{ConflictMonitor, Resolver, SqlLimits};
 use config::Config;
 use startup::DataDir;
@@ -148,6 +149,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         git,
         paths: Arc::new(config.paths.clone()),
         nodegroups,
+        policy: Reloadable::new(config.policy),
         collectors,
         resolver,
         planner,
@@ -163,7 +165,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         banks,
         reactor,
     };
-    let pillar_api = api::for_python(&master, Principal::Pillar);
+    let pillar_api = api::for_python(&master, Principal::pillar());
     master.pillars.connect(&pillar_api);
     startup::finish_start(data, keys_revision)?;
     tokio::spawn(master.keys.clone().confirm_from_peers(master.cluster.clone()));
@@ -193,6 +195,8 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     tokio::spawn(master.reactor.clone().run(reactor_deps(&master)));
 
     let clients = reserve::with_reserve(|| ipc::Server::bind(&config.paths.sockets))?;
+    let admission = clients.admission();
+    admission.admit_others(master.policy.get().has_local_users())?;
     reserve::refill();
     tokio::spawn(refill_reserve_periodically());
 
@@ -204,12 +208,12 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
 
     tokio::select! {
         () = serve_minions(minion_port, config.sessions, open_files, master.clone()) => {}
-        () = serve_clients(clients, master.clone()) => {}
+        () = clients::serve(clients, master.clone()) => {}
         () = master.cluster.wait_for_restart() => {
             let _ = master.events.flush().await.and(master.reactor.save_cursor().await);
             return Err(anyhow!("cannot restart: {}", systemd.restart_in_place()));
         }
-        () = signals.reload_until_stop(async || reload(&reloads, &master).await) => {
+        () = signals.reload_until_stop(async || reload(&reloads, &master, &admission).await) => {
             systemd.stopping();
         }
     }
@@ -241,15 +245,6 @@ async fn serve_peers(listener: Listener, master: Master) {
     membership::serve(listener, cluster, dispatch).await;
 }
 
-async fn serve_clients(socket: ipc::Server, master: Master) {
-    let master = Arc::new(master);
-    let handle = move |uid, request, sink| {
-        let master = master.clone();
-        async move { api::handle(&master, Principal::SocketUser { uid }, request, sink).await }
-    };
-    socket.serve_with_uid(handle).await;
-}
-
 fn reactor_deps(master: &Master) -> ReactorDeps {
     let Master { cluster, raft, events, files, jobs, registry, history, .. } = master.clone();
     let client = Arc::new(master.clone());
@@ -259,8 +254,12 @@ fn reactor_deps(master: &Master) -> ReactorDeps {
     ReactorDeps { cluster, raft, events, files, jobs, registry, history, client, runner_exists }
 }
 
-async fn reload(reloads: &Reloader, master: &Master) {
+async fn reload(reloads: &Reloader, master: &Master, admission: &ipc::Admission) {
     let apply = |config: Config| {
+        if let Err(error) = admission.admit_others(config.policy.has_local_users()) {
+            tracing::error!("{error:#}");
+        }
+        master.policy.replace(config.policy);
         master.nodegroups.replace(config.nodegroups);
         master.collectors.replace(config.collectors);
         master.reactor.replace_rules(config.reactor);

@@ -53,7 +53,7 @@ pub struct UsageError(pub String);
 impl UsageError {
     /// Whether `error` is a usage error or was caused by one. It searches the causes so that no
     /// `?` or added context on the way up can change the exit status.
-    pub(crate) fn is_cause_of(error: &anyhow::Error) -> bool {
+    pub fn is_cause_of(error: &anyhow::Error) -> bool {
         error.is::<Self>() || error.chain().any(|cause| cause.is::<Self>())
     }
 }

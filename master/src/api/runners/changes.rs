@@ -17,13 +17,13 @@ use brine_wire::{MinionId, ResourceType, Scope};
 use serde::Deserialize;
 
 use super::layout::{Layout, Page, cell_text};
-use super::{ReplyItem, Runner, RunnerContext};
+use super::{Need, ReplyItem, Runner, RunnerContext};
 use crate::inventory::history::{History, Lost, Since, format_time, parse_time, row};
 use crate::inventory::registry::Delta;
 use crate::query::change_filter::ChangeFilter;
 use crate::query::fleet::PIECE_BYTES;
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Changes>()];
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Changes>(Need::Granted)];
 
 const COLUMNS: [&str; 8] = ["cursor", "time", "type", "id", "minion", "change", "before", "after"];
 

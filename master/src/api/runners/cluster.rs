@@ -10,7 +10,7 @@ use brine_wire::MemberId;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::{Runner, RunnerContext};
+use super::{Need, Runner, RunnerContext};
 use crate::api::Master;
 use crate::api::cluster::{removal, status};
 use crate::cluster::membership::{self, View};
@@ -18,12 +18,12 @@ use crate::cluster::raft::Proposal;
 use crate::minions::rotation;
 
 pub(super) const RUNNERS: &[Runner] = &[
-    Runner::of::<Add>(),
-    Runner::of::<Members>(),
-    Runner::of::<Recover>(),
-    Runner::of::<Remove>(),
-    Runner::of::<RotateKey>(),
-    Runner::of::<Status>(),
+    Runner::of::<Add>(Need::Named),
+    Runner::of::<Members>(Need::Named),
+    Runner::of::<Recover>(Need::Named),
+    Runner::of::<Remove>(Need::Named),
+    Runner::of::<RotateKey>(Need::Named),
+    Runner::of::<Status>(Need::Named),
 ];
 
 /// How long to wait for a committed change to appear in this master's view.

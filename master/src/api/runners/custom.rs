@@ -15,11 +15,11 @@ use brine_wire::minion::jobs::Jid;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::{Lossless, ReplyItem, Runner, RunnerContext, exists};
+use super::{Lossless, Need, ReplyItem, Runner, RunnerContext, exists};
 use crate::api::for_python;
 use crate::content::python::CancelOnDrop;
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Documentation>()];
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Documentation>(Need::Granted)];
 
 /// The kinds that a runner can use.
 const KINDS: &[Kind] = &[Kind::Runners, Kind::Modules, Kind::Utils];
@@ -47,6 +47,8 @@ pub(super) async fn try_run(call: &Call, run: &RunnerContext) -> Result<bool> {
     if !code.may_provide(Kind::Runners, name, is_builtin) {
         return Ok(false);
     }
+    // Python runs as the master does, also where it replaces a built-in runner.
+    run.rights.runner(call, Need::Named)?;
     let (call, jid) = (call.clone(), Jid(Timestamp::now().0).to_string());
     let outcome = in_python(run, code, move |python, context| {
         let mut request = Request::new(Kind::Runners, &call);

@@ -9,17 +9,17 @@ use brine_transport::CallError;
 use brine_wire::minion::files::{GitPurpose, UpdateGit};
 use serde::Deserialize;
 
-use super::{Runner, RunnerContext};
+use super::{Need, Runner, RunnerContext};
 use crate::cluster::membership::Peer;
 use crate::content::files::Backend;
 
 pub(super) const RUNNERS: &[Runner] = &[
-    Runner::of::<Environments>(),
-    Runner::of::<FileList>(),
-    Runner::of::<FileStatus>(),
-    Runner::of::<PillarStatus>(),
-    Runner::of::<UpdateFiles>(),
-    Runner::of::<UpdatePillar>(),
+    Runner::of::<Environments>(Need::Granted),
+    Runner::of::<FileList>(Need::Granted),
+    Runner::of::<FileStatus>(Need::Named),
+    Runner::of::<PillarStatus>(Need::Named),
+    Runner::of::<UpdateFiles>(Need::Named),
+    Runner::of::<UpdatePillar>(Need::Named),
 ];
 
 #[derive(Deserialize)]

@@ -11,18 +11,18 @@ use brine_wire::peer::banks::Name;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{MapWriter, ReplyItem, Runner, RunnerContext};
+use super::{MapWriter, Need, ReplyItem, Runner, RunnerContext};
 use crate::jobs::{
     CachedJob, JobHeader, NoReturn, Results, TargetStatus, no_such_job, parse_return,
     shown_arguments,
 };
 
 pub(super) const RUNNERS: &[Runner] = &[
-    Runner::of::<Active>(),
-    Runner::of::<Cancel>(),
-    Runner::of::<ListJob>(),
-    Runner::of::<ListJobs>(),
-    Runner::of::<LookupJid>(),
+    Runner::of::<Active>(Need::Granted),
+    Runner::of::<Cancel>(Need::Granted),
+    Runner::of::<ListJob>(Need::Granted),
+    Runner::of::<ListJobs>(Need::Granted),
+    Runner::of::<LookupJid>(Need::Granted),
 ];
 
 /// The limit on per-target detail in a reply that is sent as one value.

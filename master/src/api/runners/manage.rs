@@ -14,7 +14,7 @@ use brine_wire::peer::relay::PingMinions;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
-use super::{MapWriter, Runner, RunnerContext};
+use super::{MapWriter, Need, Runner, RunnerContext};
 use crate::api::Master;
 use crate::cluster::membership::{Cluster, Peer};
 use crate::minions::keys::Action;
@@ -22,11 +22,11 @@ use crate::query::fleet::TargetQuery;
 use crate::query::targeting::Resolved;
 
 pub(super) const RUNNERS: &[Runner] = &[
-    Runner::of::<Grains>(),
-    Runner::of::<Down>(),
-    Runner::of::<Status>(),
-    Runner::of::<Up>(),
-    Runner::of::<Versions>(),
+    Runner::of::<Grains>(Need::Granted),
+    Runner::of::<Down>(Need::Granted),
+    Runner::of::<Status>(Need::Granted),
+    Runner::of::<Up>(Need::Granted),
+    Runner::of::<Versions>(Need::Granted),
 ];
 
 const PING_TIMEOUT: Duration = Duration::from_secs(5);

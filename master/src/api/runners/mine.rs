@@ -9,11 +9,11 @@ use brine_wire::minion::mine::{MineQuery, MineTarget};
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::{Runner, RunnerContext};
+use super::{Need, Runner, RunnerContext};
 use crate::jobs::parse_return;
 use crate::query::fleet::TargetQuery;
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Get>()];
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Get>(Need::Granted)];
 
 #[derive(Deserialize)]
 struct Get {

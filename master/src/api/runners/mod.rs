@@ -4,11 +4,12 @@
 mod layout;
 mod listing;
 mod lossless;
+mod table;
 
 use anyhow::Result;
+use brine_access::{Need, Principal, Rights};
 use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
-use brine_runtime::function::{FunctionDef, Table};
 use brine_runtime::ipc::ReplySink;
 use brine_runtime::output::LargeMap;
 use brine_wire::Call;
@@ -16,8 +17,8 @@ use brine_wire::value::{Value, to_value};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::lossless::Lossless;
+use self::table::{Runner, Runners};
 use super::Master;
-use crate::principal::Principal;
 use crate::query::fleet::PIECE_BYTES;
 
 /// Declares each module, and collects its `RUNNERS` in the table. rustfmt does not follow these
@@ -26,7 +27,7 @@ macro_rules! runner_modules {
     ($($module:ident,)*) => {
         $(mod $module;)*
 
-        pub(crate) const RUNNERS: Table<RunnerContext, ()> = Table(&[$($module::RUNNERS),*]);
+        pub(crate) const RUNNERS: Runners = Runners(&[$($module::RUNNERS),*]);
     };
 }
 
@@ -49,11 +50,10 @@ runner_modules! {
     state,
 }
 
-type Runner = FunctionDef<RunnerContext, ()>;
-
 pub(crate) struct RunnerContext {
     master: Master,
     principal: Principal,
+    rights: Rights,
     sink: ReplySink,
     /// The user passed `--out=json`. A runner that formats its own text should honour this.
     wants_json: bool,
@@ -111,10 +111,10 @@ pub(crate) async fn run(
     call: &Call,
     wants_json: bool,
     master: Master,
-    principal: Principal,
+    (principal, rights): (Principal, Rights),
     sink: ReplySink,
 ) -> Result<()> {
-    let context = RunnerContext { master, principal, sink, wants_json };
+    let context = RunnerContext { master, principal, rights, sink, wants_json };
     if custom::try_run(call, &context).await? {
         return Ok(());
     }

@@ -7,11 +7,12 @@ use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
 use serde::Deserialize;
 
-use super::{ReplyItem, Runner, RunnerContext};
+use super::{Need, ReplyItem, Runner, RunnerContext};
 use crate::api::backup::{self, BackupError};
 use crate::api::status::MasterStatus;
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<CreateBackup>(), Runner::of::<Status>()];
+pub(super) const RUNNERS: &[Runner] =
+    &[Runner::of::<CreateBackup>(Need::Named), Runner::of::<Status>(Need::Named)];
 
 #[derive(Deserialize)]
 struct Status {}

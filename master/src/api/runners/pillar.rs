@@ -9,9 +9,9 @@ use brine_wire::value::{Value, json};
 use brine_wire::{MinionId, ResourceType};
 use serde::Deserialize;
 
-use super::{Runner, RunnerContext};
+use super::{Need, Runner, RunnerContext};
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<ShowPillar>()];
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<ShowPillar>(Need::Granted)];
 
 #[derive(Deserialize)]
 struct ShowPillar {

@@ -10,12 +10,16 @@ use brine_runtime::function::Function;
 use brine_wire::PlanName;
 use serde::Deserialize;
 
-use super::{Runner, RunnerContext};
+use super::{Need, Runner, RunnerContext};
 use crate::cluster::raft::StateMachine;
 use crate::cluster::raft::plans::{PlanCommand, Summary};
 
-pub(super) const RUNNERS: &[Runner] =
-    &[Runner::of::<Delete>(), Runner::of::<List>(), Runner::of::<Set>(), Runner::of::<Show>()];
+pub(super) const RUNNERS: &[Runner] = &[
+    Runner::of::<Delete>(Need::Named),
+    Runner::of::<List>(Need::Named),
+    Runner::of::<Set>(Need::Named),
+    Runner::of::<Show>(Need::Named),
+];
 
 #[derive(Deserialize)]
 struct Set {

@@ -6,11 +6,12 @@ use brine_runtime::function::Function;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
-use super::{Runner, RunnerContext};
+use super::{Need, Runner, RunnerContext};
 use crate::automation::reactor::{Reaction, ReactionKind};
 use crate::query::fleet::TargetQuery;
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<List>(), Runner::of::<Test>()];
+pub(super) const RUNNERS: &[Runner] =
+    &[Runner::of::<List>(Need::Named), Runner::of::<Test>(Need::Named)];
 
 const MAX_LISTED_TARGETS: usize = 20;
 

@@ -11,7 +11,7 @@ use brine_wire::{MinionId, ResourceType};
 use serde::{Deserialize, Serialize};
 
 use super::listing::List;
-use super::{MapWriter, Runner, RunnerContext};
+use super::{MapWriter, Need, Runner, RunnerContext};
 use crate::api::Master;
 use crate::inventory::registry::ScopeStatus;
 use crate::minions::sources;
@@ -19,13 +19,13 @@ use crate::query::fleet::{ScopeConflicts, TargetQuery};
 use crate::query::targeting::{Conflict, Resolved};
 
 pub(super) const RUNNERS: &[Runner] = &[
-    Runner::of::<Conflicts>(),
-    Runner::of::<Count>(),
-    Runner::of::<List>(),
-    Runner::of::<ListGrains>(),
-    Runner::of::<Refresh>(),
-    Runner::of::<ShowGrains>(),
-    Runner::of::<Status>(),
+    Runner::of::<Conflicts>(Need::Granted),
+    Runner::of::<Count>(Need::Granted),
+    Runner::of::<List>(Need::Granted),
+    Runner::of::<ListGrains>(Need::Granted),
+    Runner::of::<Refresh>(Need::Granted),
+    Runner::of::<ShowGrains>(Need::Granted),
+    Runner::of::<Status>(Need::Granted),
 ];
 
 #[derive(Deserialize)]

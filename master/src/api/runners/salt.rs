@@ -8,10 +8,11 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::{Runner, RunnerContext, custom};
+use super::{Need, Runner, RunnerContext, custom};
 use crate::api::python_client::ClientJob;
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Cmd>(), Runner::of::<ClientJob>()];
+pub(super) const RUNNERS: &[Runner] =
+    &[Runner::of::<Cmd>(Need::Named), Runner::of::<ClientJob>(Need::Granted)];
 
 #[derive(Deserialize)]
 struct Cmd {

@@ -11,14 +11,14 @@ use brine_runtime::function::Function;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
-use super::{Runner, RunnerContext};
+use super::{Need, Runner, RunnerContext};
 
 pub(super) const RUNNERS: &[Runner] = &[
-    Runner::of::<SyncKinds<0>>(),
-    Runner::of::<SyncKinds<1>>(),
-    Runner::of::<SyncKinds<2>>(),
-    Runner::of::<SyncKinds<3>>(),
-    Runner::of::<SyncKinds<4>>(),
+    Runner::of::<SyncKinds<0>>(Need::Named),
+    Runner::of::<SyncKinds<1>>(Need::Named),
+    Runner::of::<SyncKinds<2>>(Need::Named),
+    Runner::of::<SyncKinds<3>>(Need::Named),
+    Runner::of::<SyncKinds<4>>(Need::Named),
 ];
 
 /// Each runner's name and kinds.

@@ -15,11 +15,12 @@ use serde::Deserialize;
 use tokio::runtime::Handle;
 
 use super::layout::{Layout, Page, cell_text};
-use super::{ReplyItem, Runner, RunnerContext};
+use super::{Need, ReplyItem, Runner, RunnerContext};
 use crate::inventory::history;
 use crate::query::fleet::{PIECE_BYTES, RowSink};
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Query>(), Runner::of::<Schema>()];
+pub(super) const RUNNERS: &[Runner] =
+    &[Runner::of::<Query>(Need::Granted), Runner::of::<Schema>(Need::Granted)];
 
 /// The rows that fit in this size decide the widths of a table's columns.
 const FIRST_PAGE_BYTES: usize = 1 << 20;

@@ -11,9 +11,9 @@ use brine_runtime::terminal::{escape_json, sanitize};
 use brine_wire::value::text;
 use serde::Deserialize;
 
-use super::{ReplyItem, Runner, RunnerContext};
+use super::{Need, ReplyItem, Runner, RunnerContext};
 
-pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Event>()];
+pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Event>(Need::Granted)];
 
 #[derive(Deserialize)]
 struct Event {

@@ -1,13 +1,13 @@
 //! How the reactor makes requests of its own master.
 
 use anyhow::Result;
+use brine_access::Principal;
 use brine_wire::Call;
 use brine_wire::value::Value;
 use futures_util::future::BoxFuture;
 
 use super::KeyReaction;
 use crate::jobs::ReactionJob;
-use crate::principal::Principal;
 
 /// Completes once a submitted job is durable. It must be polled for a failed write to be retried.
 pub(crate) type JobStored = BoxFuture<'static, ()>;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use brine_access::Principal;
 use brine_matchers::{Nodegroups, Pattern, TargetKind, TargetSpec};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::config::{OneOrMany, Seconds, Settings};
@@ -25,7 +26,6 @@ use super::reaction::{self, Reaction};
 use super::trigger::Trigger;
 use crate::content::files::Files;
 use crate::events::EventLog;
-use crate::principal::Principal;
 use crate::query::change_filter::ChangeFilter;
 
 /// The tag prefix of the events that the reactor itself publishes.
@@ -205,7 +205,7 @@ impl Rule {
     }
 
     pub(super) fn principal(&self) -> Principal {
-        Principal::Reactor { rule: self.file.clone() }
+        Principal::reactor(self.file.clone())
     }
 
     /// A row of `reactor.list`.

@@ -194,7 +194,7 @@ impl RunnerReaction {
         };
         let family =
             if matches!(self.reaction.kind, ReactionKind::Runner) { "run" } else { "wheel" };
-        let user = self.rule.principal().user();
+        let user = self.rule.principal().user().into_owned();
         let body = json!({
             "fun": self.reaction.function(), "fun_args": self.reaction.call.as_list(), "user": user,
             "jid": jid.to_string(), "success": success, "return": value, "reaction_depth": self.dedup.depth,

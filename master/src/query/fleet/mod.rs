@@ -1,5 +1,6 @@
 //! Queries about what a target selects. They are answered without contacting any minion.
 
+mod admission;
 mod conflict_monitor;
 mod sql;
 mod warnings;

@@ -1,0 +1,125 @@
+//! The only handle on the master that HTTP has. All that it offers passes through [`handle`].
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use brine_access::{Denied, Principal, Rights};
+use brine_runtime::cli::UsageError;
+pub(crate) use brine_runtime::ipc::Piece;
+use brine_runtime::ipc::{NotFound, OverLimit, ReplySink, ReplyStream, Unavailable, last_frame};
+use serde::de::DeserializeOwned;
+
+use super::request::Request;
+use super::{Master, handle};
+use crate::jobs::NoTargets;
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub(super) master: Arc<Master>,
+}
+
+/// A request's reply. The request runs only while this is polled, and ends when this is dropped.
+pub(crate) struct Reply<Item> {
+    /// `None` once the reply's last frame has been taken.
+    stream: Option<ReplyStream>,
+    /// Those that [`next_item`](Self::next_item) has passed over.
+    pub(crate) warnings: Vec<String>,
+    item: PhantomData<fn() -> Item>,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct ApiError {
+    pub(crate) kind: ErrorKind,
+    pub(crate) message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ErrorKind {
+    Denied,
+    Usage,
+    NotFound,
+    NoTargets,
+    Limit,
+    Unavailable,
+    Other,
+}
+
+impl Client {
+    pub(crate) fn new(master: &Master) -> Self {
+        Self { master: Arc::new(master.clone()) }
+    }
+
+    /// Each variant of [`Request`] says what its `Item` is.
+    pub(crate) fn send<Item>(&self, principal: Principal, request: Request) -> Reply<Item> {
+        let master = self.master.clone();
+        let reply = move |sink| async move { handle(&master, principal, request, sink).await };
+        Reply { stream: Some(ReplySink::stream(reply)), warnings: Vec::new(), item: PhantomData }
+    }
+
+    /// For showing a user what they may do. Every request is decided again.
+    pub(crate) fn rights(&self, principal: &Principal) -> Result<Rights, ApiError> {
+        Ok(self.master.rights(principal)?)
+    }
+}
+
+/// The methods are cancel-safe.
+impl<Item: DeserializeOwned> Reply<Item> {
+    /// `None` once the reply is complete.
+    pub(crate) async fn next(&mut self) -> Result<Option<Piece<Item>>, ApiError> {
+        match &mut self.stream {
+            Some(stream) => Ok(stream.next_piece().await?),
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) async fn next_item(&mut self) -> Result<Option<Item>, ApiError> {
+        loop {
+            match self.next().await? {
+                Some(Piece::Item(item)) => return Ok(Some(item)),
+                Some(Piece::Warning(text)) => self.warnings.push(text),
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Reads a reply that has exactly one item.
+    pub(crate) async fn only_item(&mut self) -> Result<Item, ApiError> {
+        let item = self.next_item().await?;
+        self.next_item().await?;
+        item.ok_or_else(|| ApiError::new(ErrorKind::Other, "the answer is empty"))
+    }
+
+    /// The bytes that the socket would carry. The last frame has the outcome.
+    pub(crate) async fn next_frame(&mut self) -> Option<Vec<u8>> {
+        let outcome = match self.stream.as_mut()?.next_frame().await {
+            Ok(Some(frame)) => return Some(frame),
+            end => end.map(drop),
+        };
+        self.stream = None;
+        Some(last_frame(outcome))
+    }
+}
+
+impl ApiError {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
+impl From<anyhow::Error> for ApiError {
+    fn from(error: anyhow::Error) -> Self {
+        let kind = error.chain().find_map(|cause| match cause.downcast_ref::<Self>() {
+            Some(known) => Some(known.kind),
+            None if cause.is::<Denied>() => Some(ErrorKind::Denied),
+            None if cause.is::<UsageError>() => Some(ErrorKind::Usage),
+            None if cause.is::<NotFound>() => Some(ErrorKind::NotFound),
+            None if cause.is::<NoTargets>() => Some(ErrorKind::NoTargets),
+            None if cause.is::<OverLimit>() => Some(ErrorKind::Limit),
+            None if cause.is::<Unavailable>() => Some(ErrorKind::Unavailable),
+            None => None,
+        });
+        let otherwise = if error.is::<UsageError>() { ErrorKind::Usage } else { ErrorKind::Other };
+        Self::new(kind.unwrap_or(otherwise), format!("{error:#}"))
+    }
+}
