@@ -26,6 +26,7 @@ mod scopes;
 mod spec;
 mod subnet;
 mod term;
+mod top_files;
 mod words;
 
 use brine_wire::value::Map;

@@ -76,6 +76,10 @@ impl Nodegroups {
         self.0.contains_key(name)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// Parses every definition.
     pub fn check(&self, settings: &Settings) -> anyhow::Result<()> {
         self.0.keys().try_for_each(|name| {

@@ -7,18 +7,15 @@ use brine_runtime::function::Return;
 use brine_wire::value::{Map, Value, json};
 use indexmap::IndexSet;
 
-use crate::compile::{HighState, Plan, SlsSource};
+use crate::compile::{HighState, SlsSource};
+use crate::compiled_run::{CompiledRun, STATE_FAILURE};
 use crate::disabled::Disabled;
 use crate::error::StateError;
 use crate::loader::SlsLoader;
 use crate::options::{Options, StateSettings};
-use crate::report::ReportOptions;
 use crate::run::RunOptions;
 use crate::runtime::Runtime;
-use crate::{check, run, top};
-
-/// Salt's return code for a run in which a state failed.
-const STATE_FAILURE: i32 = 2;
+use crate::{check, top};
 
 pub enum StateCommand {
     Apply(Selection),
@@ -119,21 +116,18 @@ pub fn execute(
             high => loader.compile(high?)?,
         },
     };
-    let mut report = ReportOptions::read(&*loader.runtime)?;
-    report.state_data = options.terse.then(|| "terse".into()).or(report.state_data);
-    if options.returns_unchanged {
-        report.state_data = None;
-    }
-    let run_options = RunOptions {
-        failhard: options.failhard.unwrap_or(settings.failhard),
-        mock: options.mock,
-        max_parallel: settings.state_max_parallel,
-        disabled: disabled.0,
+    let run = CompiledRun {
+        plan,
+        options: RunOptions {
+            failhard: options.failhard.unwrap_or(settings.failhard),
+            mock: options.mock,
+            max_parallel: settings.state_max_parallel,
+            disabled: disabled.0,
+        },
+        terse: options.terse,
+        returns_unchanged: options.returns_unchanged,
     };
-    let mut results = run::apply(&plan, &loader, &run_options)?;
-    let retcode = if has_failed(&plan, &results) { STATE_FAILURE } else { 0 };
-    report.trim(&plan, &mut results);
-    Ok(Return { value: results.into(), retcode })
+    Ok(loader.runtime.apply_elsewhere(&run).unwrap_or_else(|| run.apply_with(&loader))?)
 }
 
 fn collect(
@@ -143,7 +137,8 @@ fn collect(
 ) -> Result<HighState, StateError> {
     let mut high = match selection {
         Selection::Top => {
-            let mut selected = top::select(loader)?;
+            let mut selected =
+                options.top_selection.clone().map_or_else(|| top::select(loader), Ok)?;
             let allowed = Vec::from_iter(options.whitelist.0.iter().flat_map(|it| it.split(',')));
             for (_, names) in selected.iter_mut().filter(|_| !allowed.is_empty()) {
                 names.retain(|name| allowed.contains(&name.as_str()));
@@ -164,14 +159,6 @@ fn collect(
     }?;
     high.exclude(&options.exclude.0)?;
     Ok(high)
-}
-
-/// A failure does not count if it has handlers with `onfail_stop: False`, and they all succeeded.
-fn has_failed(plan: &Plan, results: &Map) -> bool {
-    results.iter().filter(|(_, result)| result["result"] == false).any(|(tag, _)| {
-        let handlers = plan.onfail_handlers(tag);
-        handlers.is_empty() || handlers.iter().any(|it| results[&*it.tag()]["result"] != true)
-    })
 }
 
 fn usage(loader: &SlsLoader) -> Result<Value, StateError> {

@@ -8,6 +8,7 @@
 mod check;
 mod command;
 mod compile;
+mod compiled_run;
 mod context;
 mod disabled;
 mod error;
@@ -27,6 +28,7 @@ mod withheld;
 
 pub use command::{Selection, StateCommand, execute};
 pub use compile::Chunk;
+pub use compiled_run::CompiledRun;
 pub use context::Context;
 pub use disabled::DISABLED_GRAIN;
 pub use error::StateError;

@@ -25,7 +25,7 @@ brine_runtime::settings! {
 }
 
 /// The keyword arguments of `state.*`.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Options {
     pub test: Option<bool>,
@@ -48,6 +48,9 @@ pub struct Options {
     /// Replaces `state_top`.
     #[serde(skip)]
     pub top_file: Option<String>,
+    /// Replaces what the top files select, as `state.show_top` returns it.
+    #[serde(skip)]
+    pub top_selection: Option<Vec<(String, Vec<String>)>>,
     /// If true, later jobs get the Python that this run syncs.
     pub sync_mods: Value,
     /// `state.check` lets the tree's Python do anything.

@@ -14,6 +14,7 @@ use brine_wire::minion::pillar::Revision;
 use brine_wire::value::{Map, Value};
 
 use crate::compile::Chunk;
+use crate::compiled_run::CompiledRun;
 use crate::state::{Outcome, StateFunction};
 use crate::url::Url;
 use crate::withheld::Withheld;
@@ -126,13 +127,23 @@ pub trait Runtime: Send + Sync {
     fn can_satisfy_command_options(&self, options: &Map) -> bool;
 
     /// Whether a path given to `creates` exists on the target.
-    fn path_exists(&self, path: &str) -> bool;
+    fn path_exists(&self, path: &str) -> Result<bool>;
 
     /// Sends the result of a state that has `fire_event`. `name` ends the event's tag.
     fn fire_event(&self, name: &str, result: &Value) -> Result<()>;
 
     /// Looks up a state function. The error suggests a similar name.
     fn find_state(&self, name: &str) -> Result<Box<dyn StateFunction>>;
+
+    /// Whether a top file's target selects the target of the run, or `None` if `match.*` decides.
+    fn matches_in_top(&self, _matcher: &str, _target: &str) -> Option<Result<bool>> {
+        None
+    }
+
+    /// Has another process apply the run, or returns `None` if this one applies it.
+    fn apply_elsewhere(&self, _run: &CompiledRun) -> Option<Result<Return>> {
+        None
+    }
 
     /// Calls `apply`, which runs the chunk's state function, and adds any changes and warnings that
     /// the runtime saw meanwhile to its outcome.

@@ -138,7 +138,8 @@ fn add(
     let matcher = lines.iter().find_map(|line| line.get("match")).map(python::text);
     let matcher = matcher.as_deref().unwrap_or(DEFAULT_MATCHER);
     let term = |word: &str| matches(loader, matcher, word).ok();
-    match matches(loader, matcher, target) {
+    let decided = loader.runtime.matches_in_top(matcher, target).transpose()?;
+    match decided.map_or_else(|| matches(loader, matcher, target), Ok) {
         Ok(true) => {}
         Ok(false) => return Ok(()),
         Err(_) if matcher == DEFAULT_MATCHER && !could_hold(target, &term) => {

@@ -8,7 +8,9 @@ use brine_sls::tree::TreePath;
 
 /// `salt://PATH`, or `salt://PATH?saltenv=NAME`. A `|` before the path, with which Salt escapes
 /// special characters, is dropped.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Url {
     pub environment: String,
     pub path: TreePath,

@@ -98,6 +98,7 @@ impl LocalRuns {
             chunk: None,
             chunks: Vec::new(),
             ids: format!("{minion}\n"),
+            is_named: false,
         };
         let planned = PlannedPart {
             minion: minion.clone(),

@@ -22,6 +22,7 @@ mod recent_keys;
 mod relay;
 mod report;
 mod request;
+mod resource_states;
 mod results;
 mod schedule;
 #[cfg(test)]
@@ -52,6 +53,7 @@ pub(crate) use recent_keys::RecentKeys;
 
 pub(crate) use report::{JobHeader, JobOptions, NoReturn};
 pub(crate) use request::{NoTargets, Progress};
+pub(crate) use resource_states::TopFiles;
 use results::ReadMode;
 pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
 use tokio::sync::{oneshot, watch};
@@ -98,6 +100,7 @@ pub(crate) struct Jobs {
     committed: watch::Receiver<()>,
     eviction: Eviction,
     open_reactions: watch::Sender<OpenReactions>,
+    top_files: TopFiles,
 }
 
 impl Jobs {
@@ -109,6 +112,7 @@ impl Jobs {
         (connections, epochs, sync_digest): (&Connections, Epochs, &SyncDigest),
         events: &EventLog,
         cluster: &Cluster,
+        top_files: TopFiles,
         is_restored: bool,
     ) -> Result<Self> {
         let (store, store_id) = (Store(bank.clone()), cluster.with_view(|view| view.store));
@@ -140,6 +144,7 @@ impl Jobs {
             committed,
             open_reactions,
             eviction,
+            top_files,
         };
         tokio::spawn(jobs.eviction.clone().run(cluster.clone()));
         tokio::spawn(jobs.clone().poll_cancellations());

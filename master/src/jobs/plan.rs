@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::cancel::Ticket;
 use super::chunk_groups::ChunkGroups;
 use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
+use super::resource_states::StateRule;
 use super::subset::{Draw, Pool, Sample, Spares};
 use crate::query::targeting::{Conflict, Resolved, SelectedEntity};
 
@@ -117,6 +118,7 @@ impl ScopeInfo {
 pub(super) fn plan(
     request: JobRequest,
     resolved: &Resolved,
+    states: &StateRule,
     has_function: impl Fn(&Scope) -> Option<bool>,
     epoch: impl Fn(&MinionId) -> Option<Epoch>,
     is_connected: impl Fn(&MinionId) -> bool,
@@ -144,7 +146,8 @@ pub(super) fn plan(
     let info_of = |entity: &SelectedEntity<'_>| {
         let unknown =
             ScopeInfo { has_function: None, is_connected: false, is_unknown_module: false };
-        scope_infos.get(entity.scope).copied().unwrap_or(unknown)
+        let info = scope_infos.get(entity.scope).copied().unwrap_or(unknown);
+        ScopeInfo { has_function: states.has_function(entity, info.has_function), ..info }
     };
     let percent = match request.batch {
         Some(BatchSize::Percent(percent)) => Some(percent),
@@ -288,8 +291,9 @@ impl PartKey<'_> {
                 claimants.join(" and ")
             ))),
         };
-        let part =
-            Part { number, rtype, chunk: self.chunk, chunks: Vec::new(), ids: String::new() };
+        let (chunks, ids) = Default::default();
+        let is_named = self.named && !rtype.is_minion();
+        let part = Part { number, rtype, chunk: self.chunk, chunks, ids, is_named };
         // No accepted key has the default epoch, so a minion that was just deleted counts as gone.
         let epoch = epoch(&minion).unwrap_or_default();
         (

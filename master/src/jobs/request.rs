@@ -8,12 +8,14 @@ use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::minion::jobs::Jid;
+use brine_wire::minion::resource_states::StateCall;
 use brine_wire::{Scope, codec};
 use serde::{Deserialize, Serialize};
 
 use super::calls::is_only_for_minions;
 use super::cancel::{Ticket, job_to_kill};
 use super::plan::{self, JobRequest, Plan};
+use super::resource_states::StateRule;
 use super::{JobHeader, Jobs, MAX_CALL_BYTES, Outcome};
 use crate::query::fleet::{Resolver, TargetQuery, abbreviated_list};
 use crate::query::targeting::Resolved;
@@ -84,6 +86,8 @@ impl Jobs {
             "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
         );
         let Self { sync_digest, connections, epochs, .. } = self.clone();
+        let states =
+            StateRule::new(&request.call, &resolved, &sync_digest, &self.top_files).await?;
         let plan = blocking(move || {
             let function = request.call.function.clone();
             let is_only_for_minions = is_only_for_minions(&request.call);
@@ -92,12 +96,17 @@ impl Jobs {
                 false => sync_digest.has_function(scope, &function),
             };
             let is_connected = |id: &_| connections.instance(id).is_some();
-            plan::plan(request, &resolved, has_function, |id| epochs.of(id), is_connected)
+            plan::plan(request, &resolved, &states, has_function, |id| epochs.of(id), is_connected)
         })
         .await?;
         match plan.header.skipped.values().sum() {
             _ if plan.header.targets > 0 => Ok(plan),
             0 => bail!(NoTargets),
+            _ if StateCall::of(&plan.header.call).is_some() => bail!(
+                "nothing was run: only resources match, and they get {} only if the target names \
+                 them by id or with T@",
+                plan.header.call.function
+            ),
             1 => bail!(
                 "nothing was run: the resource that matches does not have {}",
                 plan.header.call.function

@@ -13,6 +13,8 @@ use super::report::{JobHeader, NoReturn, PartStatus, PlannedPart, Report};
 use super::store::{ReportCursor, Store, View};
 use crate::cluster::banks::Pin;
 
+const STATES_HINT: &str = " States on resources need a minion later than release 0.1.0, and a driver needs `driver_states`.";
+
 /// No more reports are added to a page once it reaches this size.
 const PAGE_BYTES: usize = 256 << 10;
 
@@ -172,8 +174,9 @@ impl Results {
             Report::Status(_, PartStatus::Missing(reason)) => TargetStatus::Missing(reason),
             Report::Status(_, PartStatus::Refused(why)) => failure(why),
             Report::Status(_, PartStatus::Unsupported) if planned.named => failure(format!(
-                "'{}' is not available for resources of type {rtype}.",
-                self.function
+                "'{}' is not available for resources of type {rtype}.{}",
+                self.function,
+                if self.function.starts_with("state.") { STATES_HINT } else { "" }
             )),
             Report::Status(_, PartStatus::Unsupported) => TargetStatus::Skipped(rtype.clone()),
             Report::Returns(_, returns) => {

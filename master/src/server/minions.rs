@@ -44,6 +44,9 @@ pub(super) fn dispatch(
         ToMaster::MineUpdate(update) => master.mine.update(id, epoch, update, responder),
         ToMaster::MineQuery(query) => master.mine.query(id, query, responder),
         ToMaster::CompilePillar(request) => master.pillars.serve(id, epoch, request, responder),
+        ToMaster::CompileResourcePillar(request) => {
+            super::resource_pillar::serve(id, request, responder, master)
+        }
         ToMaster::ReadPillar(request) => master.pillars.serve_more(id, request, responder),
         ToMaster::OpenFiles(_) => master.files.serve_open(master.nodegroups.get(), responder),
         ToMaster::FetchFile(request) => master.files.serve(request, responder),

@@ -9,6 +9,7 @@ mod http;
 mod leader;
 mod minions;
 mod peers;
+mod resource_pillar;
 mod startup;
 
 use std::io;
@@ -140,6 +141,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
             (&connections, keys.epochs(), &sync_digest),
             &events,
             &cluster,
+            crate::jobs::TopFiles { files: files.clone(), nodegroups: nodegroups.clone() },
             restored,
         )?,
         mine: Mine::start(&banks.mine, &config.mine, &sync_digest, keys.epochs(), resolver.clone()),

@@ -40,6 +40,7 @@ pub(crate) async fn last(ctx: &CallContext) -> Result<Map> {
                 chunk: None,
                 chunks: Vec::new(),
                 ids: id.to_owned(),
+                is_named: false,
             };
             if let Some(registered) = daemon.inventories.find(&part)?.first() {
                 return Ok(Record { id, packed: &registered.packed }.grains(&rtype));

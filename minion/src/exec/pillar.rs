@@ -172,7 +172,7 @@ pub(crate) async fn fetch_for(
     }
     let settings = ctx.settings.clone();
     let environment = environment.or(settings.pillar.environment().map(Into::into));
-    let subject = Subject { id: settings.id.clone(), grains, environment };
+    let subject = Subject::minion(settings.id.clone(), grains, environment);
     let compiled = match ctx.has_local_files() {
         true => {
             blocking(move || settings.pillar.compile_locally(subject, &settings.nodegroups.get()))

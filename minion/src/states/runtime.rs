@@ -234,8 +234,8 @@ impl Runtime for HostRuntime {
         Invocation::can_satisfy_options(options)
     }
 
-    fn path_exists(&self, path: &str) -> bool {
-        Path::new(path).exists()
+    fn path_exists(&self, path: &str) -> Result<bool> {
+        Ok(Path::new(path).exists())
     }
 
     fn fire_event(&self, name: &str, result: &Value) -> Result<()> {

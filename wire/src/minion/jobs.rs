@@ -121,6 +121,9 @@ pub struct Part {
     pub chunks: Vec<ChunkHash>,
     /// The target ids, each followed by a newline. A target's index is its position here.
     pub ids: String,
+    /// The job's target names these resources by id or with `T@`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_named: bool,
 }
 
 /// Returns, in the order in which the minion queued them. Resending is idempotent.

@@ -14,6 +14,7 @@ use super::plans::{PlanQuery, PlanReply};
 use super::register::{
     AwaitReplication, InventoryHeads, Refresh, RegisterCall, RegisterReply, SourceFailure,
 };
+use super::resource_states::CompileResourcePillar;
 use crate::link::packet::messages;
 use crate::types::rotation::KeyChange;
 use crate::{BootstrapId, ClusterId, Destination, InstanceId, MemberId, MinionId, StoreId};
@@ -88,6 +89,7 @@ messages! {
         ListFilesBelow(ListFilesBelow) -> Vec<String>,
         CompilePillar(CompilePillar) -> PillarReply,
         ReadPillar(ReadPillar) -> PillarPiece,
+        CompileResourcePillar(CompileResourcePillar) -> PillarReply,
     }
 }
 

@@ -9,3 +9,4 @@ pub mod pillar;
 pub mod plans;
 pub mod reactions;
 pub mod register;
+pub mod resource_states;

@@ -37,6 +37,17 @@ pub fn register(secrets: impl IntoIterator<Item = String>) {
     }
 }
 
+/// The known secrets that a value contains as they are.
+pub fn within(value: &Value) -> Vec<String> {
+    let known = KNOWN.locked().secrets.clone();
+    let json = if known.is_empty() { String::new() } else { value.to_string() };
+    let is_in = |secret: &String| {
+        let quoted = Value::from(secret.as_str()).to_string();
+        json.contains(&quoted[1..quoted.len() - 1])
+    };
+    known.into_iter().filter(is_in).collect()
+}
+
 /// Masks the secrets in a value. Returns whether it contained any.
 pub fn mask(value: &mut Value) -> bool {
     masker().is_some_and(|masker| masker.mask_value(value))

@@ -153,6 +153,11 @@ impl PillarContext {
         settings
     }
 
+    pub(super) fn resource(&self) -> Option<Entity<'_>> {
+        let name = self.subject.resource.as_ref()?;
+        Some(Entity::new(&name.id, &name.rtype, &name.minion, Some(&self.subject.grains)))
+    }
+
     pub(super) fn matches(
         &self,
         matcher: &str,
@@ -177,6 +182,10 @@ impl PillarContext {
         };
         let target =
             Target::parse(&TargetSpec { text: target.into(), kind, delimiter }, &self.nodegroups)?;
+        // Without a `T@`, a resource has only its qualified id.
+        if let Some(resource) = self.resource().filter(|_| target.has_type_term()) {
+            return Ok(target.matches(&resource)? == Some(true));
+        }
         let rtype = ResourceType::minion();
         let entity = Entity::new(id.as_str(), &rtype, id, Some(grains));
         Ok(target.matches(&Entity { pillar: Some(&self.pillar), ..entity })? == Some(true))

@@ -24,6 +24,7 @@ use std::sync::atomic::Ordering;
 
 use brine_wire::MinionId;
 use brine_wire::minion::pillar::Span;
+use brine_wire::minion::resource_states::ResourceName;
 use brine_wire::value::{Map, text};
 pub use code::{ExtPillar, PillarCode};
 pub use functions::PillarContext;
@@ -62,13 +63,31 @@ pub enum Stage {
 /// A source's template variables, built lazily on the first render.
 type Variables<'a> = &'a dyn Deref<Target = Scope>;
 
-/// The minion that a pillar is compiled for.
+/// The minion or the resource that a pillar is compiled for.
 #[derive(Clone)]
 pub struct Subject {
     pub id: MinionId,
     pub grains: Map,
     /// `pillarenv`: the only environment to use.
     pub environment: Option<String>,
+    pub resource: Option<ResourceName>,
+}
+
+impl Subject {
+    pub fn minion(id: MinionId, grains: Map, environment: Option<String>) -> Self {
+        Self { id, grains, environment, resource: None }
+    }
+
+    /// Its `id` is `type:id`. Any minion can list a resource under any id, so the plain id would
+    /// get it whatever a file gives to the minion of that id.
+    pub fn resource(
+        name: ResourceName,
+        mut grains: Map,
+        environment: Option<String>,
+    ) -> anyhow::Result<Self> {
+        grains.insert("resource_type", name.rtype.as_str().into());
+        Ok(Self { id: name.to_string().parse()?, grains, environment, resource: Some(name) })
+    }
 }
 
 /// A complete pillar, within the size and depth limits. Only [`compile`] makes one.
@@ -129,6 +148,8 @@ pub fn compile(
         let context = Arc::new(context);
         let source = match stage {
             Stage::Files(source) => source,
+            // Only a top file gives a resource anything.
+            Stage::Module(_) if subject.resource.is_some() => continue,
             Stage::Module(module) => {
                 module.apply(&context, code, &mut stack)?;
                 continue;

@@ -24,8 +24,7 @@ fn source(environments: &[(&str, Files<'_>)]) -> Source {
 fn pillar(sources: &[Source], id: &str, environment: Option<&str>) -> Result<Value, PillarError> {
     let grains =
         brine_wire::value::from_value(json!({"id": "forged", "ipv4": ["10.1.2.3"]})).unwrap();
-    let subject =
-        Subject { id: id.parse().unwrap(), grains, environment: environment.map(Into::into) };
+    let subject = Subject::minion(id.parse().unwrap(), grains, environment.map(Into::into));
     let rules = Rules::read(&Settings::empty(Role::Master)).unwrap();
     let stages = Vec::from_iter(sources.iter().cloned().map(Stage::Files));
     compile(&stages, subject, &Arc::default(), &rules, None)

@@ -11,6 +11,7 @@ use crate::malformed::could_hold;
 use crate::render::sls_scope;
 use crate::template::RenderError;
 use crate::top::{DEFAULT_MATCHER, Section, sections, sls_name};
+use crate::top_resources;
 use crate::tree::TreePath;
 
 /// An SLS name or glob that a top file assigns to the minion.
@@ -88,6 +89,9 @@ pub(super) fn select(
 
 /// A malformed target is an error only for a minion that it could select.
 fn matches(context: &PillarContext, matcher: &str, target: &str) -> Result<bool> {
+    if let Some(resource) = context.resource() {
+        return top_resources::selects(matcher, target, &context.nodegroups, &resource);
+    }
     let term = |word: &str| context.matches(matcher, word, None).ok();
     match context.matches(matcher, target, None) {
         Err(_) if matcher == DEFAULT_MATCHER && !could_hold(target, &term) => Ok(false),

@@ -17,6 +17,7 @@ pub use content::Content;
 pub use directory::Directory;
 pub use layers::Layers;
 pub use roots::EnvironmentRoots;
+use serde::{Deserialize, Serialize};
 
 /// The size limit for a file in a tree, a rendered template or a pillar.
 pub const MAX_BYTES: usize = 64 << 20;
@@ -59,8 +60,17 @@ pub fn files_below(tree: &dyn Tree, directories: &[TreePath]) -> Result<Vec<Tree
 }
 
 /// A path that stays inside its tree: it is relative, and has no `.` or `..`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct TreePath(String);
+
+impl TryFrom<String> for TreePath {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Self::new(&text)
+    }
+}
 
 impl TreePath {
     pub fn new(text: &str) -> Result<Self> {

@@ -9,7 +9,7 @@ use super::declaration::{Declaration, IdDeclaration};
 use super::requisites::{AbsentListen, normalise};
 use super::sls::only_entry;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Chunk {
     pub id: String,
     pub module: String,

@@ -16,6 +16,7 @@ const WATCH_MODULES: &[&str] = &["cmd", "event", "module", "pkg", "service", "te
 /// The requisites of one chunk, and the chunks that they name.
 type Requisites = Vec<(RequisiteKind, usize)>;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Plan {
     pub(crate) chunks: Vec<Chunk>,
     /// In execution order: each step comes after its dependencies.
@@ -26,7 +27,9 @@ pub(crate) struct Plan {
     pub(super) prereq_dependants: Vec<Vec<usize>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) struct Step {
     pub(crate) chunk: usize,
     /// A probe runs the chunk in test mode, unreported, to find out for a `prereq` whether it would

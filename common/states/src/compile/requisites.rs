@@ -12,7 +12,9 @@ use super::Chunk;
 use super::sls::only_entry;
 
 /// The variants are in Salt's order, which affects the order of a run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) enum RequisiteKind {
     Onfail,
     OnfailAny,
@@ -80,7 +82,7 @@ pub(super) struct Reference {
 }
 
 /// A state that `listen` or `listen_in` names, and that is not in the run.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct AbsentListen {
     pub(crate) module: String,
     pub(crate) name: String,

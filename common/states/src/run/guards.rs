@@ -107,8 +107,10 @@ impl Guards {
         let resolve = |path: &String| slots::resolve(&path.as_str().into(), runtime);
         let creates = self.creates.iter().map(|path| resolve(path).map(|it| python::text(&it)));
         let creates = creates.collect::<Result<Vec<_>>>().context("in `creates`")?;
-        let is_created =
-            !creates.is_empty() && creates.iter().all(|path| runtime.path_exists(path));
+        let mut is_created = !creates.is_empty();
+        for path in &creates {
+            is_created = is_created && runtime.path_exists(path).context("in `creates`")?;
+        }
         Ok(is_created.then(|| Outcome::unchanged(format!("{} exists", creates.join(", ")))))
     }
 }

@@ -37,6 +37,7 @@ use crate::url::Url;
 
 pub(crate) use common_args::{BoundChunk, ignored, unsupported};
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct RunOptions {
     pub(crate) failhard: bool,
     /// Report each state as successful instead of calling its function.

@@ -87,7 +87,7 @@ pub(super) async fn in_python<T: Send + 'static>(
     };
     let id = master.python.master_id.as_str();
     let grains = Map::from_iter([("id", Value::from(id)), ("kernel", "Linux".into())]);
-    let subject = Subject { id: id.parse()?, grains, environment: None };
+    let subject = Subject::minion(id.parse()?, grains, None);
     let context = Arc::new(PillarContext::without_pillar(subject, master.nodegroups.get()));
     blocking(move || work(&PythonRun::new(environment, code), &context)).await
 }

@@ -39,18 +39,14 @@ impl Function<RunnerContext, ()> for ShowPillar {
         let mut grains = known.map(|(_, grains)| grains).unwrap_or_default();
         grains.extend(self.kwargs.0.into_iter().map(|(name, argument)| (name, argument.value)));
         let id = self.minion.map_or_else(|| "*".parse(), Ok)?;
-        let mut values = match run
-            .master
-            .pillars
-            .show(Subject { id, grains, environment: self.pillarenv })
-            .await
-        {
-            Ok(pillar) => Value::from(pillar.into_values()),
-            Err(error) => {
-                run.reply(json!({"_errors": [error.to_string()]})).await?;
-                bail!("the pillar does not compile");
-            }
-        };
+        let mut values =
+            match run.master.pillars.show(Subject::minion(id, grains, self.pillarenv)).await {
+                Ok(pillar) => Value::from(pillar.into_values()),
+                Err(error) => {
+                    run.reply(json!({"_errors": [error.to_string()]})).await?;
+                    bail!("the pillar does not compile");
+                }
+            };
         if self.unmask == Some(false) {
             pillar::mask(&mut values);
         }

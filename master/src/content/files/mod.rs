@@ -1,5 +1,6 @@
 //! The file server: serves `salt://` from local directories and from git.
 
+mod top;
 mod views;
 
 use std::collections::{BTreeSet, HashMap};

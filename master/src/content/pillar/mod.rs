@@ -224,15 +224,7 @@ impl Pillars {
                 let first = self.0.transfers.begin(&id, json).await?;
                 PillarReply::Compiled(PillarPiece { secrets, ..first }, revision)
             }
-            Err(error @ (PillarError::File { .. } | PillarError::Code { .. }))
-                if self.0.options.pillar_safe_render_error =>
-            {
-                let (location, command) = (error.for_minion(), "brine-run pillar.show_pillar");
-                PillarReply::Failed(format!(
-                    "{location}; the master's log or `{command}` says which"
-                ))
-            }
-            Err(error) => PillarReply::Failed(error.to_string()),
+            Err(error) => self.failure(error),
         };
         if let Some(cache) = cache {
             let _reservation = cache.reserve(&entry).await?;
@@ -240,6 +232,39 @@ impl Pillars {
             cache.store(&id, epoch, entry).await?;
         }
         Ok(reply)
+    }
+
+    /// Compiles the pillar of one of the minion's resources. It is not cached, so no target can
+    /// match it.
+    pub(crate) async fn for_resource(
+        &self,
+        minion: &MinionId,
+        subject: Subject,
+    ) -> Result<PillarReply> {
+        let (lock, requested_at) = (self.minion_lock(minion), Instant::now());
+        let _guard = lock.lock().await;
+        let compile = move |inner: &PillarsInner, attempt| inner.compile(subject.clone(), attempt);
+        let (outcome, _permit) = self.in_slot(requested_at, compile).await;
+        let (pillar, revision) = match outcome {
+            Ok(compiled) => compiled,
+            Err(error) => return Ok(self.failure(error)),
+        };
+        let secrets = pillar.secret_spans().to_vec();
+        let first = self.0.transfers.begin(minion, pillar.into_json()).await?;
+        Ok(PillarReply::Compiled(PillarPiece { secrets, ..first }, revision))
+    }
+
+    /// What a minion is told about an error.
+    fn failure(&self, error: PillarError) -> PillarReply {
+        PillarReply::Failed(match error {
+            PillarError::File { .. } | PillarError::Code { .. }
+                if self.0.options.pillar_safe_render_error =>
+            {
+                let (location, command) = (error.for_minion(), "brine-run pillar.show_pillar");
+                format!("{location}; the master's log or `{command}` says which")
+            }
+            _ => error.to_string(),
+        })
     }
 
     fn minion_lock(&self, minion: &MinionId) -> Arc<tokio::sync::Mutex<()>> {
@@ -349,5 +374,5 @@ fn subject(id: MinionId, request: &CompilePillar) -> Result<Subject> {
     let grains = text::decode(grains).context("the grains are not JSON")?;
     ensure!(grains.depth() <= limits::DEPTH, "the grains are nested too deeply");
     let Value::Object(grains) = grains else { anyhow::bail!("the grains are not a map") };
-    Ok(Subject { id, grains, environment: environment.clone() })
+    Ok(Subject::minion(id, grains, environment.clone()))
 }

@@ -1,0 +1,65 @@
+//! Decides which resources get a call of `state.*`, or of their pillar.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use brine_matchers::{Entity, Nodegroups};
+use brine_runtime::reloadable::Reloadable;
+use brine_sls::top_resources::TopTargets;
+use brine_wire::minion::resource_states::{HAS_STATES, StateCall};
+use brine_wire::{Call, Scope};
+
+use crate::cluster::membership::SyncDigest;
+use crate::content::files::Files;
+use crate::query::targeting::{Resolved, SelectedEntity};
+
+/// Where the top files of states come from.
+#[derive(Clone)]
+pub(crate) struct TopFiles {
+    pub(crate) files: Files,
+    pub(crate) nodegroups: Reloadable<Nodegroups>,
+}
+
+/// The rule for one job. It is empty unless the call is a [`StateCall`].
+#[derive(Default)]
+pub(super) struct StateRule {
+    /// The selected scopes whose minions run the call for their resources.
+    scopes: BTreeSet<Scope>,
+    top: TopTargets,
+}
+
+impl StateRule {
+    pub(super) async fn new(
+        call: &Call,
+        resolved: &Resolved,
+        sync_digest: &SyncDigest,
+        TopFiles { files, nodegroups }: &TopFiles,
+    ) -> Result<Self> {
+        let Some(kind) = StateCall::of(call) else { return Ok(Self::default()) };
+        let has_states = |scope: &&Scope| {
+            !scope.rtype.is_minion() && sync_digest.has_function(scope, HAS_STATES) == Some(true)
+        };
+        let scopes = BTreeSet::from_iter(resolved.scopes().into_iter().filter(has_states).cloned());
+        let top = match kind == StateCall::FromTop && !scopes.is_empty() {
+            true => files.top_targets(nodegroups.get()).await?,
+            false => TopTargets::default(),
+        };
+        Ok(Self { scopes, top })
+    }
+
+    /// Whether the entity gets the call, or `None` if only its minion can tell. `otherwise` is the
+    /// answer for one that this rule does not cover.
+    pub(super) fn has_function(
+        &self,
+        entity: &SelectedEntity<'_>,
+        otherwise: Option<bool>,
+    ) -> Option<bool> {
+        let Scope { minion, rtype } = entity.scope;
+        match self.scopes.contains(entity.scope) {
+            false => otherwise,
+            true if entity.named => Some(true),
+            true if self.top.may_select(&Entity::new(&entity.id, rtype, minion, None)) => None,
+            true => Some(false),
+        }
+    }
+}
