@@ -8,9 +8,9 @@ use brine_sls::pillar::{ExtPillar, Source, Stage};
 use brine_wire::value::{Map, Value};
 
 /// The settings that hold Brine's or Salt's own credentials, or may.
-const SECRET: &str = "auth.ldap.bindpw cluster_secret ext_pillar git_pillar_passphrase \
-    git_pillar_password git_pillar_proxy gitfs_passphrase gitfs_password gitfs_proxy gitfs_remotes \
-    password proxy_password signing_key_pass";
+const SECRET: &str = "auth.ldap.bindpw auth.oidc.client_secret cluster_secret ext_pillar \
+    git_pillar_passphrase git_pillar_password git_pillar_proxy gitfs_passphrase gitfs_password \
+    gitfs_proxy gitfs_remotes password proxy_password signing_key_pass";
 
 brine_runtime::settings! {
     struct Options {

@@ -41,6 +41,9 @@ struct Flags {
 }
 
 pub fn main() -> Result<ExitCode> {
+    if std::env::args_os().nth(1).is_some_and(|flag| flag == brine_signin::PAM_CHILD_FLAG) {
+        return brine_signin::run_pam_child().map(|()| ExitCode::SUCCESS);
+    }
     // SAFETY: the program has only just begun, and has started no thread.
     #[allow(unsafe_code)]
     let systemd = unsafe { Systemd::take_from_environment() };
