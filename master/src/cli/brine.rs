@@ -6,8 +6,7 @@ use anyhow::Result;
 use brine_matchers::TargetSpec;
 use brine_runtime::arguments::{ArgumentFlags, compound};
 use brine_runtime::cli::{self, CommonFlags, UsageError};
-use brine_runtime::config::{Role, Settings};
-use brine_runtime::logging::Program;
+use brine_runtime::config::Settings;
 use brine_runtime::output::{OutputFlags, Printer};
 use brine_runtime::table::Columns;
 use brine_wire::Call;
@@ -55,7 +54,7 @@ struct Flags {
 
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse_from(statement::command_line());
-    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let settings = flags.common.start_master_client()?;
     let function = flags.function.as_deref().filter(|_| !flags.preview_target && !flags.explain);
     let mut printer = flags.output.open(function, settings.section()?)?;
     let call = function.map(|function| flags.call(function)).transpose()?;

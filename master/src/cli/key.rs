@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use brine_matchers::Pattern;
 use brine_runtime::cli::{self, CommonFlags, UsageError};
-use brine_runtime::config::{Role, Settings};
+use brine_runtime::config::Settings;
 use brine_runtime::key_file;
-use brine_runtime::logging::{Level, Program};
+use brine_runtime::logging::Level;
 use brine_runtime::output::{OutputFlags, Printer};
 use brine_runtime::terminal::sanitize;
 use brine_wire::PublicKey;
@@ -121,7 +121,7 @@ pub fn main() -> Result<ExitCode> {
         generate_keys(name, flags.gen_keys_dir.as_deref().unwrap_or(Path::new(".")))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let settings = flags.common.start_master_client()?;
     let keys: KeyList = Request::ListKeys.send(&settings)?.only_item()?;
     let mut printer = flags.output.open(None, Default::default())?;
 

@@ -5,8 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use brine_runtime::arguments::ArgumentFlags;
 use brine_runtime::cli::{self, CommonFlags};
-use brine_runtime::config::{Role, Settings};
-use brine_runtime::logging::Program;
+use brine_runtime::config::Settings;
 use brine_runtime::output::{Format, LargeMap, OutputFlags};
 use brine_wire::Call;
 use brine_wire::value::{Map, Value};
@@ -40,7 +39,7 @@ struct Flags {
 
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse_from(statement::command_line());
-    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let settings = flags.common.start_master_client()?;
     let function = flags.function.unwrap_or_default();
     let mut printer = flags.output.open(None, settings.section()?)?;
     if flags.doc {

@@ -37,6 +37,14 @@ impl CommonFlags {
         logging::LogConfig::read(program, self.log_level, &settings)?.apply();
         Ok(settings)
     }
+
+    /// Like [`start`](Self::start), for a command that only talks to the master.
+    pub fn start_master_client(&self) -> anyhow::Result<Settings> {
+        panics::exit_on_panic();
+        let settings = Settings::for_master_client(self.config_dir.as_deref())?;
+        logging::LogConfig::read(logging::Program::Client, self.log_level, &settings)?.apply();
+        Ok(settings)
+    }
 }
 
 /// Reads a flag's value as a number of seconds, up to a year.

@@ -148,6 +148,33 @@ impl Settings {
         Ok(Self { dir, files, values: values.collect(), entries, ..Self::empty(role) })
     }
 
+    /// Like [`load`](Self::load), but a user who has no master of their own gets the system's. Its
+    /// settings hold secrets, so other users take the defaults for them.
+    pub fn for_master_client(dir: Option<&Path>) -> anyhow::Result<Self> {
+        let (system_dir, defaults) = (Path::new(paths::SYSTEM_DIR), Self::empty(Role::Master));
+        let has_own_master = || {
+            Self::load(None, Role::Master).map_or(paths::home().is_ok(), |own| {
+                !own.values.is_empty() || Paths::new(&own).is_ok_and(|it| it.sockets.exists())
+            })
+        };
+        let is_system = match dir {
+            _ if nix::unistd::Uid::effective().is_root() => false,
+            Some(dir) => dir == system_dir,
+            None => Paths::new(&defaults)?.sockets.exists() && !has_own_master(),
+        };
+        if !is_system {
+            return Self::load(dir, Role::Master);
+        }
+        let is_forbidden = |name: &str| {
+            let opened = std::fs::File::open(system_dir.join(name));
+            opened.is_err_and(|why| why.kind() == std::io::ErrorKind::PermissionDenied)
+        };
+        match is_forbidden("master") || is_forbidden("master.d") {
+            true => Ok(Self::empty(Role::Master)),
+            false => Self::load(Some(system_dir), Role::Master),
+        }
+    }
+
     /// The settings of a host with no configuration files.
     pub fn empty(role: Role) -> Self {
         let declared = IndexMap::from_iter(files::DECLARED.map(|setting| (setting.name, setting)));

@@ -13,8 +13,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brine_matchers::TargetSpec;
 use brine_runtime::cli::{self, CommonFlags};
-use brine_runtime::config::{Role, Settings};
-use brine_runtime::logging::Program;
+use brine_runtime::config::Settings;
 use brine_runtime::output::OutputFlags;
 use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
@@ -67,7 +66,7 @@ type Outcomes = BTreeMap<String, Result<Value, Value>>;
 
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse();
-    let settings = flags.common.start(Role::Master, Program::Client)?;
+    let settings = flags.common.start_master_client()?;
     let items = sources::list(&flags.sources, &flags.dest, flags.chunked)?;
     let mut printer = flags.output.open(None, settings.section()?)?;
     let timeout = flags.timeout.unwrap_or(settings.section::<ClientSettings>()?.timeout());

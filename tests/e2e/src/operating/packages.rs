@@ -80,6 +80,16 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     root.write("/etc/brine/master.d/wrong.conf", "ret_port: many");
     root.sh("if systemctl reload brine-master; then exit 1; fi; rm /etc/brine/master.d/wrong.conf");
 
+    let as_nobody = |line: &str| Outcome::of(root.command("runuser").args(["-u", "nobody", "--", "sh", "-c", line]));
+    as_nobody("brine web1 test.ping").fails(1, "only the user that runs brine-master");
+    root.write("/etc/brine/master.d/acl.conf", "publisher_acl: {nobody: [test.ping]}");
+    root.sh("systemctl reload brine-master");
+    wait_for_output(&root, "runuser -u nobody brine web1 test.ping", "True");
+    as_nobody("brine -c /etc/brine web1 cmd.run id").fails(1, "permission denied");
+    for path in ["/run/brine/master", "/var/lib/brine/master", "/etc/brine/pki/master"] {
+        as_nobody(&format!("LC_ALL=C ls {path}")).fails(2, "Permission denied");
+    }
+
     root.sh("install -m 600 /dev/null /etc/brine/master.d/private.conf");
     Outcome::of(root.command("brine-master").arg("--check-config")).fails(1, "Permission denied");
     root.sh(
