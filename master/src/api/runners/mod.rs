@@ -32,6 +32,7 @@ macro_rules! runner_modules {
 }
 
 runner_modules! {
+    auth,
     changes,
     cluster,
     custom,

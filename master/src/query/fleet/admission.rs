@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use brine_access::{Denied, Rights};
+use brine_access::{Denied, Hosts, Rights};
 use brine_matchers::{Names, Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
 use brine_runtime::terminal::sanitize;
@@ -59,6 +59,17 @@ impl Resolver {
             return Ok(resolved);
         }
         let (resolved, all) = Unadmitted::of(resolved).await?;
+        if self.outside(&hosts, all).await?.count() > 0 {
+            bail!(Denied(format!(
+                "the target has hosts or resources on which no rule admits this call of {:.100}",
+                &*sanitize(&call.function)
+            )));
+        }
+        Ok(resolved)
+    }
+
+    /// What the first clause that does not admit `all` leaves of it.
+    pub(crate) async fn outside(&self, hosts: &Hosts, all: Unadmitted) -> Result<Unadmitted> {
         for clause in hosts.clauses() {
             let mut left = all.clone();
             // A reaction's job takes the first collector of a resource, connected or not.
@@ -68,14 +79,10 @@ impl Resolver {
                 }
             }
             if left.count() > 0 {
-                let function = sanitize(&call.function);
-                bail!(Denied(format!(
-                    "the target has hosts or resources on which no rule admits this call of {:.100}",
-                    &*function
-                )));
+                return Ok(left);
             }
         }
-        Ok(resolved)
+        Ok(Unadmitted::default())
     }
 
     /// Removes what a rule's compound target admits: what a job with that target would run on, and

@@ -14,6 +14,7 @@ use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::{MinionId, ResourceType};
+pub(crate) use admission::Unadmitted;
 pub(crate) use conflict_monitor::{ConflictMonitor, ScopeConflicts};
 use serde::{Deserialize, Serialize};
 pub(crate) use sql::{RowSink, SqlLimits, SqlSettings};
