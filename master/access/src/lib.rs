@@ -5,6 +5,8 @@
 //! master resolves those hosts, so nothing here reads the fleet, the disk or the clock.
 
 mod arguments;
+#[cfg(test)]
+mod fuzz;
 mod hosts;
 mod patterns;
 mod perms;
@@ -13,6 +15,8 @@ mod principal;
 mod rights;
 mod rule;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 pub use hosts::Hosts;
 pub use perms::Perms;

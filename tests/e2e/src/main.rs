@@ -1,5 +1,6 @@
 //! End-to-end tests of the manual's guarantees, with real processes.
 
+mod access;
 mod bad_input;
 mod banks;
 mod beacons;
