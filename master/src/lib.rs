@@ -17,6 +17,9 @@
 //! cli          the commands
 //! ```
 
+// The future of a request nests more deeply than the default allows.
+#![recursion_limit = "256"]
+
 mod api;
 mod automation;
 #[doc(hidden)]

@@ -72,9 +72,14 @@ fn limits_admit_no_argument_that_they_do_not_list() {
           - a.none: {args: []}",
     );
     let admits = |call: &Call| rights.hosts_for(call).is_all();
-    for line in
-        ["a.one nginx", "a.one 007", "a.any x", "a.keys name=xy test=True", "a.keys test=false", "a.none"]
-    {
+    for line in [
+        "a.one nginx",
+        "a.one 007",
+        "a.any x",
+        "a.keys name=xy test=True",
+        "a.keys test=false",
+        "a.none",
+    ] {
         assert!(admits(&call(line)), "{line}");
     }
     for line in [

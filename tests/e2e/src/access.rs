@@ -179,9 +179,8 @@ fn one_users_connections_and_requests_are_bounded() {
     require!(fs::exists("/usr/bin/python3").unwrap(), "python3");
     let fleet = Fleet::new();
     let master = fleet.master("m1", json!({"publisher_acl": {"*": ["test.ping", "@jobs"]}}));
-    let list = |user| {
-        Outcome::of(&mut command_of(user, &fleet, &master, &["brine-run", "jobs.active"]))
-    };
+    let list =
+        |user| Outcome::of(&mut command_of(user, &fleet, &master, &["brine-run", "jobs.active"]));
     list("nobody").ok();
     let script = "import socket, sys
 def connect():

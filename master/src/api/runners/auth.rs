@@ -151,7 +151,8 @@ fn identify(
         None if [LOCAL, "pam"].contains(&source) => host_groups.clone(),
         None => Vec::new(),
     };
-    let is_owner = account.as_ref().is_some_and(|it| it.uid.is_root() || it.uid == Uid::effective());
+    let is_owner =
+        account.as_ref().is_some_and(|it| it.uid.is_root() || it.uid == Uid::effective());
     let user_of = |source: &str| match source {
         LOCAL if is_owner => Who::Owner { name: name.into() },
         LOCAL => Who::Local { name: name.into(), groups: groups_in(source) },

@@ -8,13 +8,13 @@ mod warnings;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub(crate) use admission::Unadmitted;
 use anyhow::{Result, bail};
 use brine_matchers::{Nodegroups, PillarMatches, Target, TargetKind, TargetSpec};
 use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::{MinionId, ResourceType};
-pub(crate) use admission::Unadmitted;
 pub(crate) use conflict_monitor::{ConflictMonitor, ScopeConflicts};
 use serde::{Deserialize, Serialize};
 pub(crate) use sql::{RowSink, SqlLimits, SqlSettings};

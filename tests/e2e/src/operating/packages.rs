@@ -80,7 +80,9 @@ fn the_packages_install_serve_upgrade_themselves_and_leave_keys_and_data() {
     root.write("/etc/brine/master.d/wrong.conf", "ret_port: many");
     root.sh("if systemctl reload brine-master; then exit 1; fi; rm /etc/brine/master.d/wrong.conf");
 
-    let as_nobody = |line: &str| Outcome::of(root.command("runuser").args(["-u", "nobody", "--", "sh", "-c", line]));
+    let as_nobody = |line: &str| {
+        Outcome::of(root.command("runuser").args(["-u", "nobody", "--", "sh", "-c", line]))
+    };
     as_nobody("brine web1 test.ping").fails(1, "only the user that runs brine-master");
     root.write("/etc/brine/master.d/acl.conf", "publisher_acl: {nobody: [test.ping]}");
     root.sh("systemctl reload brine-master");
