@@ -6,6 +6,7 @@
 //! data_dir, metrics
 //! cluster      membership, then raft and banks
 //! events       the event log
+//! audit        the audit log
 //! inventory    minions' resources
 //! minions      keys and sessions
 //! content      files and pillar
@@ -21,6 +22,7 @@
 #![recursion_limit = "256"]
 
 mod api;
+mod audit;
 mod automation;
 #[doc(hidden)]
 pub mod cli;

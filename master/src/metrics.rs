@@ -21,6 +21,9 @@ pub(crate) static JOBS: Counter = LazyLock::new(Default::default);
 pub(crate) static JOBS_OPEN: Gauge = LazyLock::new(Default::default);
 pub(crate) static RETURNS: Counter = LazyLock::new(Default::default);
 pub(crate) static RETURNS_FAILED: Counter = LazyLock::new(Default::default);
+pub(crate) static AUDIT_ENTRIES: Counter = LazyLock::new(Default::default);
+pub(crate) static AUDIT_REFUSALS: Counter = LazyLock::new(Default::default);
+pub(crate) static AUDIT_BYTES: Gauge = LazyLock::new(Default::default);
 pub(crate) static RELOAD_FAILED: Gauge = LazyLock::new(Default::default);
 
 /// In seconds.

@@ -7,10 +7,12 @@ use brine_access::{Denied, Principal, Rights};
 use brine_runtime::cli::UsageError;
 pub(crate) use brine_runtime::ipc::Piece;
 use brine_runtime::ipc::{NotFound, OverLimit, ReplySink, ReplyStream, Unavailable, last_frame};
+use brine_wire::minion::jobs::Jid;
 use serde::de::DeserializeOwned;
 
 use super::request::Request;
 use super::{Master, handle};
+use crate::audit::Unwritable;
 use crate::jobs::NoTargets;
 
 #[derive(Clone)]
@@ -55,6 +57,11 @@ impl Client {
         let master = self.master.clone();
         let reply = move |sink| async move { handle(&master, principal, request, sink).await };
         Reply { stream: Some(ReplySink::stream(reply)), warnings: Vec::new(), item: PhantomData }
+    }
+
+    /// A jid for [`Request::RunWithJid`].
+    pub(crate) fn new_jid(&self) -> Jid {
+        self.master.jobs.new_jid()
     }
 
     /// For showing a user what they may do. Every request is decided again.
@@ -116,7 +123,9 @@ impl From<anyhow::Error> for ApiError {
             None if cause.is::<NotFound>() => Some(ErrorKind::NotFound),
             None if cause.is::<NoTargets>() => Some(ErrorKind::NoTargets),
             None if cause.is::<OverLimit>() => Some(ErrorKind::Limit),
-            None if cause.is::<Unavailable>() => Some(ErrorKind::Unavailable),
+            None if cause.is::<Unavailable>() || cause.is::<Unwritable>() => {
+                Some(ErrorKind::Unavailable)
+            }
             None => None,
         });
         let otherwise = if error.is::<UsageError>() { ErrorKind::Usage } else { ErrorKind::Other };

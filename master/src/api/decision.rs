@@ -55,7 +55,11 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
     match request {
         Request::Job { request, .. } => job(&request.call, rights),
         Request::ReactionJob(reaction) => job(&reaction.request.call, rights),
-        Request::Run { call, .. } => rights.runner(call, master.need_of(&call.function)),
+        Request::Run { call, .. } | Request::RunAsync(call) | Request::RunWithJid(call, _) => {
+            rights.runner(call, master.need_of(&call.function))
+        }
+        // Without full rights, a user gets only their own entries.
+        Request::Audit(_) => Ok(()),
         // The answers are limited to the hosts that the user may see.
         Request::Preview(_) | Request::Explain(_) => Ok(()),
         // Only the client that started a job knows its ticket.

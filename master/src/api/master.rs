@@ -7,6 +7,7 @@ use brine_matchers::Nodegroups;
 use brine_runtime::config::Paths;
 use brine_runtime::reloadable::Reloadable;
 
+use crate::audit::Audit;
 use crate::automation::plans::Planner;
 use crate::automation::reactor::Reactor;
 use crate::cluster::banks::Banks;
@@ -44,6 +45,7 @@ pub(crate) struct Master {
     pub(crate) registry: Registry,
     pub(crate) history: History,
     pub(crate) events: EventLog,
+    pub(crate) audit: Audit,
     pub(crate) cluster: Cluster,
     pub(crate) raft: RaftHandle,
     pub(crate) sync_digest: SyncDigest,

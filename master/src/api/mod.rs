@@ -9,18 +9,23 @@ mod master;
 mod python_client;
 mod reactor_client;
 pub(crate) mod request;
+mod runner_job;
 pub(crate) mod runners;
 pub(crate) mod status;
 
 use anyhow::Result;
-use brine_access::{Principal, Rights};
+use brine_access::{Principal, Rights, Via};
 use brine_runtime::ipc::ReplySink;
 use brine_wire::value::json;
 pub(crate) use client::{ApiError, Client, ErrorKind, Piece, Reply};
 pub(crate) use master::Master;
 pub(crate) use python_client::for_python;
 use request::{KeyList, Request};
+use runner_job::RunnerCall;
+pub(crate) use runner_job::StartedRunner;
 use runners::{Lossless, ReplyItem};
+
+use crate::audit::{Entry, Kind};
 
 /// Decides whether `principal` may make a request, executes it, and sends the items of its reply to `sink`.
 pub(crate) async fn handle(
@@ -49,20 +54,44 @@ async fn execute(
             let (master_key, needs_confirmation) = (cluster.public_key(), !keys.is_confirmed());
             sink.send(KeyList { master: master_key, minions, needs_confirmation }).await
         }
-        Request::ConfirmKeys => sink.send(keys.confirm().await?).await,
+        Request::ConfirmKeys => sink.send(keys.confirm_as(&principal).await?).await,
         Request::ChangeKeys(action, listed) => {
-            sink.send(keys.apply_action(action, listed, cluster, raft, &sink).await?).await
+            sink.send(keys.apply_action(&principal, action, listed, cluster, raft, &sink).await?)
+                .await
         }
         Request::Wheel(reaction) => {
             keys.import_preseeded(raft, &sink).await?;
             let mut chosen = keys.list(cluster, &sink).await?;
             chosen.retain(|key| reaction.selects(key));
-            let changed = keys.apply_action(reaction.action, chosen, cluster, raft, &sink).await?;
+            let changed = keys
+                .apply_action(&principal, reaction.action, chosen, cluster, raft, &sink)
+                .await?;
             let ids = changed.iter().map(|key| json!(key.id)).collect();
             sink.send(ReplyItem::Value(Lossless(ids))).await
         }
         Request::Run { call, wants_json } => {
-            runners::run(&call, wants_json, master.clone(), (principal, rights), sink).await
+            let runner = RunnerCall { call, master: master.clone(), principal, rights };
+            runner.run(None, wants_json, sink).await
+        }
+        Request::RunWithJid(call, jid) => {
+            let wants_json = matches!(principal.via, Via::Http | Via::Console);
+            let runner = RunnerCall { call, master: master.clone(), principal, rights };
+            runner.run(Some(jid), wants_json, sink).await
+        }
+        Request::RunAsync(call) => {
+            let runner = RunnerCall { call, master: master.clone(), principal, rights };
+            sink.send(runner.start().await?).await
+        }
+        Request::Audit(query) => {
+            let entry = Entry::new((&principal).into(), Kind::Request, "audit.list");
+            master.audit.record(entry.read_only()).await?;
+            if query.cursor.is_none()
+                && let Some(warning) = master.audit.catch_up().await
+            {
+                sink.warn(warning).await?;
+            }
+            let only_of = (!rights.is_full()).then_some(&principal);
+            sink.send(master.audit.page(query, only_of).await?).await
         }
         Request::Preview(spec) => resolver.preview(&spec, sink).await,
         Request::Explain(spec) => resolver.explain(&spec, sink).await,

@@ -78,7 +78,10 @@ impl Api for PythonClient {
     }
 
     fn runner(&self, call: &Call, check: &dyn Fn() -> Result<()>) -> Result<Value> {
-        self.wait(self.master.runner(self.principal.clone(), call.clone(), Some(usize::MAX)), check)
+        self.wait(
+            self.master.runner(self.principal.clone(), (call.clone(), None), Some(usize::MAX)),
+            check,
+        )
     }
 
     fn request(

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use anyhow::Result;
 use brine_access::Principal;
 use brine_runtime::ipc::ReplySink;
-use brine_wire::value::{Map, Value};
-use brine_wire::{Call, codec};
+use brine_wire::Call;
+use brine_wire::minion::jobs::Jid;
+use brine_wire::value::Value;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
 
 use super::request::Request;
-use super::runners::ReplyItem;
+use super::runner_job::Answer;
 use super::{Master, handle};
 use crate::automation::reactor::{ApiClient, JobStored, KeyReaction};
 use crate::jobs::ReactionJob;
@@ -26,15 +27,14 @@ impl ApiClient for Master {
     fn runner(
         &self,
         principal: Principal,
-        call: Call,
+        (call, jid): (Call, Option<Jid>),
         max_bytes: Option<usize>,
     ) -> BoxFuture<'_, Result<Value>> {
-        Box::pin(collect_reply(
-            self,
-            principal,
-            Request::Run { call, wants_json: false },
-            max_bytes,
-        ))
+        let request = match jid {
+            Some(jid) => Request::RunWithJid(call, jid),
+            None => Request::Run { call, wants_json: false },
+        };
+        Box::pin(collect_reply(self, principal, request, max_bytes))
     }
 
     fn wheel(
@@ -69,22 +69,8 @@ async fn collect_reply(
     request: Request,
     max_bytes: Option<usize>,
 ) -> Result<Value> {
-    let (mut value, mut room) = (Value::Null, max_bytes);
-    let collect = |item: ReplyItem| {
-        room = room.and_then(|room| room.checked_sub(codec::encode(&item).len()));
-        match item {
-            _ if room.is_none() => value = "VALUE_TRIMMED".into(),
-            ReplyItem::ReturnsOf(_) => {}
-            ReplyItem::Value(whole) => value = whole.0,
-            ReplyItem::Entries(entries) => {
-                if value.is_null() {
-                    value = Map::new().into();
-                }
-                entries.into_iter().for_each(|(key, it)| value[&*key] = it.0)
-            }
-            ReplyItem::Text(more) => value = [value.as_str().unwrap_or(""), &more].concat().into(),
-        }
-    };
+    let mut answer = Answer::new(max_bytes);
     let reply = |sink| handle(master, principal, request, sink);
-    ReplySink::collect(reply, collect).await.map(|()| value)
+    ReplySink::collect(reply, |item| answer.add(item)).await?;
+    Ok(answer.value)
 }

@@ -4,10 +4,12 @@ use anyhow::Result;
 use brine_matchers::TargetSpec;
 use brine_runtime::config::{Paths, Settings};
 use brine_runtime::ipc::Replies;
+use brine_wire::minion::jobs::Jid;
 use brine_wire::{Call, PublicKey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::audit::AuditQuery;
 use crate::automation::reactor::KeyReaction;
 use crate::jobs;
 use crate::minions::keys::{Action, ListedKey};
@@ -24,6 +26,10 @@ pub(crate) enum Request {
     ConfirmKeys,
     /// [`ReplyItem`](super::runners::ReplyItem)s.
     Run { call: Call, wants_json: bool },
+    /// One [`StartedRunner`](super::StartedRunner).
+    RunAsync(Call),
+    /// One [`AuditPage`](crate::audit::AuditPage).
+    Audit(AuditQuery),
     /// Strings, each holding several newline-terminated labels.
     Preview(TargetSpec),
     /// One list of [`Explanation`](crate::query::fleet::Explanation)s.
@@ -40,6 +46,9 @@ pub(crate) enum Request {
     /// One `ReplyItem` with the ids of the keys that were changed. The socket does not carry this.
     #[serde(skip)]
     Wheel(KeyReaction),
+    /// Like `Run`, for a caller that must know the jid. The socket does not carry this.
+    #[serde(skip)]
+    RunWithJid(Call, Jid),
     /// One `()` once the job is submitted. The reply ends once the job is durable. The socket does
     /// not carry this.
     #[serde(skip)]

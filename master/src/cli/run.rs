@@ -8,10 +8,11 @@ use brine_runtime::cli::{self, CommonFlags};
 use brine_runtime::config::Settings;
 use brine_runtime::output::{Format, LargeMap, OutputFlags};
 use brine_wire::Call;
-use brine_wire::value::{Map, Value};
+use brine_wire::value::{Map, Value, json};
 use clap::Parser;
 
 use super::statement;
+use crate::api::StartedRunner;
 use crate::api::request::Request;
 use crate::api::runners::{RUNNERS, ReplyItem};
 use crate::content::python::RunnerOptions;
@@ -29,6 +30,9 @@ struct Flags {
     /// Describe the functions, or those whose name starts with FUNCTION
     #[arg(short = 'd', long, alias = "documentation")]
     doc: bool,
+    /// Start the function on the master, print its jid, and do not wait
+    #[arg(long = "async", conflicts_with = "doc")]
+    is_async: bool,
     /// Such as resource.count
     #[arg(required_unless_present = "doc")]
     function: Option<String>,
@@ -44,6 +48,10 @@ pub fn main() -> Result<ExitCode> {
     let mut printer = flags.output.open(None, settings.section()?)?;
     if flags.doc {
         printer.print(&documentation(&function, &settings))?;
+    } else if flags.is_async {
+        let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
+        let started: StartedRunner = Request::RunAsync(call).send(&settings)?.only_item()?;
+        printer.print(&json!({"jid": started.jid, "tag": started.tag}))?;
     } else {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);

@@ -15,6 +15,7 @@ pub(crate) const KEYS: &str = "keys.redb";
 pub(crate) const REGISTRY: &str = "registry/registry.redb";
 pub(crate) const JOBS: &str = "banks/jobs.redb";
 pub(crate) const MINE: &str = "banks/mine.redb";
+pub(crate) const AUDIT: &str = "audit/audit.redb";
 pub(crate) const STORE_ID: &str = "store-id";
 
 /// Databases that cannot be reset, because peers and minions rely on what the master has
@@ -22,15 +23,16 @@ pub(crate) const STORE_ID: &str = "store-id";
 pub(crate) const ESSENTIAL: [&str; 3] = [KEYS, "consensus.redb", "events/events.redb"];
 
 /// The databases that `brine-master --reset` can empty, as (argument, file).
-pub(crate) const RESETTABLE: [(&str, &str); 3] =
-    [("jobs", JOBS), ("mine", MINE), ("registry", REGISTRY)];
+pub(crate) const RESETTABLE: [(&str, &str); 4] =
+    [("audit", AUDIT), ("jobs", JOBS), ("mine", MINE), ("registry", REGISTRY)];
 
 /// A marker directory that exists while a restore has moved only some of the files.
 pub(crate) const RESTORING: &str = "restoring";
 
-/// Every database except the pillar cache, which can be rebuilt.
+/// The databases that must exist. The pillar cache can be rebuilt, and release 0.1.0 has no audit
+/// log.
 pub(crate) fn databases() -> impl Iterator<Item = &'static str> {
-    ESSENTIAL.into_iter().chain(RESETTABLE.map(|(_, file)| file))
+    ESSENTIAL.into_iter().chain(RESETTABLE.map(|(_, file)| file)).filter(|file| *file != AUDIT)
 }
 
 /// Locks the data directory until the returned file is closed.

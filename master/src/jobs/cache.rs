@@ -25,6 +25,7 @@ impl Jobs {
         &self,
         from: Name,
     ) -> Result<(Vec<(Jid, JobHeader)>, Option<Name>)> {
+        self.wait_for_runners().await;
         self.store.headers(from).await
     }
 
@@ -58,8 +59,13 @@ impl Jobs {
     }
 
     pub(crate) async fn look_up(&self, jid: Jid) -> Result<CachedJob> {
+        let mut found = self.find(jid).await?;
+        if found.as_ref().is_none_or(|(.., job_state)| job_state.is_running_runner) {
+            self.wait_for_runners().await;
+            found = self.find(jid).await?;
+        }
         let (pin, header, JobState { origin, is_open, .. }) =
-            self.find(jid).await?.with_context(|| no_such_job(jid))?;
+            found.with_context(|| no_such_job(jid))?;
         let is_orphan = relay::has_left_cluster(origin, &self.cluster);
         let is_stalled =
             is_open && !is_orphan && !self.cluster.with_view(|view| view.is_reachable(origin));

@@ -20,15 +20,16 @@ use tokio::sync::{oneshot, watch};
 use super::budget::cache_full_return;
 use super::cancel::{CancelledJob, Ticket, job_to_kill};
 use super::eviction::Eviction;
+use super::jids::Jids;
 use super::job::Job;
 use super::job_events::{self, PendingEvent};
 use super::local_runs::LocalRuns;
 use super::plan::Plan;
 use super::report::{Report, is_within_limit};
+use super::runner_jobs::{self, Update};
 use super::schedule::Presence;
 use super::store::{Store, group};
 use crate::cluster::banks::{Copies, Pin, Receipt};
-use crate::cluster::membership::Cluster;
 use crate::events::EventLog;
 use crate::metrics;
 use crate::minions::keys::Epochs;
@@ -43,10 +44,6 @@ pub(super) const REPLICATION_TIMEOUT: Duration = Duration::from_secs(1);
 /// No more parts are added to a claim's reply once it reaches this size.
 const MAX_DISPATCH_BYTES: usize = 1 << 20;
 
-/// Jids are microsecond timestamps. Each member uses its own remainder modulo this, so jids never
-/// collide.
-const JID_STRIDE: u64 = 64;
-
 /// The maximum length kept of a minion's reason for losing a part.
 const MAX_REASON_BYTES: usize = 500;
 
@@ -54,7 +51,9 @@ const MAX_REASON_BYTES: usize = 500;
 const MAX_EARLY_INTERRUPTS: usize = 1000;
 
 pub(super) enum Command {
-    Submit(Box<Plan>, SubmitReply),
+    Submit(Jid, Box<Plan>, SubmitReply),
+    /// Writes a runner's job, and then publishes its events.
+    Store(Box<Update>, oneshot::Sender<Result<(), String>>),
     Claim(RelayClaim, Claimant),
     Returns(MinionIdentity, Vec<ReturnBatch>, Responder),
     Cancel(Jid, CancelReply),
@@ -91,6 +90,7 @@ enum Reply {
 enum Acknowledgement {
     Submitted((Jid, Pin), SubmitReply),
     Stored(Responder),
+    Updated(oneshot::Sender<Result<(), String>>),
     Cancelled(CancelledJob, CancelReply),
 }
 
@@ -101,6 +101,7 @@ impl Acknowledgement {
             Self::Stored(responder) => {
                 responder.finish::<Returns>(outcome.map(|()| ReturnAck::Stored))
             }
+            Self::Updated(reply) => drop(reply.send(outcome)),
             Self::Cancelled(job, reply) => drop(reply.send(outcome.map(|()| job))),
         }
     }
@@ -109,7 +110,7 @@ impl Acknowledgement {
 /// Handles to the other components that the dispatcher uses.
 pub(super) struct JobDeps {
     pub(super) store_id: StoreId,
-    pub(super) cluster: Cluster,
+    pub(super) jids: Jids,
     pub(super) connections: Connections,
     pub(super) epochs: Epochs,
     pub(super) events: EventLog,
@@ -135,11 +136,12 @@ pub(super) struct Dispatcher {
     early_interrupts: VecDeque<Ticket>,
     /// The total size of the open jobs' large returns.
     open_bytes: u64,
-    last_jid: Jid,
     /// The instance and number of each minion daemon's latest claim.
     last_claims: HashMap<MinionId, (InstanceId, u64)>,
     last_tick: Instant,
     local_runs: LocalRuns,
+    /// The writes of runners' jobs in this group.
+    updates: Vec<Update>,
     to_notify: Vec<MinionId>,
     pending_events: Vec<PendingEvent>,
     warning: WarnOnce,
@@ -165,10 +167,10 @@ impl Dispatcher {
             is_resumed: false,
             early_interrupts: VecDeque::new(),
             open_bytes: 0,
-            last_jid: Jid(0),
             last_claims: HashMap::new(),
             last_tick: now,
             local_runs: LocalRuns::default(),
+            updates: Vec::new(),
             awaiting_late_returns: BTreeMap::new(),
             to_notify,
             pending_events,
@@ -227,13 +229,16 @@ impl Dispatcher {
             return Ok(());
         }
         let (store_id, mut jobs) = (self.deps.store_id, BTreeMap::new());
+        self.updates.clear();
         let stored = self.store.read(|view| view.jobs())?;
         self.local_runs = LocalRuns::from_stored(&stored);
         for (jid, job_state) in
             stored.into_iter().filter(|(_, job_state)| job_state.origin == store_id)
         {
-            self.last_jid = self.last_jid.max(jid);
-            if job_state.is_open {
+            self.deps.jids.advance_to(jid);
+            if job_state.is_running_runner && !self.deps.jids.is_of_this_process(jid) {
+                self.updates.push(runner_jobs::interrupted(jid, job_state, &self.store));
+            } else if job_state.is_open {
                 jobs.extend(
                     Job::load(jid, store_id, &self.store, (now, is_restored))?.map(|it| (jid, it)),
                 );
@@ -253,12 +258,16 @@ impl Dispatcher {
 
     fn apply(&mut self, command: Command, now: Instant, outcome: &mut Result<()>) -> Option<Reply> {
         let acknowledgement = match command {
-            Command::Submit(plan, reply) => {
+            Command::Submit(jid, plan, reply) => {
                 if plan.ticket.is_some_and(|ticket| self.early_interrupts.contains(&ticket)) {
                     let _ = reply.send(Err("the job was cancelled before it started".into()));
                     return None;
                 }
-                Acknowledgement::Submitted(self.submit(*plan, now), reply)
+                Acknowledgement::Submitted(self.submit(jid, *plan, now), reply)
+            }
+            Command::Store(update, reply) => {
+                self.updates.push(*update);
+                Acknowledgement::Updated(reply)
             }
             Command::Claim(claim, claimant) => {
                 return Some(Reply::Dispatches(self.claim(&claim, now), claimant));
@@ -290,17 +299,16 @@ impl Dispatcher {
         Some(Reply::Acknowledgement(acknowledgement))
     }
 
-    fn submit(&mut self, plan: Plan, now: Instant) -> (Jid, Pin) {
-        if let Some(jid) = job_to_kill(&plan.header.call) {
-            self.cancel(jid);
+    fn submit(&mut self, jid: Jid, plan: Plan, now: Instant) -> (Jid, Pin) {
+        if let Some(killed) = job_to_kill(&plan.header.call) {
+            self.cancel(killed);
         }
-        self.last_jid = self.deps.jid_after(self.last_jid);
         metrics::JOBS.inc();
-        self.pending_events.push(job_events::new_job(self.last_jid, &plan));
-        let mut job = Job::from_plan(self.last_jid, plan, &self.store, now);
+        self.pending_events.push(job_events::new_job(jid, &plan));
+        let mut job = Job::from_plan(jid, plan, &self.store, now);
         job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
         self.jobs.insert(job.jid, job);
-        (self.last_jid, self.store.0.pin_for_read(&group(self.last_jid)))
+        (jid, self.store.0.pin_for_read(&group(jid)))
     }
 
     fn cancel(&mut self, jid: Jid) -> CancelledJob {
@@ -374,8 +382,8 @@ impl Dispatcher {
                 if run.json.len() as u64 > limit / 2 {
                     (run.retcode, run.json) = cache_full_return(limit);
                 }
-                self.last_jid = self.deps.jid_after(self.last_jid);
-                let (job, sender) = ((self.last_jid, self.deps.store_id, key), (minion, *epoch));
+                let (job, sender) =
+                    ((self.deps.jids.next(), self.deps.store_id, key), (minion, *epoch));
                 self.pending_events.push(self.local_runs.record(job, sender, *run, &self.store));
             }
             return Ok(());
@@ -384,8 +392,8 @@ impl Dispatcher {
             Entry::Occupied(job) => job.into_mut(),
             Entry::Vacant(closed) => {
                 match Job::load(jid, self.deps.store_id, &self.store, (now, false))? {
-                    Some(job) => closed.insert(job),
-                    None => return Ok(()),
+                    Some(job) if !job.header.is_runner() => closed.insert(job),
+                    _ => return Ok(()),
                 }
             }
         };
@@ -435,7 +443,12 @@ impl Dispatcher {
             let (time, retention) = (Timestamp::now(), self.retention.unwrap_or(Duration::MAX));
             self.awaiting_late_returns.retain(|_, (_, closed)| time.since(*closed) < retention);
         }
-        let (mut writes, _pins) = self.local_runs.take_unsaved();
+        let (mut writes, mut pins) = self.local_runs.take_unsaved();
+        for update in self.updates.drain(..) {
+            writes.extend(update.writes);
+            pins.extend(update.pin);
+            self.pending_events.extend(update.event);
+        }
         for job in self.jobs.values_mut() {
             if is_tick {
                 job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
@@ -501,16 +514,6 @@ impl Dispatcher {
 }
 
 impl JobDeps {
-    fn jid_after(&self, last: Jid) -> Jid {
-        let earliest = Timestamp::now().0.max(last.0 + 1);
-        let member_index = self.cluster.with_view(|view| {
-            view.member_list()?.members.keys().position(|it| *it == self.store_id)
-        });
-        Jid(member_index.map_or(earliest, |member_index| {
-            earliest.next_multiple_of(JID_STRIDE) + member_index as u64
-        }))
-    }
-
     fn presence(&self, minion: &MinionId, epoch: Epoch) -> Presence {
         match self.connections.instance(minion) {
             _ if self.epochs.of(minion) != Some(epoch) => Presence::Revoked,

@@ -62,7 +62,7 @@ pub(super) struct Job {
 impl Job {
     pub(super) fn from_plan(
         jid: Jid,
-        Plan { header, parts, spares, ticket }: Plan,
+        Plan { header, parts, spares, ticket, .. }: Plan,
         store: &Store,
         now: Instant,
     ) -> Self {
@@ -329,12 +329,10 @@ impl Job {
         );
         if std::mem::take(&mut self.is_dirty) || !self.unsaved.is_empty() {
             let job_state = JobState {
-                origin,
                 is_open: !self.schedule.is_finished(),
                 awaits_late_return: self.schedule.has_lost(),
                 is_cancelled: self.is_cancelled,
-                updated_at: Timestamp::now(),
-                local_run_key: None,
+                ..JobState::closed(origin)
             };
             writes.extend(self.unsaved.drain(..).chain([Write::State(self.jid, job_state)]));
         }

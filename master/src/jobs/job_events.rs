@@ -26,6 +26,8 @@ pub(super) enum PendingEvent {
     New(Jid, Value),
     /// The tag and body of the return event of a run that the minion started itself.
     LocalRun(String, Value),
+    /// The tag and body of an event of a runner.
+    Runner(String, Value),
     /// Each target's index, retcode and return.
     Returned(PartId, Vec<(u32, i32, Value)>),
     /// A part of a reaction's job expired or was lost. It gets an event because no client is
@@ -120,6 +122,10 @@ impl PendingEvent {
         let (part, outcome) = match self {
             Self::New(jid, body) => {
                 events.publish_to_cluster(format!("salt/job/{jid}/new"), body, None);
+                return Ok(());
+            }
+            Self::Runner(tag, body) => {
+                events.publish_to_cluster(tag, body, None);
                 return Ok(());
             }
             Self::LocalRun(tag, body) => {

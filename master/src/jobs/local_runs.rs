@@ -1,15 +1,14 @@
-//! Stores the runs that minions started themselves, such as scheduled ones, in the job cache as
-//! finished jobs.
+//! Stores the runs that minions started themselves, such as scheduled ones and those of
+//! `brine-call`, in the job cache as finished jobs.
 
 use std::time::Duration;
 
-use brine_runtime::clock::Timestamp;
 use brine_wire::minion::jobs::{
     Jid, JobMeta, LocalRunReport, PIECE_BYTES, Part, PartId, TargetReturn,
 };
 use brine_wire::minion::reactions::ReactionKey;
 use brine_wire::value::json;
-use brine_wire::{Epoch, MinionId, ResourceType, StoreId, codec};
+use brine_wire::{Call, Epoch, MinionId, ResourceType, StoreId, codec};
 
 use super::MAX_CALL_BYTES;
 use super::job_events::{MAX_EVENT_BYTES, PendingEvent, TRIMMED, minion_return};
@@ -17,6 +16,7 @@ use super::recent_keys::RecentKeys;
 use super::report::{JobHeader, JobOptions, PlannedPart, Report};
 use super::results::parse_return;
 use super::store::{JobState, Store, Write, group};
+use crate::audit::masked_call;
 use crate::cluster::banks::Pin;
 
 #[derive(Default)]
@@ -59,6 +59,8 @@ impl LocalRuns {
         LocalRunReport { call, schedule, metadata, retcode, json }: LocalRunReport,
         store: &Store,
     ) -> PendingEvent {
+        // What was typed for `brine-call` has not been on the master before.
+        let call = if schedule.is_none() { masked_call(&call) } else { call };
         let value =
             if json.len() <= MAX_EVENT_BYTES { parse_return(&json) } else { TRIMMED.into() };
         let (tag, mut body) = minion_return(jid, minion, &call, retcode, value);
@@ -69,68 +71,18 @@ impl LocalRuns {
         schedule.into_iter().for_each(|name| body["schedule"] = name.into());
         metadata.into_iter().for_each(|metadata| body["metadata"] = metadata.into());
 
-        let options = JobOptions {
-            timeout: Duration::ZERO,
-            queue: None,
-            batch_wait: Duration::ZERO,
-            failhard: false,
-        };
         let meta = JobMeta {
             tgt: minion.to_string(),
             tgt_type: "glob".into(),
             user: "root".into(),
             dedup: None,
         };
-        let header = JobHeader {
-            call,
-            meta,
-            targets: 1,
-            skipped: Default::default(),
-            unknown: Default::default(),
-            batch: None,
-            percent_batch: None,
-            has_spares: false,
-            options,
-        };
-        let part = Part {
-            number: 0,
-            rtype: ResourceType::minion(),
-            chunk: None,
-            chunks: Vec::new(),
-            ids: format!("{minion}\n"),
-            is_named: false,
-        };
-        let planned = PlannedPart {
-            minion: minion.clone(),
-            epoch,
-            size: 1,
-            named: true,
-            qualified: false,
-            is_uncertain: false,
-            part,
-        };
-        let mut pieces = Vec::from_iter(json.chunks(PIECE_BYTES).map(<[u8]>::to_vec));
-        let json = pieces.pop().unwrap_or_default();
-        let target_return = TargetReturn { index: 0, retcode, pieces: pieces.len() as u8, json };
-        let job_state = JobState {
-            origin,
-            is_open: false,
-            awaits_late_return: false,
-            is_cancelled: false,
-            updated_at: Timestamp::now(),
-            local_run_key: Some(key),
-        };
-
+        let job_state = JobState { local_run_key: Some(key), ..JobState::closed(origin) };
         let (writes, pins) = &mut self.unsaved;
         pins.push(store.0.pin_for_write(&group(jid)));
-        writes.extend([Write::JobHeader(jid, codec::encode(&header)), Write::Part(jid, planned)]);
-        writes.extend(
-            (0..).zip(pieces).map(|(number, json)| Write::Piece(PartId(jid, 0), 0, number, json)),
-        );
-        writes.extend([
-            Write::Report(jid, 0, Report::Returns(0, vec![target_return])),
-            Write::State(jid, job_state),
-        ]);
+        writes.extend(definition(jid, &single_target_header(call, meta), (minion, epoch)));
+        writes.extend(only_return((jid, 0), retcode, &json));
+        writes.push(Write::State(jid, job_state));
         PendingEvent::LocalRun(tag, body)
     }
 
@@ -138,6 +90,64 @@ impl LocalRuns {
     pub(super) fn take_unsaved(&mut self) -> (Vec<Write>, Vec<Pin>) {
         std::mem::take(&mut self.unsaved)
     }
+}
+
+/// The header of a job that was not dispatched, and that has one target.
+pub(super) fn single_target_header(call: Call, meta: JobMeta) -> JobHeader {
+    let options = JobOptions {
+        timeout: Duration::ZERO,
+        queue: None,
+        batch_wait: Duration::ZERO,
+        failhard: false,
+    };
+    JobHeader {
+        call,
+        meta,
+        targets: 1,
+        skipped: Default::default(),
+        unknown: Default::default(),
+        batch: None,
+        percent_batch: None,
+        has_spares: false,
+        options,
+    }
+}
+
+/// The rows of such a job's header and target.
+pub(super) fn definition(
+    jid: Jid,
+    header: &JobHeader,
+    (minion, epoch): (&MinionId, Epoch),
+) -> [Write; 2] {
+    let part = Part {
+        number: 0,
+        rtype: ResourceType::minion(),
+        chunk: None,
+        chunks: Vec::new(),
+        ids: format!("{minion}\n"),
+        is_named: false,
+    };
+    let planned = PlannedPart {
+        minion: minion.clone(),
+        epoch,
+        size: 1,
+        named: true,
+        qualified: false,
+        is_uncertain: false,
+        part,
+    };
+    [Write::JobHeader(jid, codec::encode(header)), Write::Part(jid, planned)]
+}
+
+/// The rows of such a job's return, as its report number `index`.
+pub(super) fn only_return((jid, index): (Jid, u32), retcode: i32, json: &[u8]) -> Vec<Write> {
+    let mut pieces = Vec::from_iter(json.chunks(PIECE_BYTES).map(<[u8]>::to_vec));
+    let json = pieces.pop().unwrap_or_default();
+    let target_return = TargetReturn { index: 0, retcode, pieces: pieces.len() as u8, json };
+    let report = Write::Report(jid, index, Report::Returns(0, vec![target_return]));
+    let pieces = (0..).zip(pieces);
+    let pieces = pieces.map(|(number, json)| Write::Piece(PartId(jid, 0), 0, number, json));
+    pieces.chain([report]).collect()
 }
 
 #[cfg(test)]
@@ -159,15 +169,8 @@ mod tests {
         let key = admit(&mut first, "web");
         assert!(key.is_some() && admit(&mut first, "web").is_none());
 
-        let (origin, updated_at) = (StoreId(brine_wire::random()), Timestamp(0));
-        let stored = JobState {
-            origin,
-            is_open: false,
-            awaits_late_return: false,
-            is_cancelled: false,
-            updated_at,
-            local_run_key: key,
-        };
+        let closed = JobState::closed(StoreId(brine_wire::random()));
+        let stored = JobState { local_run_key: key, ..closed };
         let mut second = LocalRuns::from_stored(&[(Jid(9), stored)]);
         assert!(admit(&mut second, "web").is_none() && admit(&mut second, "db").is_some());
     }

@@ -12,6 +12,7 @@ mod cancel;
 mod chunk_groups;
 mod dispatcher;
 mod eviction;
+mod jids;
 mod job;
 mod job_events;
 mod local_runs;
@@ -24,6 +25,7 @@ mod report;
 mod request;
 mod resource_states;
 mod results;
+mod runner_jobs;
 mod schedule;
 #[cfg(test)]
 mod schedule_tests;
@@ -45,6 +47,7 @@ pub(crate) use calls::{RECEIVE_PIECE, shown_arguments};
 pub(crate) use cancel::{CancelledJob, Ticket};
 use dispatcher::{Command, Dispatcher, JobDeps};
 use eviction::Eviction;
+use jids::Jids;
 pub(crate) use open_reactions::OpenReactions;
 use plan::Plan;
 pub(crate) use plan::{BatchSize, JobRequest};
@@ -56,8 +59,10 @@ pub(crate) use request::{NoTargets, Progress};
 pub(crate) use resource_states::TopFiles;
 use results::ReadMode;
 pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
+pub(crate) use runner_jobs::has_secret_answer;
 use tokio::sync::{oneshot, watch};
 
+use crate::audit::Audit;
 use crate::cluster::banks::{Bank, Pin};
 use crate::cluster::membership::{Cluster, SyncDigest};
 use crate::events::EventLog;
@@ -97,6 +102,8 @@ pub(crate) struct Jobs {
     connections: Connections,
     epochs: Epochs,
     events: EventLog,
+    audit: Audit,
+    jids: Jids,
     committed: watch::Receiver<()>,
     eviction: Eviction,
     open_reactions: watch::Sender<OpenReactions>,
@@ -110,7 +117,7 @@ impl Jobs {
         bank: &Bank,
         settings: &JobSettings,
         (connections, epochs, sync_digest): (&Connections, Epochs, &SyncDigest),
-        events: &EventLog,
+        (events, audit): (&EventLog, &Audit),
         cluster: &Cluster,
         top_files: TopFiles,
         is_restored: bool,
@@ -118,9 +125,10 @@ impl Jobs {
         let (store, store_id) = (Store(bank.clone()), cluster.with_view(|view| view.store));
         let open_reactions = watch::Sender::default();
         let eviction = Eviction::new(store.clone(), settings.job_cache_max_bytes);
+        let jids = Jids::new(cluster);
         let deps = JobDeps {
             store_id,
-            cluster: cluster.clone(),
+            jids: jids.clone(),
             connections: connections.clone(),
             epochs: epochs.clone(),
             events: events.clone(),
@@ -141,6 +149,8 @@ impl Jobs {
             connections: connections.clone(),
             epochs,
             events: events.clone(),
+            audit: audit.clone(),
+            jids,
             committed,
             open_reactions,
             eviction,
@@ -165,9 +175,39 @@ impl Jobs {
 
     /// Submits a job. Jobs start in call order, and the future completes once the job is durable.
     fn submit(&self, plan: Plan) -> impl Future<Output = Result<(Jid, Pin)>> + use<> {
-        let (reply, stored) = oneshot::channel();
-        self.worker.send(Command::Submit(plan.into(), reply));
-        async move { stored.await?.map_err(|why| anyhow!(why)) }
+        self.submit_as(self.new_jid(), plan)
+    }
+
+    /// Records the plan's entry in the audit log, and only then starts the job. If that fails, the
+    /// error is an [`Unwritable`](crate::audit::Unwritable).
+    fn submit_as(
+        &self,
+        jid: Jid,
+        mut plan: Plan,
+    ) -> impl Future<Output = Result<(Jid, Pin)>> + use<> {
+        let ((reply, stored), (refuse, refused)) = (oneshot::channel(), oneshot::channel());
+        let (worker, entry) = (self.worker.clone(), plan.entry.take());
+        let submit = Command::Submit(jid, plan.into(), reply);
+        match entry {
+            Some(entry) => self.audit.record_then(entry.jid(jid), move |outcome| match outcome {
+                Ok(()) => worker.send(submit),
+                Err(error) => drop(refuse.send(error)),
+            }),
+            None => {
+                worker.send(submit);
+                drop(refuse);
+            }
+        }
+        async move {
+            if let Ok(error) = refused.await {
+                return Err(anyhow::Error::new(error).context("the master cannot store jobs"));
+            }
+            stored.await?.map_err(|why| anyhow!(why))
+        }
+    }
+
+    pub(crate) fn new_jid(&self) -> Jid {
+        self.jids.next()
     }
 
     /// Sends each target's first outcome as it arrives.

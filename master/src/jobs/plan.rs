@@ -14,6 +14,7 @@ use super::chunk_groups::ChunkGroups;
 use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
 use super::resource_states::StateRule;
 use super::subset::{Draw, Pool, Sample, Spares};
+use crate::audit::Entry;
 use crate::query::targeting::{Conflict, Resolved, SelectedEntity};
 
 /// The maximum number of targets in a part. It is large enough not to split a chunk of the usual
@@ -69,6 +70,8 @@ pub(crate) struct Plan {
     pub(super) parts: Vec<(PlannedPart, Option<PartStatus>)>,
     pub(super) spares: Spares,
     pub(super) ticket: Option<Ticket>,
+    /// The audit log's entry, still without the jid.
+    pub(super) entry: Option<Entry>,
 }
 
 /// Targets with equal keys can share a part.
@@ -267,7 +270,7 @@ pub(super) fn plan(
         has_spares: !spares.is_empty(),
         options: request.options,
     };
-    Ok(Plan { header, parts, spares, ticket: None })
+    Ok(Plan { header, parts, spares, ticket: None, entry: None })
 }
 
 fn add_target(part: &mut PlannedPart, entity: &SelectedEntity<'_>) {

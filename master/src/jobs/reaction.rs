@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::Jobs;
 use super::plan::{JobRequest, Plan};
+use crate::audit::Unwritable;
 use crate::query::fleet::{Resolver, TargetQuery};
 use crate::query::targeting::Resolved;
 
@@ -80,12 +81,16 @@ impl Jobs {
     }
 
     /// Like [`submit`](Self::submit), but retries until the job is stored.
-    fn submit_with_retry(&self, plan: Plan) -> impl Future<Output = ()> {
-        let mut attempt = self.submit(plan.clone());
+    fn submit_with_retry(&self, mut plan: Plan) -> impl Future<Output = ()> {
+        let jid = self.new_jid();
+        let mut attempt = self.submit_as(jid, plan.clone());
         async move {
-            while attempt.await.is_err() {
+            while let Err(error) = attempt.await {
+                if !error.is::<Unwritable>() {
+                    plan.entry = None;
+                }
                 sleep(RESUBMIT_DELAY).await;
-                attempt = self.submit(plan.clone());
+                attempt = self.submit_as(jid, plan.clone());
             }
         }
     }

@@ -7,6 +7,7 @@ use brine_access::{Principal, Rights};
 use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
+use brine_runtime::spelling::counted;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::resource_states::StateCall;
 use brine_wire::{Scope, codec};
@@ -17,6 +18,7 @@ use super::cancel::{Ticket, job_to_kill};
 use super::plan::{self, JobRequest, Plan};
 use super::resource_states::StateRule;
 use super::{JobHeader, Jobs, MAX_CALL_BYTES, Outcome};
+use crate::audit::{Entry, Kind};
 use crate::query::fleet::{Resolver, TargetQuery, abbreviated_list};
 use crate::query::targeting::Resolved;
 
@@ -79,7 +81,6 @@ impl Jobs {
         request: JobRequest,
         resolved: Resolved,
     ) -> Result<Plan> {
-        tracing::trace!("planning a job for {principal}");
         let bytes = codec::encode(&request).len();
         ensure!(
             bytes <= MAX_CALL_BYTES,
@@ -88,7 +89,8 @@ impl Jobs {
         let Self { sync_digest, connections, epochs, .. } = self.clone();
         let states =
             StateRule::new(&request.call, &resolved, &sync_digest, &self.top_files).await?;
-        let plan = blocking(move || {
+        let entry = Entry::of_call(principal.into(), Kind::Job, &request.call);
+        let mut plan = blocking(move || {
             let function = request.call.function.clone();
             let is_only_for_minions = is_only_for_minions(&request.call);
             let has_function = |scope: &Scope| match is_only_for_minions {
@@ -99,6 +101,9 @@ impl Jobs {
             plan::plan(request, &resolved, &states, has_function, |id| epochs.of(id), is_connected)
         })
         .await?;
+        let JobHeader { meta, targets, .. } = &plan.header;
+        let detail = format!("{}: {}", meta.tgt_type, counted(*targets, "target"));
+        plan.entry = Some(entry.target(&meta.tgt).detail(detail));
         match plan.header.skipped.values().sum() {
             _ if plan.header.targets > 0 => Ok(plan),
             0 => bail!(NoTargets),

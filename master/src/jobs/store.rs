@@ -63,6 +63,23 @@ pub(super) struct JobState {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "adopted")]
     pub(super) local_run_key: Option<ReactionKey>,
+    /// The job is a runner's that has not ended. It is not open, since no minion is to get it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_running_runner: bool,
+}
+
+impl JobState {
+    pub(super) fn closed(origin: StoreId) -> Self {
+        Self {
+            origin,
+            is_open: false,
+            awaits_late_return: false,
+            is_cancelled: false,
+            updated_at: Timestamp::now(),
+            local_run_key: None,
+            is_running_runner: false,
+        }
+    }
 }
 
 /// A position in a job's reports: first the origin's log, then the copies.
@@ -242,7 +259,7 @@ pub(super) fn group(jid: Jid) -> [u8; 8] {
     jid.0.to_be_bytes()
 }
 
-fn jid(group: &[u8]) -> Result<Jid> {
+pub(super) fn jid(group: &[u8]) -> Result<Jid> {
     Ok(Jid(u64::from_be_bytes(
         group.try_into().context("a group in the job cache has an invalid job id")?,
     )))

@@ -11,6 +11,7 @@ use brine_runtime::output::OutputSettings;
 use brine_runtime::settings;
 use brine_wire::MemberId;
 
+use crate::audit::AuditSettings;
 use crate::automation::reactor::Rules;
 use crate::cluster::membership::{ClusterSettings, PeerConfig, Routing};
 use crate::content::files::FileSettings;
@@ -91,6 +92,7 @@ pub(crate) struct Config {
     pub(crate) keys: KeySettings,
     pub(crate) registry: RegistrySettings,
     pub(crate) events: LogSettings,
+    pub(crate) audit: AuditSettings,
     pub(crate) jobs: JobSettings,
     pub(crate) mine: MineSettings,
     pub(crate) sql: SqlSettings,
@@ -129,6 +131,7 @@ impl Config {
             keys: KeySettings::read(settings)?,
             registry: settings.section()?,
             events: settings.section()?,
+            audit: AuditSettings::read(settings)?,
             jobs: settings.section()?,
             mine: settings.section()?,
             sql: settings.section()?,

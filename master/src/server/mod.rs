@@ -25,6 +25,7 @@ use brine_runtime::{ipc, key_file, reserve};
 use brine_transport::{LinkError, Listener};
 
 use crate::api::{self, Master, backup, runners, status};
+use crate::audit::Audit;
 use crate::automation::plans::Planner;
 use crate::automation::reactor::{Reactor, ReactorDeps, RunnerExists};
 use crate::cluster::banks::Banks;
@@ -89,8 +90,9 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         &sync_digest,
         &events,
     )?;
-    let keys =
-        Keys::start(key_store, config.keys, &config.paths.pki, &sync_digest, &registry, &events)?;
+    let audit = Audit::open(data, config.audit, &cluster)?;
+    let (pki, logs) = (&config.paths.pki, (&events, &audit));
+    let keys = Keys::start(key_store, config.keys, pki, &sync_digest, &registry, logs)?;
 
     let at = |port| SocketAddr::new(config.interface, port);
     let minion_port = listen(at(config.ret_port), "ret_port")?;
@@ -139,7 +141,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
             &banks.jobs,
             &config.jobs,
             (&connections, keys.epochs(), &sync_digest),
-            &events,
+            (&events, &audit),
             &cluster,
             crate::jobs::TopFiles { files: files.clone(), nodegroups: nodegroups.clone() },
             restored,
@@ -161,6 +163,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         history: History::new(&registry, &cluster),
         registry,
         events,
+        audit,
         cluster,
         raft,
         sync_digest,
@@ -212,6 +215,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         () = serve_minions(minion_port, config.sessions, open_files, master.clone()) => {}
         () = clients::serve(clients, master.clone()) => {}
         () = master.cluster.wait_for_restart() => {
+            master.audit.flush().await;
             let _ = master.events.flush().await.and(master.reactor.save_cursor().await);
             return Err(anyhow!("cannot restart: {}", systemd.restart_in_place()));
         }
@@ -219,6 +223,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
             systemd.stopping();
         }
     }
+    master.audit.flush().await;
     master.events.flush().await.and(master.reactor.save_cursor().await)?;
     stamp::update(data, |_| {})
 }

@@ -10,6 +10,7 @@ use brine_runtime::daemon::blocking;
 use brine_transport::Incoming;
 use brine_wire::StoreId;
 use brine_wire::minion::files::{ReportGitChange, UpdateGit};
+use brine_wire::peer::audit::ReadAudit;
 use brine_wire::peer::banks::{GetBankDigest, GetChecksums, InheritBanks, ReadBank, TailBank};
 use brine_wire::peer::cluster::{GetStateDigest, RaftCall};
 use brine_wire::peer::history::ReadHistory;
@@ -140,6 +141,9 @@ pub(super) async fn dispatch(
         ToPeer::ReadHistory(read) => {
             responder.finish::<ReadHistory>(master.history.serve(read).await);
         }
+        ToPeer::ReadAudit(read) => {
+            responder.finish::<ReadAudit>(master.audit.read_for_peer(read).await);
+        }
         ToPeer::FetchChunks(FetchChunks(names)) => {
             let chunks = master.registry.chunks(names).await;
             blocking(move || responder.reply::<FetchChunks>(&bodies(&chunks))).await;
@@ -166,6 +170,7 @@ impl Components for Master {
             ended = self.banks.follow(peer, catching_up.clone()) => ended,
             never = self.events.replicate_from(cluster, peer, catching_up.clone()) => Ok(never),
             ended = self.history.replicate_from(peer, sync_digest, catching_up.clone()) => ended,
+            ended = self.audit.replicate_from(peer) => ended,
             ended = replicator.run(catching_up) => ended,
         }
     }

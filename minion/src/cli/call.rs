@@ -24,6 +24,7 @@ use self::overrides::OverrideFlags;
 use self::resources::ResourceFlags;
 use crate::daemon::Config;
 use crate::exec::{self, CallContext, Process};
+use crate::jobs::call_report;
 use crate::modules::doctor::DOCTOR;
 use crate::modules::resource::PREVIEW;
 use crate::states::declared_states;
@@ -57,6 +58,9 @@ struct Flags {
     /// Exit with the function's own retcode, and not with 1 for every failure
     #[arg(long)]
     retcode_passthrough: bool,
+    /// Keep this run out of the master's job cache and events
+    #[arg(long)]
+    no_return_event: bool,
     /// Such as event.send
     function: String,
     /// Its arguments, as VALUE or NAME=VALUE
@@ -90,7 +94,11 @@ pub fn main() -> Result<ExitCode> {
         if let Some(target) = target {
             return resources::run(target, call, ctx, printer).await.map(Some);
         }
-        let Some(outcome) = run_until_signal(call, ctx).await? else { return Ok(None) };
+        let Some(outcome) = run_until_signal(call.clone(), ctx.clone()).await? else {
+            return Ok(None);
+        };
+        let is_reported = !local && !flags.no_return_event;
+        let report = is_reported.then(|| call_report::build(call, &outcome)).flatten();
         let text = match flags.function.as_str() {
             _ if printer.format().is_some() => None,
             DOCTOR => doctor_report::render(&outcome.value),
@@ -102,6 +110,9 @@ pub fn main() -> Result<ExitCode> {
             None => printer.print(&json!({LOCAL: outcome.value}))?,
         }
         printer.flush()?;
+        if let Some(report) = report {
+            call_report::send(report, &ctx).await;
+        }
         Ok(Some(exit_status(outcome.retcode)))
     })?;
     let Some(status) = status else { return Ok(INTERRUPTED.into()) };

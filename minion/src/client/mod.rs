@@ -29,5 +29,5 @@ pub(crate) use request::{
     CallOrigin, MasterClient, MasterSession, NO_MASTER, Sessions, with_timeout,
 };
 pub(crate) use settings::Masters;
-pub(crate) use sign_on::{Connector, Link, SessionError};
+pub(crate) use sign_on::{Connector, Link, SessionError, has_signed_on};
 pub(crate) use trust::SessionKey;

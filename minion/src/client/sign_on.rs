@@ -1,5 +1,6 @@
 //! Opens a session with one master.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -63,6 +64,13 @@ impl From<DeliveryError> for SessionError {
     }
 }
 
+static HAS_SIGNED_ON: AtomicBool = AtomicBool::new(false);
+
+/// Whether a master has admitted this one-shot call.
+pub(crate) fn has_signed_on() -> bool {
+    HAS_SIGNED_ON.load(Ordering::Relaxed)
+}
+
 impl Connector {
     /// Generates the minion's key if it has none. `instance` is `None` for a one-shot call.
     pub(crate) fn new(masters: &Masters, instance: Option<InstanceId>) -> Result<Self> {
@@ -86,7 +94,10 @@ impl Connector {
         for _ in 1..MAX_ATTEMPTS {
             match self.try_sign_on(address, |_| Ok(()), &mut on_pending).await {
                 Err(error) if error.is_restart() => tokio::time::sleep(RETRY_DELAY).await,
-                outcome => return outcome.map(|(link, _)| link),
+                outcome => {
+                    HAS_SIGNED_ON.fetch_or(outcome.is_ok(), Ordering::Relaxed);
+                    return outcome.map(|(link, _)| link);
+                }
             }
         }
         self.try_sign_on(address, |_| Ok(()), on_pending).await.map(|(link, _)| link)

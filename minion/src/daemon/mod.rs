@@ -92,9 +92,16 @@ pub(crate) async fn run(
         tokio::spawn(exec::pillar::fetch_first(ctx.clone()));
     }
     let minion = Minion { ctx, inventories, outbox, jobs, links, backends };
+    let local_runs = minion.jobs.local_runs.clone();
     let handle_call = move |call: Call, sink: ipc::ReplySink| {
-        let ctx = client_ctx.clone();
-        async move { sink.send(exec::run(call, ctx).await).await }
+        let (ctx, local_runs) = (client_ctx.clone(), local_runs.clone());
+        async move {
+            let outcome = match call.function.as_str() {
+                jobs::call_report::FUNCTION => jobs::call_report::accept(call, local_runs, ctx)?,
+                _ => exec::run(call, ctx).await,
+            };
+            sink.send(outcome).await
+        }
     };
     let lifecycle = async {
         signals.reload_until_stop(async || reload(&reloader, &minion).await).await;

@@ -1,4 +1,4 @@
-//! Runs that the minion starts itself: the schedule and `startup_states`.
+//! Runs that the minion starts itself: the schedule, `startup_states` and `brine-call`.
 //!
 //! Their returns have a separate return queue, so that they cannot crowd out job returns. It has
 //! one FIFO for each master that the minion has seen, and a cluster counts as one master.
@@ -38,7 +38,7 @@ const ANY_MASTER: StoreId = StoreId([0; _]);
 
 /// A run is sent as one message, so its definition and its return must fit these limits.
 pub(crate) const MAX_LOCAL_RUN_BYTES: usize = 512 << 10;
-const RETURN_BYTES: usize = 6 << 20;
+pub(super) const RETURN_BYTES: usize = 6 << 20;
 
 /// A call to run locally, and how to report it.
 #[derive(Debug, Clone)]
@@ -73,6 +73,13 @@ struct State {
     warn_once: WarnOnce,
 }
 
+impl State {
+    fn next_jid(&mut self) -> Jid {
+        self.last_jid = Timestamp::now().0.max(self.last_jid + 1);
+        Jid(self.last_jid)
+    }
+}
+
 impl LocalRuns {
     pub(super) fn open(
         settings: ReturnSettings,
@@ -100,9 +107,8 @@ impl LocalRuns {
         if same_name.count() >= local_run.maxrunning || self.gate.borrow().is_paused {
             return false;
         }
-        state.last_jid = Timestamp::now().0.max(state.last_jid + 1);
         let job = Arc::new(Job {
-            jid: Jid(state.last_jid),
+            jid: state.next_jid(),
             schedule: local_run.name.clone(),
             call: local_run.call.clone().into(),
             meta: JobMeta {
@@ -120,6 +126,12 @@ impl LocalRuns {
             ctx.for_origin(CallOrigin::Schedule),
         ));
         true
+    }
+
+    /// Queues the report of a run that has ended in another process.
+    pub(super) async fn add(&self, run: LocalRunReport, masters: &Masters) {
+        let jid = self.state().next_jid();
+        self.queue(jid, run, masters).await;
     }
 
     /// Delivers returns over this session until the result is dropped.

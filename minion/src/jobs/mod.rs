@@ -1,5 +1,6 @@
 //! Jobs on the minion: claiming parts from a master, running them, and sending back their returns.
 
+pub(crate) mod call_report;
 mod delivery;
 mod execution;
 mod functions;

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::audit::{AuditBatch, ReadAudit};
 use super::banks::{
     BankDigest, BankName, BankPage, Checksums, GetBankDigest, GetChecksums, InheritBanks, ReadBank,
     TailBank, TailBatch,
@@ -68,6 +69,7 @@ messages! {
         GetShardStats as "AskHeld" (GetShardStats) -> BTreeMap<BankName, ShardStats>,
         ChunksLost(ChunksLost) -> (),
         ReadHistory(ReadHistory) -> HistoryBatch,
+        ReadAudit(ReadAudit) -> AuditBatch,
     }
 }
 

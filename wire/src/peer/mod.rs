@@ -1,5 +1,6 @@
 //! The messages between the masters of a cluster. [`messages`] lists them.
 
+pub mod audit;
 pub mod banks;
 pub mod cluster;
 pub mod history;

@@ -48,6 +48,8 @@ formats! {
     SEGMENT = "segment" 1..=2,
     /// A master's events.
     EVENT_LOG = "event-log" 2..=3,
+    /// The audit log.
+    AUDIT = "audit" 1..=1,
     /// The job cache, the mine or the cached pillars.
     BANK = "bank" 1..=2,
     /// The commits of a remote that are served.

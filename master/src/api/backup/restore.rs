@@ -14,6 +14,7 @@ use super::copy::{copy_directory, copy_file, sync_all};
 use super::staging::has_staging_name;
 use super::verify::verify;
 use super::{BACKUPS, MASTER_KEY, timestamp_name};
+use crate::audit;
 use crate::cluster::membership::copy_rotated_keys;
 use crate::data_dir::stamp::{self, Provenance, Stamp};
 use crate::data_dir::{self, RESTORING};
@@ -101,6 +102,10 @@ fn stage_backup(backup: &Path, copy: &Path, data: &Path) -> Result<Option<Vec<Mi
     copy_directory(&backup.join("data"), &restored, Path::new(""))?;
     verify(copy).context("the backup is damaged")?;
 
+    // A damaged log must not stop the restore.
+    if let Err(error) = audit::merge(data, &restored) {
+        tracing::warn!("{error:#}");
+    }
     let mut keys = KeyStore::open(&restored)?;
     let revoked =
         current_keys(data, &restored).map(|later| keys.merge_newer(&later)).transpose()?;

@@ -6,12 +6,10 @@ use anyhow::{Result, bail, ensure};
 use brine_pillar_python::{Environment, PythonRun};
 use brine_python::{Code, Error, Kind, Request};
 use brine_runtime::cli::UsageError;
-use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::{Function, Return, documentation};
 use brine_sls::pillar::{PillarContext, Subject};
 use brine_wire::Call;
-use brine_wire::minion::jobs::Jid;
 use brine_wire::value::{Map, Value};
 use serde::Deserialize;
 
@@ -49,7 +47,7 @@ pub(super) async fn try_run(call: &Call, run: &RunnerContext) -> Result<bool> {
     }
     // Python runs as the master does, also where it replaces a built-in runner.
     run.rights.runner(call, Need::Named)?;
-    let (call, jid) = (call.clone(), Jid(Timestamp::now().0).to_string());
+    let (call, jid) = (call.clone(), run.jid.to_string());
     let outcome = in_python(run, code, move |python, context| {
         let mut request = Request::new(Kind::Runners, &call);
         request.variables.insert("__tag__", format!("salt/run/{jid}").into());

@@ -114,7 +114,7 @@ async fn remove_down(ping: Ping, run: &RunnerContext) -> Result<PingResults> {
     }
     ensure_peers_answer(cluster).await?;
     listed.retain(|key| results.get(&key.id).is_some_and(Option::is_none));
-    keys.apply_action(Action::Delete, listed, cluster, raft, &run.sink).await?;
+    keys.apply_action(&run.principal, Action::Delete, listed, cluster, raft, &run.sink).await?;
     Ok(results)
 }
 

@@ -13,6 +13,7 @@ use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
 use brine_runtime::output::LargeMap;
 use brine_wire::Call;
+use brine_wire::minion::jobs::Jid;
 use brine_wire::value::{Value, to_value};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,7 @@ macro_rules! runner_modules {
 
 runner_modules! {
     auth,
+    audit,
     changes,
     cluster,
     custom,
@@ -55,6 +57,7 @@ pub(crate) struct RunnerContext {
     master: Master,
     principal: Principal,
     rights: Rights,
+    jid: Jid,
     sink: ReplySink,
     /// The user passed `--out=json`. A runner that formats its own text should honour this.
     wants_json: bool,
@@ -109,13 +112,13 @@ impl MapWriter {
 }
 
 pub(crate) async fn run(
-    call: &Call,
+    (call, jid): (&Call, Jid),
     wants_json: bool,
     master: Master,
     (principal, rights): (Principal, Rights),
     sink: ReplySink,
 ) -> Result<()> {
-    let context = RunnerContext { master, principal, rights, sink, wants_json };
+    let context = RunnerContext { master, principal, rights, jid, sink, wants_json };
     if custom::try_run(call, &context).await? {
         return Ok(());
     }

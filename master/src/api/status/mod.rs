@@ -42,6 +42,7 @@ pub(crate) struct MasterStatus {
     queries: QueryStats,
     jobs: JobStats,
     events: EventStats,
+    audit: AuditStats,
     /// Keyed by purpose, then by remote.
     git: BTreeMap<&'static str, BTreeMap<String, RemoteStatus>>,
     process: ProcessStats,
@@ -98,6 +99,14 @@ struct EventStats {
     /// The `seq` of the latest event.
     logged: u64,
     reactor_lag: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct AuditStats {
+    /// How many entries this master has written, without its copies of others'.
+    entries: u64,
+    refusals: u64,
+    bytes: u64,
 }
 
 #[derive(Serialize)]
@@ -173,6 +182,11 @@ impl MasterStatus {
                 failed: metrics::RETURNS_FAILED.get(),
             },
             events: EventStats { logged: master.events.end(), reactor_lag: master.reactor.lag() },
+            audit: AuditStats {
+                entries: metrics::AUDIT_ENTRIES.get(),
+                refusals: metrics::AUDIT_REFUSALS.get(),
+                bytes: metrics::AUDIT_BYTES.get(),
+            },
             git: [("pillar", master.git.pillar.status()), ("files", master.git.files.status())]
                 .into(),
             process: blocking(move || ProcessStats::of(&paths.data)).await,
@@ -192,6 +206,7 @@ impl MasterStatus {
         status.problems.extend(master.raft.problems());
         status.problems.extend(status.derived_problems());
         status.problems.extend(master.jobs.problem().into_iter().chain(master.mine.problem()));
+        status.problems.extend(master.audit.problems());
         let open = master.jobs.open_reactions().borrow().clone();
         status.problems.extend(master.reactor.backlog(&open, master.keys.accepted().iter()));
         Ok(status)

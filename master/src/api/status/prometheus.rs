@@ -42,6 +42,7 @@ impl Collector for Scrape {
         )?)?;
         status.jobs.encode(out)?;
         status.encode_events(out)?;
+        status.encode_audit(out)?;
         status.encode_cluster(out)?;
         status.encode_git(out)
     }
@@ -90,6 +91,13 @@ impl MasterStatus {
             "Logged events that the reactor has not yet processed.",
             self.events.reactor_lag,
         )
+    }
+
+    fn encode_audit(&self, out: &mut Metrics<'_>) -> fmt::Result {
+        let audit = &self.audit;
+        out.counter("brine_audit_entries", "Entries written to the audit log.", audit.entries)?;
+        out.counter("brine_audit_refusals", "Requests and sign-ins refused.", audit.refusals)?;
+        out.gauge("brine_audit_bytes", "The size of the audit log's entries.", audit.bytes)
     }
 
     fn encode_cluster(&self, out: &mut Metrics<'_>) -> fmt::Result {

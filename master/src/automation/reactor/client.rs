@@ -3,6 +3,7 @@
 use anyhow::Result;
 use brine_access::Principal;
 use brine_wire::Call;
+use brine_wire::minion::jobs::Jid;
 use brine_wire::value::Value;
 use futures_util::future::BoxFuture;
 
@@ -19,11 +20,12 @@ pub(crate) trait ApiClient: Send + Sync {
     fn job(&self, principal: Principal, job: ReactionJob) -> BoxFuture<'_, Result<JobStored>>;
 
     /// Returns a runner's reply as one value. A reply of more than `max_bytes`, or any reply if
-    /// that is `None`, is replaced with `VALUE_TRIMMED`.
+    /// that is `None`, is replaced with `VALUE_TRIMMED`. A reaction gives the jid, and then
+    /// publishes the event itself.
     fn runner(
         &self,
         principal: Principal,
-        call: Call,
+        call_and_jid: (Call, Option<Jid>),
         max_bytes: Option<usize>,
     ) -> BoxFuture<'_, Result<Value>>;
 

@@ -22,9 +22,11 @@ use super::queue::FairQueue;
 use super::rules::{Cause, REPORT_TAG_PREFIX, Rule};
 use super::trigger::Trigger;
 use super::{RETRY_DELAY, Reaction, ReactionKind, ReactorDeps};
+use crate::audit::masked_arguments;
 use crate::cluster::membership::View;
 use crate::cluster::raft::claims::{Claim, ClaimCommand, Claims};
 use crate::cluster::raft::{Proposal, RaftCommand};
+use crate::jobs::has_secret_answer;
 
 /// How many reactions run at once on one master. A sender may start one only while there are more
 /// free slots than it occupies, so it gets at most half and leaves some for others.
@@ -180,8 +182,8 @@ impl RunnerReaction {
     }
 
     async fn run(self: Arc<Self>, deps: ReactorDeps) {
-        let jid = Jid(Timestamp::now().0);
-        let outcome = timeout(RUN_TIMEOUT, self.execute(&deps)).await;
+        let jid = deps.jobs.new_jid();
+        let outcome = timeout(RUN_TIMEOUT, self.execute(jid, &deps)).await;
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("it was stopped after an hour")));
         commit(ClaimCommand::Finish(self.dedup.key), &deps).await;
         let (success, value) = match outcome {
@@ -196,21 +198,21 @@ impl RunnerReaction {
             if matches!(self.reaction.kind, ReactionKind::Runner) { "run" } else { "wheel" };
         let user = self.rule.principal().user().into_owned();
         let body = json!({
-            "fun": self.reaction.function(), "fun_args": self.reaction.call.as_list(), "user": user,
+            "fun": self.reaction.function(), "fun_args": masked_arguments(&self.reaction.call), "user": user,
             "jid": jid.to_string(), "success": success, "return": value, "reaction_depth": self.dedup.depth,
         });
         deps.events.publish(format!("salt/{family}/{jid}/ret"), body);
     }
 
-    async fn execute(&self, deps: &ReactorDeps) -> Result<Value> {
+    async fn execute(&self, jid: Jid, deps: &ReactorDeps) -> Result<Value> {
         let (Reaction { kind, call, .. }, principal) = (&self.reaction, self.rule.principal());
-        // Pillar data must never reach the event log.
-        let max_bytes = (!call.function.starts_with("pillar.")).then_some(MAX_RETURN_BYTES);
+        // Pillar data and credentials must never reach the event log.
+        let max_bytes = (!has_secret_answer(call)).then_some(MAX_RETURN_BYTES);
         match kind {
             ReactionKind::Wheel(change) => {
                 deps.client.wheel(principal, change.clone(), max_bytes).await
             }
-            _ => deps.client.runner(principal, call.clone(), max_bytes).await,
+            _ => deps.client.runner(principal, (call.clone(), Some(jid)), max_bytes).await,
         }
     }
 

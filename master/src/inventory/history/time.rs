@@ -14,13 +14,28 @@ const UNITS: [(char, f64); 5] =
 /// How far ahead a time may be, since the clock that it was read from may differ.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
-/// Reads an age, or a past date and time. One without an offset is in UTC.
+/// The forms of a job's `StartTime` that Salt's manual uses.
+const SALT_FORMATS: [&str; 4] =
+    ["%Y, %b %d %H:%M:%S%.f", "%Y, %b %d %H:%M", "%Y %b %d %H:%M:%S%.f", "%Y %b %d %H:%M"];
+
+/// Like [`parse_any_time`], for a time that must be past.
 pub(crate) fn parse_time(text: &str) -> Result<Timestamp> {
+    let time = parse_any_time(text)?;
+    if time.since(Timestamp::now()) > CLOCK_TOLERANCE {
+        bail!(UsageError(format!("{text} is in the future; a time without an offset is in UTC")));
+    }
+    Ok(time)
+}
+
+/// Reads an age, or a date and time. One without an offset is in UTC.
+pub(crate) fn parse_any_time(text: &str) -> Result<Timestamp> {
     let by_age = UNITS.iter().find_map(|&(unit, seconds)| {
         let count = text.strip_suffix(unit)?.parse::<f64>().ok().filter(|&count| count >= 0.0)?;
         Some(Timestamp::now().0.saturating_sub((count * seconds * 1e6) as u64))
     });
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let as_salt = || SALT_FORMATS.iter().find_map(|format| DateTime::strptime(format, text).ok());
+    let in_utc =
+        || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok().or_else(as_salt)?).ok();
     let by_date = || text.parse::<jiff::Timestamp>().ok().or_else(in_utc);
     let micros = by_age.or_else(|| Some(by_date()?.as_microsecond().max(0) as u64));
     let time = micros.map(Timestamp).ok_or_else(|| {
@@ -29,9 +44,6 @@ pub(crate) fn parse_time(text: &str) -> Result<Timestamp> {
              2026-12-31T10:00:00Z"
         ))
     })?;
-    if time.since(Timestamp::now()) > CLOCK_TOLERANCE {
-        bail!(UsageError(format!("{text} is in the future; a time without an offset is in UTC")));
-    }
     Ok(time)
 }
 

@@ -13,8 +13,8 @@ use brine_runtime::{key_file, storage};
 use brine_wire::{MinionId, PublicKey};
 use nix::unistd::{AccessFlags, access};
 
-use super::operations::{commit_changes, plan_changes};
-use super::{Action, KeyState, KeyStatus, Keys, ListedKey};
+use super::{AUTOSIGN_FILE, Action, KeyState, KeyStatus, Keys, ListedKey};
+use crate::audit::Actor;
 use crate::cluster::raft::RaftHandle;
 
 /// How often the files are consulted for a minion that waits.
@@ -71,7 +71,8 @@ impl Keys {
                 keys.import_preseeded_of(&id, &raft).await;
                 if keys.is_autosigned(&id).await {
                     let pending = ListedKey { id, state: KeyState::Pending, key };
-                    if let Err(error) = keys.accept(pending, &raft).await {
+                    let actor = Actor::master(AUTOSIGN_FILE, None);
+                    if let Err(error) = keys.accept(&actor, pending, &raft).await {
                         tracing::warn!("{error:#}");
                     }
                 }
@@ -82,9 +83,13 @@ impl Keys {
 
     /// Accepts a key that is still in its listed state, and returns whether it was. The other
     /// members learn of it by replication.
-    pub(super) async fn accept(&self, key: ListedKey, raft: &RaftHandle) -> Result<bool> {
-        let changes = self.with_store(|store| plan_changes(Action::Accept, vec![key], store)).await;
-        let (done, update) = commit_changes(changes, raft).await?;
+    pub(super) async fn accept(
+        &self,
+        actor: &Actor,
+        key: ListedKey,
+        raft: &RaftHandle,
+    ) -> Result<bool> {
+        let (done, update) = self.commit(actor, Action::Accept, vec![key], raft).await?;
         self.merge(update.records).await.map(|()| !done.is_empty())
     }
 
@@ -104,7 +109,8 @@ impl Keys {
                 KeyStatus::Denied => KeyState::Denied,
                 KeyStatus::Pending | KeyStatus::Unknown => KeyState::Pending,
             };
-            let is_accepted = self.accept(ListedKey { id, state, key }, raft).await?;
+            let actor = Actor::master("pki_dir", None);
+            let is_accepted = self.accept(&actor, ListedKey { id, state, key }, raft).await?;
             ensure!(is_accepted, "the id's key was changed meanwhile");
             storage::remove(path)
         };

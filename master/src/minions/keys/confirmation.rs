@@ -5,10 +5,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use brine_access::Principal;
 use tokio::time::{sleep, timeout};
 
 use super::Keys;
 use super::writer::Change;
+use crate::audit::{Entry, Kind};
 use crate::cluster::membership::{Cluster, View};
 
 pub(crate) const UNCONFIRMED: &str = "this master was restored, and admits no minion until its keys \
@@ -31,7 +33,12 @@ impl Keys {
         timeout(GRACE, self.wait_until_confirmed()).await.map_err(|_| anyhow!(UNCONFIRMED))
     }
 
-    pub(crate) async fn confirm(&self) -> Result<()> {
+    pub(crate) async fn confirm_as(&self, principal: &Principal) -> Result<()> {
+        self.audit.record(Entry::new(principal.into(), Kind::Key, "key.confirm_restore")).await?;
+        self.confirm().await
+    }
+
+    async fn confirm(&self) -> Result<()> {
         self.change(Change::Confirm).await?;
         self.is_confirmed.send_replace(true);
         tracing::info!("the restored keys are confirmed, and minions are admitted");

@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use store::KeyStore;
 use tokio::sync::{Mutex, oneshot, watch};
 
+use crate::audit::Audit;
 use crate::cluster::membership::SyncDigest;
 use crate::events::EventLog;
 use crate::inventory::registry::Registry;
@@ -33,6 +34,9 @@ use writer::{Change, Command, KeyWriter};
 
 /// The most ids in one reply to a peer.
 const MAX_PENDING_PER_REPLY: usize = 5000;
+
+/// The setting that the audit log names for the keys that it accepts.
+const AUTOSIGN_FILE: &str = "autosign_file";
 
 settings! {
     pub(crate) struct KeySettings {
@@ -84,6 +88,7 @@ pub(crate) struct Keys {
     accepted: watch::Receiver<Arc<BTreeSet<MinionId>>>,
     epochs: Epochs,
     registry: Registry,
+    audit: Audit,
     auto_accept: bool,
     autosign: Option<Arc<AutosignFile>>,
     /// The directory of pre-seeded keys.
@@ -100,7 +105,7 @@ impl Keys {
         pki: &Path,
         sync_digest: &SyncDigest,
         registry: &Registry,
-        events: &EventLog,
+        (events, audit): (&EventLog, &Audit),
     ) -> Result<Self> {
         let KeySettings { auto_accept, autosign_file, max_pending_keys } = settings;
         let preseeded = pki.join("minions");
@@ -119,6 +124,7 @@ impl Keys {
             accepted,
             epochs,
             registry: registry.clone(),
+            audit: audit.clone(),
             auto_accept,
             autosign: autosign_file.map(|path| AutosignFile::new(path).into()),
             preseeded: preseeded.into(),

@@ -7,16 +7,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use brine_access::Principal;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::peer::messages::{ApplyKeyRecords, ListPendingKeys, PendingKeys};
-use brine_wire::{MinionId, PublicKey};
+use brine_wire::value::Value;
+use brine_wire::{Argument, Call, MinionId, PublicKey};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::rules::{KeyChange, KeyEntry};
 use super::writer::Change;
-use super::{Action, KeyState, KeyStatus, KeyStore, Keys, ListedKey};
+use super::{AUTOSIGN_FILE, Action, KeyState, KeyStatus, KeyStore, Keys, ListedKey};
+use crate::audit::{Actor, Entry, Kind};
 use crate::cluster::membership::{Cluster, Peer, View};
 use crate::cluster::raft::{KEYS_PER_COMMAND, KeyCas, RaftHandle};
 
@@ -28,7 +31,7 @@ impl Keys {
     pub(crate) async fn present(
         &self,
         id: MinionId,
-        key: PublicKey,
+        (key, address): (PublicKey, &str),
         cluster: &Cluster,
         raft: &RaftHandle,
     ) -> Result<watch::Receiver<KeyStatus>> {
@@ -36,8 +39,19 @@ impl Keys {
         let is_alone = cluster.with_view(View::is_standalone);
         self.import_preseeded_of(&id, raft).await;
         let accepts = self.auto_accept || self.is_autosigned(&id).await;
-        if accepts && !is_alone && self.epochs.of(&id).is_none() {
-            self.accept(ListedKey { id: id.clone(), state: KeyState::Pending, key }, raft).await?;
+        if accepts && self.epochs.of(&id).is_none() {
+            let setting = if self.auto_accept { "auto_accept" } else { AUTOSIGN_FILE };
+            let actor = Actor::master(setting, Some(address.to_owned()));
+            let pending = ListedKey { id: id.clone(), state: KeyState::Pending, key };
+            if is_alone {
+                let of = id.clone();
+                let status = self.with_store(move |store| store.get(&of).status(key)).await;
+                if matches!(status, KeyStatus::Unknown | KeyStatus::Pending) {
+                    self.audit.record(entry(&actor, Action::Accept, &pending)).await?;
+                }
+            } else {
+                self.accept(&actor, pending, raft).await?;
+            }
         }
         let (status, watcher) = watch::channel(KeyStatus::Unknown);
         self.change(Change::Present { id, key, accept: accepts && is_alone, status }).await?;
@@ -68,6 +82,7 @@ impl Keys {
     /// those keys.
     pub(crate) async fn apply_action(
         &self,
+        principal: &Principal,
         action: Action,
         keys: Vec<ListedKey>,
         cluster: &Cluster,
@@ -83,8 +98,7 @@ impl Keys {
         }
         let (mut all_done, mut behind) = (Vec::new(), String::new());
         for batch in keys.chunks(KEYS_PER_COMMAND).map(<[_]>::to_vec) {
-            let changes = self.with_store(move |store| plan_changes(action, batch, store)).await;
-            let (done, update) = match commit_changes(changes, raft).await {
+            let (done, update) = match self.commit(&principal.into(), action, batch, raft).await {
                 Err(why) if !all_done.is_empty() => {
                     return Err(why.context(format!("only {} keys were changed", all_done.len())));
                 }
@@ -103,9 +117,34 @@ impl Keys {
         }
         Ok(all_done)
     }
+
+    /// Records the changes in the audit log, and then commits them as [`commit_changes`] does.
+    pub(super) async fn commit(
+        &self,
+        actor: &Actor,
+        action: Action,
+        keys: Vec<ListedKey>,
+        raft: &RaftHandle,
+    ) -> Result<(Vec<ListedKey>, ApplyKeyRecords)> {
+        let changes = self.with_store(move |store| plan_changes(action, keys, store)).await;
+        let entries = Vec::from_iter(changes.iter().map(|(key, _)| entry(actor, action, key)));
+        self.audit.record_all(entries).await?;
+        commit_changes(changes, raft).await
+    }
 }
 
-pub(super) fn plan_changes(
+fn entry(actor: &Actor, action: Action, ListedKey { id, key, .. }: &ListedKey) -> Entry {
+    let function = match action {
+        Action::Accept => "key.accept",
+        Action::Reject => "key.reject",
+        Action::Delete => "key.delete",
+    };
+    let args = vec![Argument::from(Value::from(id.as_str()))];
+    let call = Call { function: function.into(), args, kwargs: Vec::new() };
+    Entry::of_call(actor.clone(), Kind::Key, &call).target(id.as_str()).detail(key.fingerprint())
+}
+
+fn plan_changes(
     action: Action,
     keys: Vec<ListedKey>,
     store: &KeyStore,
@@ -122,7 +161,7 @@ pub(super) fn plan_changes(
 
 /// Commits the changes that need Raft. Returns the keys whose changes won, and the update to apply
 /// on each master. A change loses if another master committed one first.
-pub(super) async fn commit_changes(
+async fn commit_changes(
     changes: Vec<(ListedKey, KeyChange)>,
     raft: &RaftHandle,
 ) -> Result<(Vec<ListedKey>, ApplyKeyRecords)> {

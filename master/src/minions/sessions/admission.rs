@@ -86,7 +86,10 @@ pub(super) async fn admit(
             events.publish("salt/auth".into(), body);
         }
     };
-    let mut status = match keys.present(id.clone(), remote.key, cluster, raft).await {
+    let mut status = match keys
+        .present(id.clone(), (remote.key, remote.address.as_str()), cluster, raft)
+        .await
+    {
         Ok(status) => status,
         Err(why) => return refuse(session, Admission::Refused(format!("{why:#}"))).await,
     };
