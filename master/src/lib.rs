@@ -7,6 +7,7 @@
 //! cluster      membership, then raft and banks
 //! events       the event log
 //! audit        the audit log
+//! tokens       the API's tokens
 //! inventory    minions' resources
 //! minions      keys and sessions
 //! content      files and pillar
@@ -37,3 +38,4 @@ mod mine;
 mod minions;
 mod query;
 mod server;
+mod tokens;

@@ -45,6 +45,11 @@ pub fn generate_pair(secret: &Path, public: &Path) -> Result<()> {
     Ok(fs::set_permissions(public, Permissions::from_mode(0o644))?)
 }
 
+/// What [`generate_pair`] would write for this pair: the secret file, then the public one.
+pub fn pair_as_text(pair: &KeyPair) -> (String, String) {
+    (file_text(SECRET, *pair.expose_secret()), file_text(PUBLIC, pair.public().0))
+}
+
 /// Returns the key pinned in `path`. If there is none, pins `offered`.
 pub fn pin_if_absent(path: &Path, offered: PublicKey) -> Result<PublicKey> {
     read_or_create(path, PUBLIC, || offered.0).map(PublicKey)
@@ -81,9 +86,13 @@ fn read_or_create(
 ) -> Result<[u8; 32]> {
     if !path.exists() {
         storage::private_dir(path.parent().unwrap_or(path))?;
-        storage::create(path, format!("{}{}\n", format.header(), encode_line(make())).as_bytes())?;
+        storage::create(path, file_text(format, make()).as_bytes())?;
     }
     read(path, format)
+}
+
+fn file_text(format: Format, key: [u8; 32]) -> String {
+    format!("{}{}\n", format.header(), encode_line(key))
 }
 
 fn read(path: &Path, format: Format) -> Result<[u8; 32]> {

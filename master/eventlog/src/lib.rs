@@ -42,9 +42,20 @@ pub struct Retention {
 
 /// One operation of a commit.
 pub enum LogInput {
-    Batch { minion: MinionId, epoch: Epoch, batch: EventBatch, sync_status: SyncStatus },
+    Batch {
+        minion: MinionId,
+        epoch: Epoch,
+        batch: EventBatch,
+        sync_status: SyncStatus,
+    },
     Master(MasterEvent),
-    Replicate { peer: MemberId, batch: LogBatch, is_history: bool },
+    /// A master event whose sender waits for the commit, and learns if it fails.
+    Hook(MasterEvent),
+    Replicate {
+        peer: MemberId,
+        batch: LogBatch,
+        is_history: bool,
+    },
 }
 
 /// How far the log has caught up with its peers. This decides how a batch that skips events is
@@ -135,7 +146,9 @@ impl Store {
                         ingest.peer_entries(&log_batch.entries, *is_history)?;
                         replication::save_cursor(transaction, peer, log_batch.until)?;
                     }
-                    LogInput::Master(event) => ingest.master_event(event, now.run)?,
+                    LogInput::Master(event) | LogInput::Hook(event) => {
+                        ingest.master_event(event, now.run)?
+                    }
                 }
             }
             let bytes = self.retention.bytes.min((self.disk_limit)(ingest.log.peak()));

@@ -16,8 +16,8 @@ const USAGE: TableDefinition<&str, (u64, u64, u64)> = TableDefinition::new("usag
 /// Maps an event's `seq` to that of its owner's next event. Omitted if the two are consecutive.
 const LINKS: TableDefinition<u64, u64> = TableDefinition::new("links");
 
-/// The owner that an event is charged to: the minion that sent or caused it, or else its kind. A
-/// kind's name starts with a newline, which no minion id contains.
+/// The owner that an event is charged to: the minion that sent or caused it, the sender of a
+/// webhook, or else its kind. The last two start with a newline, which no minion id contains.
 ///
 /// The stored lists depend on this function, so changing it requires a new format version.
 pub(super) fn owner<'a>(tag: &'a str, json: &str, sender: Option<&'a str>) -> Cow<'a, str> {
@@ -26,6 +26,10 @@ pub(super) fn owner<'a>(tag: &'a str, json: &str, sender: Option<&'a str>) -> Co
         id: Option<String>,
         act: Option<String>,
         reaction_key: Option<String>,
+    }
+    #[derive(Default, Deserialize)]
+    struct Hook {
+        sender: String,
     }
     let fields = || serde_json::from_str::<Fields>(json).unwrap_or_default();
     let kind = |name: &str| Cow::Owned(format!("\n{name}"));
@@ -37,6 +41,10 @@ pub(super) fn owner<'a>(tag: &'a str, json: &str, sender: Option<&'a str>) -> Co
         }
         (["salt", "job", ..], _) if fields().reaction_key.is_some() => return kind("reactions"),
         (["salt", "job", ..], _) => None,
+        (["salt", "netapi", "hook", ..], _) => {
+            let Hook { sender } = serde_json::from_str(json).unwrap_or_default();
+            return kind(&format!("hook/{sender}"));
+        }
         (_, Some(sender)) => return sender.into(),
         // An unauthenticated client can sign on under any number of ids.
         (["salt", "auth", ..], _) => {

@@ -22,6 +22,7 @@ const KEY_READERS: &[&str] = &["key.list_all", "key.accept", "key.reject", "key.
 impl Master {
     /// What the principal may do now.
     pub(crate) fn rights(&self, principal: &Principal) -> Result<Rights> {
+        self.check_credentials(principal)?;
         Ok(self.policy.get().rights(principal))
     }
 
@@ -76,9 +77,9 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
             }
         }
         Request::ConfirmKeys => rights.wheel(&named("key.confirm_restore"), Need::Full),
-        Request::Wheel(reaction) => {
-            rights.wheel(&named(key_function(reaction.action)), Need::Granted)
-        }
+        Request::Wheel(wheel) => rights.wheel(&wheel.call, Need::Granted),
+        // Its reactions are decided one by one, with the same principal.
+        Request::Hook(_) => Ok(()),
     }
 }
 

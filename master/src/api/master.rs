@@ -6,7 +6,9 @@ use brine_access::Policy;
 use brine_matchers::Nodegroups;
 use brine_runtime::config::Paths;
 use brine_runtime::reloadable::Reloadable;
+use brine_signin::Authenticator;
 
+use super::wheel::PublicSettings;
 use crate::audit::Audit;
 use crate::automation::plans::Planner;
 use crate::automation::reactor::Reactor;
@@ -26,6 +28,7 @@ use crate::minions::keys::Keys;
 use crate::minions::sessions::Connections;
 use crate::query::fleet::{ConflictMonitor, Resolver};
 use crate::query::targeting::Collectors;
+use crate::tokens::Tokens;
 
 /// Only `api` and `server` use this. A component takes the handles that it needs.
 #[derive(Clone)]
@@ -33,6 +36,9 @@ pub(crate) struct Master {
     pub(crate) paths: Arc<Paths>,
     pub(crate) nodegroups: Reloadable<Nodegroups>,
     pub(crate) policy: Reloadable<Policy>,
+    pub(crate) authenticator: Arc<Authenticator>,
+    pub(crate) tokens: Tokens,
+    pub(crate) public_settings: Reloadable<PublicSettings>,
     pub(crate) collectors: Reloadable<Collectors>,
     pub(crate) resolver: Resolver,
     pub(crate) conflicts: ConflictMonitor,

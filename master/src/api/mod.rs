@@ -5,25 +5,27 @@ pub(crate) mod backup;
 mod client;
 pub(crate) mod cluster;
 mod decision;
+pub(crate) mod hook;
 mod master;
 mod python_client;
 mod reactor_client;
 pub(crate) mod request;
 mod runner_job;
 pub(crate) mod runners;
+mod sessions;
 pub(crate) mod status;
+pub(crate) mod wheel;
 
 use anyhow::Result;
 use brine_access::{Principal, Rights, Via};
 use brine_runtime::ipc::ReplySink;
-use brine_wire::value::json;
 pub(crate) use client::{ApiError, Client, ErrorKind, Piece, Reply};
 pub(crate) use master::Master;
 pub(crate) use python_client::for_python;
 use request::{KeyList, Request};
 use runner_job::RunnerCall;
 pub(crate) use runner_job::StartedRunner;
-use runners::{Lossless, ReplyItem};
+pub(crate) use sessions::{Session, SignIn};
 
 use crate::audit::{Entry, Kind};
 
@@ -59,16 +61,8 @@ async fn execute(
             sink.send(keys.apply_action(&principal, action, listed, cluster, raft, &sink).await?)
                 .await
         }
-        Request::Wheel(reaction) => {
-            keys.import_preseeded(raft, &sink).await?;
-            let mut chosen = keys.list(cluster, &sink).await?;
-            chosen.retain(|key| reaction.selects(key));
-            let changed = keys
-                .apply_action(&principal, reaction.action, chosen, cluster, raft, &sink)
-                .await?;
-            let ids = changed.iter().map(|key| json!(key.id)).collect();
-            sink.send(ReplyItem::Value(Lossless(ids))).await
-        }
+        Request::Wheel(call) => wheel::run(call, master, &principal, &rights, sink).await,
+        Request::Hook(hook) => hook::publish(*hook, master, principal, sink).await,
         Request::Run { call, wants_json } => {
             let runner = RunnerCall { call, master: master.clone(), principal, rights };
             runner.run(None, wants_json, sink).await

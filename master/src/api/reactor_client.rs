@@ -16,7 +16,8 @@ use tokio::sync::Notify;
 use super::request::Request;
 use super::runner_job::Answer;
 use super::{Master, handle};
-use crate::automation::reactor::{ApiClient, JobStored, KeyReaction};
+use crate::automation::reactor::{ApiClient, JobStored};
+use crate::automation::wheel::WheelCall;
 use crate::jobs::ReactionJob;
 
 impl ApiClient for Master {
@@ -37,13 +38,8 @@ impl ApiClient for Master {
         Box::pin(collect_reply(self, principal, request, max_bytes))
     }
 
-    fn wheel(
-        &self,
-        principal: Principal,
-        reaction: KeyReaction,
-        max_bytes: Option<usize>,
-    ) -> BoxFuture<'_, Result<Value>> {
-        Box::pin(collect_reply(self, principal, Request::Wheel(reaction), max_bytes))
+    fn wheel(&self, principal: Principal, call: WheelCall) -> BoxFuture<'_, Result<Value>> {
+        Box::pin(collect_reply(self, principal, Request::Wheel(call), None))
     }
 }
 

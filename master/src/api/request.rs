@@ -9,8 +9,9 @@ use brine_wire::{Call, PublicKey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::hook::Hook;
+use super::wheel::WheelCall;
 use crate::audit::AuditQuery;
-use crate::automation::reactor::KeyReaction;
 use crate::jobs;
 use crate::minions::keys::{Action, ListedKey};
 
@@ -43,12 +44,15 @@ pub(crate) enum Request {
     },
     /// One [`jobs::CancelledJob`].
     Interrupt(jobs::Ticket),
-    /// One `ReplyItem` with the ids of the keys that were changed. The socket does not carry this.
+    /// One `ReplyItem` with the function's return. The socket does not carry this.
     #[serde(skip)]
-    Wheel(KeyReaction),
+    Wheel(WheelCall),
     /// Like `Run`, for a caller that must know the jid. The socket does not carry this.
     #[serde(skip)]
     RunWithJid(Call, Jid),
+    /// One `()` once the event is durable. The socket does not carry this.
+    #[serde(skip)]
+    Hook(Box<Hook>),
     /// One `()` once the job is submitted. The reply ends once the job is durable. The socket does
     /// not carry this.
     #[serde(skip)]

@@ -2,3 +2,4 @@
 
 pub(crate) mod plans;
 pub(crate) mod reactor;
+pub(crate) mod wheel;

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_matchers::Pattern;
 use brine_runtime::cli::{self, CommonFlags, UsageError};
 use brine_runtime::config::Settings;
 use brine_runtime::key_file;
@@ -16,19 +15,12 @@ use brine_wire::value::{Map, Value, json};
 use clap::{Args, Parser, ValueEnum};
 
 use crate::api::request::{KeyList, Request};
+use crate::minions::keys::lists::{
+    LISTS, MASTER_KEY_NAME, check_unambiguous, details, ids, matcher,
+};
 use crate::minions::keys::{Action, IncludedStates, KeyState, ListedKey, UNCONFIRMED};
 
-/// Salt's key lists: the state, its name in structured output, and its heading in text output.
-const LISTS: [(KeyState, &str, &str); 4] = [
-    (KeyState::Accepted, "minions", "Accepted Keys"),
-    (KeyState::Denied, "minions_denied", "Denied Keys"),
-    (KeyState::Pending, "minions_pre", "Unaccepted Keys"),
-    (KeyState::Rejected, "minions_rejected", "Rejected Keys"),
-];
 const ALL_STATES: [KeyState; 4] = [LISTS[0].0, LISTS[1].0, LISTS[2].0, LISTS[3].0];
-
-/// The name under which the master's own key is shown.
-const MASTER_KEY_NAME: &str = "master.pub";
 
 /// Lists, accepts, rejects and deletes minions' keys
 ///
@@ -130,7 +122,7 @@ pub fn main() -> Result<ExitCode> {
         tracing::warn!("{UNCONFIRMED}");
     }
     if let Some(pattern) = [&task.accept, &task.reject, &task.delete].into_iter().flatten().next() {
-        check_unambiguous(pattern, &keys)?;
+        check_unambiguous(pattern, &keys.minions)?;
     }
     let pattern_for = |one: &Option<String>, all: bool| one.clone().or(all.then(|| "*".to_owned()));
     if let Some(pattern) = pattern_for(&task.accept, task.accept_all) {
@@ -274,41 +266,6 @@ fn confirm(prompt: &str) -> Result<()> {
     Ok(())
 }
 
-/// Rejects a pattern that is also the id of a key. An unauthenticated client chooses its own id: if
-/// `web*` meant that key, the client could be accepted instead of the intended minions, and if it
-/// meant the glob, deleting the client would delete them too.
-fn check_unambiguous(pattern: &str, keys: &KeyList) -> Result<()> {
-    if pattern.contains(['*', '?', '[', ','])
-        && keys.minions.iter().any(|key| key.id.as_str() == pattern)
-    {
-        bail!(UsageError(format!(
-            "{pattern:?} is both a pattern and the id of a key; for that key alone write {}, and \
-             for the pattern put a comma after it",
-            key_file::quote_id(pattern)
-        )));
-    }
-    Ok(())
-}
-
-fn matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
-    let mut in_brackets = false;
-    let words = pattern.split(|c| {
-        in_brackets = c == '[' || (in_brackets && c != ']');
-        c == ',' && !in_brackets
-    });
-    let globs: Vec<_> = words.map(Pattern::glob).collect();
-    move |id| globs.iter().any(|glob| glob.matches(id).unwrap_or(false))
-}
-
-/// Groups key ids by list, keeping the lists for which `wanted(state, is_non_empty)` is true.
-fn ids(keys: &[ListedKey], wanted: impl Fn(KeyState, bool) -> bool) -> Value {
-    let lists = LISTS.into_iter().filter_map(|(state, name, _)| {
-        let ids: Vec<_> = keys.iter().filter(|key| key.state == state).map(|key| &key.id).collect();
-        wanted(state, !ids.is_empty()).then(|| (name.to_owned(), json!(ids)))
-    });
-    Value::Object(lists.collect())
-}
-
 fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> Result<Value> {
     let glob = matcher(pattern);
     let matches = |id: &str| id == pattern || glob(id);
@@ -319,12 +276,8 @@ fn describe(pattern: &str, keys: &KeyList, detail: fn(&PublicKey) -> String) -> 
         )?;
         lists.insert("local", json!({MASTER_KEY_NAME: detail(&key)}));
     }
-    for (state, name, _) in LISTS {
-        let found =
-            keys.minions.iter().filter(|key| key.state == state && matches(key.id.as_str()));
-        let found: Map = found.map(|key| (key.id.to_string(), detail(&key.key).into())).collect();
-        lists.extend((!found.is_empty()).then(|| (name.to_owned(), found.into())));
-    }
+    let found = Vec::from_iter(keys.minions.iter().filter(|key| matches(key.id.as_str())).cloned());
+    lists.extend(details(&found, detail));
     ensure!(!lists.is_empty(), "{pattern:?} matches no key; see brine-key -L");
     Ok(lists.into())
 }

@@ -16,6 +16,8 @@ pub(crate) const REGISTRY: &str = "registry/registry.redb";
 pub(crate) const JOBS: &str = "banks/jobs.redb";
 pub(crate) const MINE: &str = "banks/mine.redb";
 pub(crate) const AUDIT: &str = "audit/audit.redb";
+/// It exists once there has been a token.
+pub(crate) const TOKENS: &str = "tokens.redb";
 pub(crate) const STORE_ID: &str = "store-id";
 
 /// Databases that cannot be reset, because peers and minions rely on what the master has

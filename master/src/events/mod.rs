@@ -6,6 +6,7 @@
 
 mod catch_up;
 mod cluster_wide;
+mod hooks;
 mod replication;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ use brine_transport::Responder;
 use brine_wire::minion::events::{EventBatch, EventKey};
 use brine_wire::value::Value;
 use brine_wire::{Epoch, MinionId};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::data_dir::disk;
 use catch_up::CatchUp;
@@ -50,6 +51,8 @@ struct EventLogInner {
     end: watch::Receiver<u64>,
     peer_positions: watch::Sender<replication::PeerPositions>,
     catch_up: CatchUp,
+    /// A permit for each byte of hooks that may be queued.
+    hook_room: Arc<Semaphore>,
     is_joining: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
     writer: Option<JoinHandle<()>>,
 }
@@ -78,6 +81,7 @@ impl EventLog {
             end,
             peer_positions: watch::Sender::default(),
             catch_up,
+            hook_room: Arc::new(Semaphore::new(hooks::MAX_QUEUED_BYTES)),
             is_joining: OnceLock::new(),
             writer: Some(writer),
         })))

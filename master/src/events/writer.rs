@@ -86,8 +86,8 @@ impl WriteQueue {
         self.push(state, Operation::Write(input));
     }
 
-    /// Queues a flush, with an optional batch from a peer that is not retried. Each peer link waits
-    /// for its previous batch, which bounds their number.
+    /// Queues a flush, with an optional hook or batch from a peer, which is not retried. The caller
+    /// bounds how many of those are queued.
     pub(super) fn flush(&self, replicated: Option<LogInput>) -> oneshot::Receiver<Result<()>> {
         let (done, receiver) = oneshot::channel();
         self.push(self.state(), Operation::Flush(replicated, done));
@@ -276,7 +276,7 @@ fn memory_bytes(input: &LogInput) -> usize {
             batch.events.len() * OVERHEAD_BYTES + contents.map(|it| it.bytes()).sum::<usize>()
         }
         LogInput::Master(MasterEvent { body, .. }) => body.tag.len() + body.fields.len(),
-        LogInput::Replicate { .. } => 0,
+        LogInput::Hook(_) | LogInput::Replicate { .. } => 0,
     };
     OVERHEAD_BYTES + text
 }

@@ -47,7 +47,8 @@ pub(crate) struct RunnerJob {
 /// Whether a runner's answer has credentials or pillar data, and so must never be stored or
 /// published. The function may be an argument, as in `salt.execute`.
 pub(crate) fn has_secret_answer(call: &Call) -> bool {
-    let prefixes = ["token.create", "console.link", "pillar.", "vault.", "sdb.", "reactor.test"];
+    let prefixes =
+        ["token.code", "token.create", "console.link", "pillar.", "vault.", "sdb.", "reactor.test"];
     let is_secret = |name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));
     let arguments = call.args.iter().chain(call.kwargs.iter().map(|(_, argument)| argument));
     let mut passed_on = arguments.filter_map(|argument: &Argument| argument.value.as_str());

@@ -9,8 +9,10 @@ use brine_matchers::Nodegroups;
 use brine_runtime::config::{Paths, Settings};
 use brine_runtime::output::OutputSettings;
 use brine_runtime::settings;
+use brine_signin::Sources;
 use brine_wire::MemberId;
 
+use crate::api::wheel::PublicSettings;
 use crate::audit::AuditSettings;
 use crate::automation::reactor::Rules;
 use crate::cluster::membership::{ClusterSettings, PeerConfig, Routing};
@@ -26,6 +28,7 @@ use crate::minions::keys::KeySettings;
 use crate::minions::sessions::SessionSettings;
 use crate::query::fleet::SqlSettings;
 use crate::query::targeting::Collectors;
+use crate::tokens::TokenSettings;
 
 settings! {
     struct MasterSettings {
@@ -78,6 +81,8 @@ pub(crate) const RELOADABLE: &[&str] = &[
     "publisher_acl_blacklist",
     "permissive_acl",
     "sudo_acl",
+    "token_expire",
+    "token_expire_user_override",
 ];
 
 pub(crate) struct Config {
@@ -86,6 +91,9 @@ pub(crate) struct Config {
     pub(crate) ret_port: u16,
     pub(crate) nodegroups: Nodegroups,
     pub(crate) policy: Policy,
+    pub(crate) sources: Sources,
+    pub(crate) tokens: TokenSettings,
+    pub(crate) public: PublicSettings,
     pub(crate) collectors: Collectors,
     pub(crate) http_listen: Option<SocketAddr>,
     pub(crate) paths: Paths,
@@ -124,6 +132,9 @@ impl Config {
             interface,
             ret_port,
             policy: Policy::read(settings, &nodegroups)?,
+            sources: Sources::read(settings)?,
+            tokens: settings.section()?,
+            public: PublicSettings::default(),
             nodegroups,
             collectors: resource_collectors,
             http_listen,
@@ -147,7 +158,7 @@ impl Config {
         settings.section::<OutputSettings>()?;
         settings.section::<ClientSettings>()?;
         settings.check_undeclared()?;
-        Ok(config)
+        Ok(Self { public: PublicSettings::read(settings, &config.id), ..config })
     }
 
     /// Like [`Config::read`], but also rejects a malformed nodegroup and an `autosign_file` that

@@ -22,6 +22,7 @@ use brine_access::Principal;
 use brine_runtime::daemon::{self, Reloader, Signals, Systemd};
 use brine_runtime::reloadable::Reloadable;
 use brine_runtime::{ipc, key_file, reserve};
+use brine_signin::Authenticator;
 use brine_transport::{LinkError, Listener};
 
 use crate::api::{self, Master, backup, runners, status};
@@ -48,6 +49,7 @@ use crate::minions::keys::Keys;
 use crate::minions::rotation;
 use crate::minions::sessions::{Connections, SessionSettings, Sessions};
 use crate::query::fleet::{ConflictMonitor, Resolver, SqlLimits};
+use crate::tokens::Tokens;
 use config::Config;
 use startup::DataDir;
 
@@ -154,6 +156,9 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         paths: Arc::new(config.paths.clone()),
         nodegroups,
         policy: Reloadable::new(config.policy),
+        authenticator: Arc::new(Authenticator::new(config.sources)),
+        tokens: Tokens::open(data, config.tokens, &cluster)?,
+        public_settings: Reloadable::new(config.public),
         collectors,
         resolver,
         planner,
@@ -267,11 +272,15 @@ async fn reload(reloads: &Reloader, master: &Master, admission: &ipc::Admission)
             tracing::error!("{error:#}");
         }
         master.policy.replace(config.policy);
+        master.authenticator.reload(config.sources);
+        master.tokens.settings().replace(config.tokens);
+        master.public_settings.replace(config.public);
         master.nodegroups.replace(config.nodegroups);
         master.collectors.replace(config.collectors);
         master.reactor.replace_rules(config.reactor);
     };
-    let outcome = reloads.reload(config::RELOADABLE, |it| Config::read_strictly(&it), apply).await;
+    let reloadable = [config::RELOADABLE, brine_signin::RELOADABLE].concat();
+    let outcome = reloads.reload(&reloadable, |it| Config::read_strictly(&it), apply).await;
     metrics::RELOAD_FAILED.set(outcome.is_err().into());
 }
 

@@ -14,7 +14,7 @@ use brine_wire::peer::audit::ReadAudit;
 use brine_wire::peer::banks::{GetBankDigest, GetChecksums, InheritBanks, ReadBank, TailBank};
 use brine_wire::peer::cluster::{GetStateDigest, RaftCall};
 use brine_wire::peer::history::ReadHistory;
-use brine_wire::peer::log::ReadLog;
+use brine_wire::peer::log::{LogHook, ReadLog};
 use brine_wire::peer::messages::{
     ApplyKeyRecords, FetchChunks, FetchManifests, Follow, ListPendingKeys, ToPeer,
 };
@@ -23,6 +23,7 @@ use brine_wire::peer::relay::{
     RelayJobsAvailable, RelayRefresh,
 };
 use brine_wire::peer::shards::{ChunksLost, GetChunkStates, GetShardStats};
+use brine_wire::peer::tokens::{ReadTokens, RedeemCode, StoreTokens};
 use brine_wire::types::rotation::AnnounceKey;
 use serde_bytes::ByteBuf;
 
@@ -114,6 +115,17 @@ pub(super) async fn dispatch(
         ToPeer::ReadLog(read) => {
             responder.finish::<ReadLog>(master.events.read_for_peer(from, read).await);
         }
+        ToPeer::LogHook(hook) => {
+            let logged = master.events.log_hook_as_leader(&master.cluster, hook);
+            responder.finish::<LogHook>(logged.await);
+        }
+        ToPeer::ReadTokens(read) => responder.finish::<ReadTokens>(master.tokens.serve(read).await),
+        ToPeer::StoreTokens(StoreTokens(records)) => {
+            responder.finish::<StoreTokens>(master.tokens.merge(records).await);
+        }
+        ToPeer::RedeemCode(code) => {
+            responder.reply::<RedeemCode>(&master.tokens.redeem_local_code(code));
+        }
         ToPeer::UpdateGit(request) => {
             responder.finish::<UpdateGit>(master.git.update(&request).await.map(drop))
         }
@@ -171,6 +183,7 @@ impl Components for Master {
             never = self.events.replicate_from(cluster, peer, catching_up.clone()) => Ok(never),
             ended = self.history.replicate_from(peer, sync_digest, catching_up.clone()) => ended,
             ended = self.audit.replicate_from(peer) => ended,
+            ended = self.tokens.replicate_from(peer, catching_up.clone()) => ended,
             ended = replicator.run(catching_up) => ended,
         }
     }

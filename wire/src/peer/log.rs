@@ -40,6 +40,16 @@ pub struct ReadLog {
     pub follow: bool,
 }
 
+/// Asks the leader to log a webhook's event, unless it has one with this key. It replies once the
+/// event is on the disk of every member that it can reach.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LogHook {
+    pub tag: String,
+    /// The event's data, [encoded](crate::value::text::encode).
+    pub data: String,
+    pub key: EventKey,
+}
+
 /// A range of a log, without the events that are local to that master.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LogBatch {

@@ -15,7 +15,7 @@ use super::banks::{
 };
 use super::cluster::{GetPeerState, GetStateDigest, PeerState, RaftCall, StateDigest};
 use super::history::{HistoryBatch, ReadHistory};
-use super::log::{LogBatch, ReadLog};
+use super::log::{LogBatch, LogHook, ReadLog};
 use super::relay::{
     AwaitVersions, CancelJob, CheckDuplicate, FollowPresence, ListFailures, PingMinions,
     PresenceDelta, RelayClaim, RelayJobsAvailable, RelayRefresh, RelayReturns, ScopeFailure,
@@ -24,6 +24,7 @@ use super::relay::{
 use super::shards::{
     ChunkState, ChunksLost, GetChunkStates, GetShardStats, ReadShards, ShardPage, ShardStats,
 };
+use super::tokens::{ReadTokens, RedeemCode, StoreTokens, TokenBatch};
 use crate::link::packet::messages;
 use crate::minion::files::{ReportGitChange, UpdateGit};
 use crate::minion::jobs::{JobDispatch, ReturnAck};
@@ -59,6 +60,10 @@ messages! {
         AwaitVersions(AwaitVersions) -> (),
         ListFailures(ListFailures) -> Vec<ScopeFailure>,
         ReadLog(ReadLog) -> LogBatch,
+        LogHook(LogHook) -> (),
+        ReadTokens(ReadTokens) -> TokenBatch,
+        StoreTokens(StoreTokens) -> (),
+        RedeemCode(RedeemCode) -> Option<ByteBuf>,
         UpdateGit(UpdateGit) -> (),
         ReportGitChange as "DateGitChange" (ReportGitChange) -> u64,
         Follow(Follow) -> SyncDelta,

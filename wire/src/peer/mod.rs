@@ -8,3 +8,4 @@ pub mod log;
 pub mod messages;
 pub mod relay;
 pub mod shards;
+pub mod tokens;

@@ -67,6 +67,10 @@ pub(super) fn check(settings: &Settings) -> anyhow::Result<Vec<String>> {
         if declared.contains_key(key.as_str()) || listed(NOT_NEEDED) || listed(MODULE_OPTIONS) {
             continue;
         }
+        // SaltGUI reads these through the wheel function `config.values`.
+        if key.starts_with("saltgui_") {
+            continue;
+        }
         let harmless = match HARMLESS_IF.iter().find(|(name, _)| key == name) {
             Some((_, texts)) => {
                 value.is_null() || texts.iter().any(|text| yaml::load(text).as_ref() == Ok(value))

@@ -52,6 +52,8 @@ formats! {
     AUDIT = "audit" 1..=1,
     /// The job cache, the mine or the cached pillars.
     BANK = "bank" 1..=2,
+    /// The hashes of the API's tokens.
+    TOKENS = "tokens" 1..=1,
     /// The commits of a remote that are served.
     GIT_MIRROR = "git-mirror" 1..=1,
     /// The reactor's cursor in the event log.

@@ -19,6 +19,7 @@ use crate::cluster::membership::copy_rotated_keys;
 use crate::data_dir::stamp::{self, Provenance, Stamp};
 use crate::data_dir::{self, RESTORING};
 use crate::minions::keys::KeyStore;
+use crate::tokens;
 
 /// Entries that a restore leaves in place. The git mirrors are newer than the backup and still
 /// valid.
@@ -101,6 +102,7 @@ fn stage_backup(backup: &Path, copy: &Path, data: &Path) -> Result<Option<Vec<Mi
     let restored = copy.join("data");
     copy_directory(&backup.join("data"), &restored, Path::new(""))?;
     verify(copy).context("the backup is damaged")?;
+    tokens::keep_revocations(data, &restored)?;
 
     // A damaged log must not stop the restore.
     if let Err(error) = audit::merge(data, &restored) {

@@ -31,8 +31,8 @@ pub(super) fn verify(copy: &Path) -> Result<()> {
     for (name, format) in RECORD_FILES {
         format.load::<IgnoredAny>(&data.join(name))?;
     }
-    let audit = data.join(data_dir::AUDIT).exists().then_some(data_dir::AUDIT);
-    for name in data_dir::databases().chain(audit) {
+    let optional = [data_dir::AUDIT, data_dir::TOKENS].into_iter();
+    for name in data_dir::databases().chain(optional.filter(|name| data.join(name).exists())) {
         database::verify_backup(&data.join(name)).with_context(|| format!("cannot read {name}"))?;
     }
     stamp::mark_as_copy(&data)

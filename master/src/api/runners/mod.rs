@@ -51,6 +51,7 @@ runner_modules! {
     saltutil,
     sql,
     state,
+    token,
 }
 
 pub(crate) struct RunnerContext {

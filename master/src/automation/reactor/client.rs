@@ -7,7 +7,7 @@ use brine_wire::minion::jobs::Jid;
 use brine_wire::value::Value;
 use futures_util::future::BoxFuture;
 
-use super::KeyReaction;
+use crate::automation::wheel::WheelCall;
 use crate::jobs::ReactionJob;
 
 /// Completes once a submitted job is durable. It must be polled for a failed write to be retried.
@@ -29,13 +29,8 @@ pub(crate) trait ApiClient: Send + Sync {
         max_bytes: Option<usize>,
     ) -> BoxFuture<'_, Result<Value>>;
 
-    /// Like [`runner`](Self::runner), for a change of keys.
-    fn wheel(
-        &self,
-        principal: Principal,
-        reaction: KeyReaction,
-        max_bytes: Option<usize>,
-    ) -> BoxFuture<'_, Result<Value>>;
+    /// Runs a wheel function, which publishes its own events.
+    fn wheel(&self, principal: Principal, call: WheelCall) -> BoxFuture<'_, Result<Value>>;
 }
 
 /// Says whether there is a runner with this name.

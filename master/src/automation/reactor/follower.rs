@@ -185,7 +185,8 @@ impl Follower<'_> {
     async fn apply(&mut self, rule: &Arc<Rule>, trigger: &Trigger, rules: &Rules) {
         let (deps, cause) = (self.deps, Cause::from(trigger));
         // A loop through many minions grows exponentially, so from depth 2 they share one counter.
-        let (source, time) = (trigger.minion().filter(|_| trigger.depth < 2), trigger.time());
+        let source = trigger.minion().filter(|_| trigger.depth < 2).or(trigger.hook_sender());
+        let time = trigger.time();
         {
             let state = &mut *rule.state();
             state.stats.events += 1;
@@ -264,7 +265,7 @@ impl Follower<'_> {
             minion: trigger.minion().map(str::to_owned),
             grains_deadline: Instant::now() + GRAINS_TIMEOUT.saturating_sub(trigger.waited()),
         };
-        let stored = deps.client.job(rule.principal(), job).await?;
+        let stored = deps.client.job(rule.principal(trigger), job).await?;
         self.unstored.spawn(stored);
         Ok(())
     }

@@ -23,7 +23,6 @@ mod statement;
 #[cfg(test)]
 mod tests;
 mod trigger;
-mod wheel;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -44,7 +43,7 @@ pub(crate) use reaction::{Reaction, ReactionKind};
 use rules::REPORT_TAG_PREFIX;
 pub(crate) use rules::Rules;
 use tokio::sync::watch;
-pub(crate) use wheel::KeyReaction;
+pub(crate) use trigger::HOOK_TAG;
 
 use crate::cluster::membership::{Cluster, View};
 use crate::cluster::raft::RaftHandle;

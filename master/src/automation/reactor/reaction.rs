@@ -16,8 +16,8 @@ use brine_sls::tree::{Tree, TreePath};
 use brine_wire::value::Value;
 use brine_wire::{Argument, Call, codec};
 
-use super::wheel::KeyReaction;
 use super::{RunnerExists, statement};
+use crate::automation::wheel::WheelCall;
 
 /// The limit on the reactions that one file may produce for one event.
 const MAX_REACTIONS: usize = 1000;
@@ -37,7 +37,7 @@ pub(crate) struct Reaction {
 pub(crate) enum ReactionKind {
     Local(TargetSpec),
     Runner,
-    Wheel(KeyReaction),
+    Wheel(WheelCall),
 }
 
 impl Reaction {
@@ -169,8 +169,10 @@ impl<'a> ReactionParser<'a> {
                 let mut call = self.call(function, &mut options, sql)?;
                 self.add_keywords(&mut call, options, sql)?;
                 if kind == "wheel" {
-                    let change = KeyReaction::new(&call, self.file.has_prints(body))?;
-                    return Ok((ReactionKind::Wheel(change), call));
+                    let is_exact = self.file.has_prints(body);
+                    let wheel = WheelCall { is_exact, ..WheelCall::new(call.clone()) };
+                    wheel.parse()?;
+                    return Ok((ReactionKind::Wheel(wheel), call));
                 }
                 let is_known = (self.runner_exists)(function);
                 ensure!(

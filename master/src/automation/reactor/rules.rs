@@ -204,8 +204,9 @@ impl Rule {
         }
     }
 
-    pub(super) fn principal(&self) -> Principal {
-        Principal::reactor(self.file.clone())
+    /// Whose rights the rule's reactions to an event have.
+    pub(super) fn principal(&self, trigger: &Trigger) -> Principal {
+        trigger.hook_principal.clone().unwrap_or_else(|| Principal::reactor(self.file.clone()))
     }
 
     /// A row of `reactor.list`.

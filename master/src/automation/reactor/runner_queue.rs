@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use brine_access::Principal;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::WarnOnce;
 use brine_wire::minion::jobs::Jid;
@@ -23,6 +24,7 @@ use super::rules::{Cause, REPORT_TAG_PREFIX, Rule};
 use super::trigger::Trigger;
 use super::{RETRY_DELAY, Reaction, ReactionKind, ReactorDeps};
 use crate::audit::masked_arguments;
+use crate::automation::wheel::WheelCall;
 use crate::cluster::membership::View;
 use crate::cluster::raft::claims::{Claim, ClaimCommand, Claims};
 use crate::cluster::raft::{Proposal, RaftCommand};
@@ -48,6 +50,7 @@ pub(super) struct RunnerReaction {
     reaction: Reaction,
     dedup: Dedup,
     rule: Arc<Rule>,
+    principal: Principal,
     cause: Cause,
     sender: String,
     seq: u64,
@@ -174,6 +177,7 @@ impl RunnerReaction {
             dedup: trigger.dedup(&reaction.name),
             bytes: OVERHEAD_BYTES + reaction.id.len() + codec::encode(&reaction.call).len(),
             reaction,
+            principal: rule.principal(trigger),
             rule,
             cause: trigger.into(),
             sender: trigger.sender().to_owned(),
@@ -194,23 +198,27 @@ impl RunnerReaction {
                 (false, value)
             }
         };
-        let family =
-            if matches!(self.reaction.kind, ReactionKind::Runner) { "run" } else { "wheel" };
-        let user = self.rule.principal().user().into_owned();
+        if matches!(self.reaction.kind, ReactionKind::Wheel(_)) {
+            return;
+        }
+        let user = self.principal.user();
         let body = json!({
             "fun": self.reaction.function(), "fun_args": masked_arguments(&self.reaction.call), "user": user,
+            "account": self.principal.account(),
             "jid": jid.to_string(), "success": success, "return": value, "reaction_depth": self.dedup.depth,
         });
-        deps.events.publish(format!("salt/{family}/{jid}/ret"), body);
+        deps.events.publish(format!("salt/run/{jid}/ret"), body);
     }
 
     async fn execute(&self, jid: Jid, deps: &ReactorDeps) -> Result<Value> {
-        let (Reaction { kind, call, .. }, principal) = (&self.reaction, self.rule.principal());
+        let (Reaction { kind, call, .. }, principal) = (&self.reaction, self.principal.clone());
         // Pillar data and credentials must never reach the event log.
         let max_bytes = (!has_secret_answer(call)).then_some(MAX_RETURN_BYTES);
         match kind {
-            ReactionKind::Wheel(change) => {
-                deps.client.wheel(principal, change.clone(), max_bytes).await
+            ReactionKind::Wheel(WheelCall { is_exact, .. }) => {
+                let (is_exact, reaction_depth) = (*is_exact, Some(self.dedup.depth));
+                let wheel = WheelCall { call: call.clone(), jid, is_exact, reaction_depth };
+                deps.client.wheel(principal, wheel).await
             }
             _ => deps.client.runner(principal, (call.clone(), Some(jid)), max_bytes).await,
         }

@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use brine_access::Principal;
 use brine_runtime::clock::Timestamp;
 use brine_wire::minion::events::EventId;
 use brine_wire::minion::reactions::{Dedup, MAX_EVENT_AGE, ReactionKey, SenderId};
-use brine_wire::value::{Value, text};
+use brine_wire::value::{Value, from_value, text};
 
 use super::rules::REPORT_TAG_PREFIX;
+
+/// The tag of a webhook's event, before its path. Minions cannot use it.
+pub(crate) const HOOK_TAG: &str = "salt/netapi/hook";
 
 /// How far ahead a sender's clock may be. Keys are evicted oldest first, so keys from the future
 /// would push out current ones.
@@ -22,6 +26,8 @@ pub(super) struct Trigger {
     /// The length of the chain of reactions that led to this event.
     pub(super) depth: u8,
     pub(super) key: ReactionKey,
+    /// Who sent the event, if it is a webhook.
+    pub(super) hook_principal: Option<Principal>,
 }
 
 impl Trigger {
@@ -31,7 +37,11 @@ impl Trigger {
         let id = data["event_id"].as_str().and_then(EventId::from_hex).context("it has no id")?;
         let depth = data["reaction_depth"].as_u64().map_or(0, |it| it.min(u8::MAX.into()) as u8);
         let key = shared_key(&tag, &data).unwrap_or(id.into());
-        Ok((data["history"] != true).then_some(Self { seq, tag, data, id, depth, key }))
+        let sent_by = data.get("principal").filter(|_| tag.starts_with(HOOK_TAG));
+        let hook_principal = sent_by.cloned().map(from_value::<Principal>).transpose();
+        let hook_principal = hook_principal.context("its principal is malformed")?;
+        let is_history = data["history"] == true;
+        Ok((!is_history).then_some(Self { seq, tag, data, id, depth, key, hook_principal }))
     }
 
     /// The minion that sent the event, or that it is about.
@@ -39,11 +49,16 @@ impl Trigger {
         self.data["id"].as_str()
     }
 
-    /// The queue that the event's reactions wait in: its minion's, or a shared one named "".
+    /// The account that sent the event, if it is a webhook.
+    pub(super) fn hook_sender(&self) -> Option<&str> {
+        self.hook_principal.as_ref().and(self.data["sender"].as_str())
+    }
+
+    /// The queue that the event's reactions wait in: its minion's, its hook's, or a shared one: "".
     /// Unauthenticated clients use the shared one, since they can sign on under any number of ids.
     pub(super) fn sender(&self) -> &str {
         let is_unauthenticated = self.tag == "salt/auth" && self.data["act"] != "accept";
-        self.minion().filter(|_| !is_unauthenticated).unwrap_or_default()
+        self.minion().filter(|_| !is_unauthenticated).or(self.hook_sender()).unwrap_or_default()
     }
 
     /// Whether other events may describe the same run, as happens when several members start a job
@@ -91,7 +106,7 @@ fn now() -> Duration {
 /// reaction's job, a rule's error or a key change. Minions cannot use these tags.
 fn shared_key(tag: &str, data: &Value) -> Option<ReactionKey> {
     let key = ReactionKey::from_hex(data["reaction_key"].as_str()?)?;
-    if tag.starts_with("brine/resource/") || tag.starts_with("brine/git/") {
+    if ["brine/resource/", "brine/git/", HOOK_TAG].iter().any(|prefix| tag.starts_with(prefix)) {
         return Some(key);
     }
     if tag == "salt/key" || tag.starts_with(REPORT_TAG_PREFIX) {

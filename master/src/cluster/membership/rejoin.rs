@@ -15,13 +15,13 @@ use brine_wire::{MemberId, StoreId};
 
 use super::view::{ClusterState, View};
 use super::{Cluster, PEER_KEY_FILE, STATE, STATE_FILE};
-use crate::data_dir::{KEYS, MINE, STORE_ID, stamp, store_id};
+use crate::data_dir::{KEYS, MINE, STORE_ID, TOKENS, stamp, store_id};
 
 /// The files deleted before joining an older cluster. Without the first two, the directory counts
 /// as new. The others hold the younger cluster's decisions and data that depends on the keys it
 /// accepted. The registry drops its inventories by itself.
-const DISCARDED_FILES: [&str; 6] =
-    [stamp::FILE, STORE_ID, KEYS, "consensus.redb", MINE, "banks/pillar.redb"];
+const DISCARDED_FILES: [&str; 7] =
+    [stamp::FILE, STORE_ID, KEYS, "consensus.redb", MINE, "banks/pillar.redb", TOKENS];
 
 /// Deletes the younger cluster's data if this master is about to join an older one. Runs before any
 /// database is opened, and is repeated after a crash until [`prepare_start`] has completed.

@@ -18,7 +18,7 @@ use brine_runtime::clock::Timestamp;
 use brine_wire::{Chunk, ChunkRef, Manifest, Scope};
 pub(crate) use chunks::Lost;
 pub(crate) use feed::{Since, row};
-pub(crate) use time::{format_time, parse_any_time, parse_time};
+pub(crate) use time::{format_time, parse_age, parse_any_time, parse_time};
 use tokio::runtime::Handle;
 
 use super::registry::{LocalChunks, Registry};

@@ -27,12 +27,18 @@ pub(crate) fn parse_time(text: &str) -> Result<Timestamp> {
     Ok(time)
 }
 
+/// Reads a number with a unit, such as `90m` or `7d`.
+pub(crate) fn parse_age(text: &str) -> Option<Duration> {
+    UNITS.iter().find_map(|&(unit, seconds)| {
+        let count = text.strip_suffix(unit)?.parse::<f64>().ok().filter(|&count| count >= 0.0)?;
+        Some(Duration::from_micros((count * seconds * 1e6) as u64))
+    })
+}
+
 /// Reads an age, or a date and time. One without an offset is in UTC.
 pub(crate) fn parse_any_time(text: &str) -> Result<Timestamp> {
-    let by_age = UNITS.iter().find_map(|&(unit, seconds)| {
-        let count = text.strip_suffix(unit)?.parse::<f64>().ok().filter(|&count| count >= 0.0)?;
-        Some(Timestamp::now().0.saturating_sub((count * seconds * 1e6) as u64))
-    });
+    let by_age =
+        parse_age(text).map(|age| Timestamp::now().0.saturating_sub(age.as_micros() as u64));
     let as_salt = || SALT_FORMATS.iter().find_map(|format| DateTime::strptime(format, text).ok());
     let in_utc =
         || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok().or_else(as_salt)?).ok();

@@ -3,6 +3,7 @@
 mod automatic;
 mod autosign;
 mod confirmation;
+pub(crate) mod lists;
 mod operations;
 mod rules;
 mod store;

@@ -87,6 +87,7 @@ impl Fixture {
             m2.preview(&["-C", "T@ssh and G@kernel:Linux"]) == ["far"]
         });
         m1.answer(&["cluster.rotate_key"]);
+        m1.answer(&["token.create", "ci", "perms=[test.ping]", "ttl=3650d"]);
         m1.answer(&["plan.set", "app", "units=3", "tgt=*"]);
         m1.job(&["web", "mine.send", "word", "mine_function=test.echo", "text=gold"]);
         m1.job(&["-L", "web,db", "saltutil.refresh_pillar"]);

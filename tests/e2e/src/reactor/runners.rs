@@ -97,7 +97,7 @@ accept: {wheel.key.accept: [match: {{ data.id }}]}
         minion
     });
 
-    assert_eq!(logged(&master, "salt/wheel/*/ret", 1)[0]["return"], json!(["*"]));
+    assert_eq!(logged(&master, "salt/wheel/*/ret", 1)[0]["return"], json!({"minions": ["*"]}));
     let keys = master.key(&["--out=json", "-L"]).ok().json();
     assert_eq!((&keys["minions"], &keys["minions_pre"]), (&json!(["*"]), &json!(["stranger"])));
 }
