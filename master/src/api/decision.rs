@@ -113,7 +113,7 @@ fn change_key(action: Action, key: &ListedKey, rights: &Rights) -> Result<(), De
     rights.wheel(&positional, Need::Granted).or_else(|_| rights.wheel(&call, Need::Granted))
 }
 
-fn key_function(action: Action) -> &'static str {
+pub(super) fn key_function(action: Action) -> &'static str {
     match action {
         Action::Accept => "key.accept",
         Action::Reject => "key.reject",

@@ -9,6 +9,7 @@ pub(crate) mod hook;
 mod master;
 mod python_client;
 mod reactor_client;
+mod refusal;
 pub(crate) mod request;
 mod runner_job;
 pub(crate) mod runners;
@@ -29,7 +30,8 @@ pub(crate) use sessions::{Session, SignIn};
 
 use crate::audit::{Entry, Kind};
 
-/// Decides whether `principal` may make a request, executes it, and sends the items of its reply to `sink`.
+/// Decides whether `principal` may make a request, executes it, and sends the items of its reply to
+/// `sink`. Every denial is audited.
 pub(crate) async fn handle(
     master: &Master,
     principal: Principal,
@@ -37,8 +39,19 @@ pub(crate) async fn handle(
     sink: ReplySink,
 ) -> Result<()> {
     tracing::trace!("handling a request from {principal}");
-    let rights = decision::decide(master, &principal, &mut request)?;
-    execute(master, principal, rights, request, sink).await
+    let rights = match decision::decide(master, &principal, &mut request) {
+        Ok(rights) => rights,
+        Err(error) => {
+            let attempt = refusal::attempt(&principal, &request);
+            return refusal::record(&master.audit, attempt, error).await;
+        }
+    };
+    // With less than full rights, it may yet be refused for the hosts or the job that it names.
+    let attempt = (!rights.is_full()).then(|| refusal::attempt(&principal, &request));
+    match (execute(master, principal, rights, request, sink).await, attempt) {
+        (Err(error), Some(attempt)) => refusal::record(&master.audit, attempt, error).await,
+        (outcome, _) => outcome,
+    }
 }
 
 async fn execute(

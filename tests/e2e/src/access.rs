@@ -116,6 +116,14 @@ fn a_job_runs_only_if_the_rules_admit_all_that_its_target_resolves_to() {
     let mut jobs = jobs.as_object().unwrap().values();
     assert_eq!(jobs.find(|job| job["Arguments"] == json!(["sudo"])).unwrap()["User"], "nobody");
 
+    let log = master.answer(&["audit.list", "user=daemon"]);
+    let refused =
+        Vec::from_iter(log.as_array().unwrap().iter().filter(|it| it["allowed"] == false));
+    assert_eq!(refused.len(), 1, "{log}");
+    let shown = ["via", "fun", "tgt"].map(|key| refused[0][key].as_str().unwrap());
+    assert_eq!(shown, ["socket", "test.ping", "d*/bash"]);
+    assert_eq!(master.answer(&["audit.list", "user=bin"])[0]["allowed"], false);
+
     let check = |words: &[&str]| master.answer(&[&["auth.check", "nobody"], words].concat());
     let verdict = check(&["web*", "cmd.run", "echo a"]);
     assert_eq!((&verdict["allowed"], &verdict["rules"][0]["targets"]), (&json!(true), &json!(2)));
