@@ -167,8 +167,9 @@ impl Authenticator {
         }
     }
 
-    pub fn has_browser_flow(&self) -> bool {
-        self.current.get().provider().is_ok_and(|provider| provider.has_browser_flow())
+    /// Where the provider sends browsers back to. `None` if they cannot sign in with it.
+    pub fn callback_url(&self) -> Option<String> {
+        self.current.get().provider().ok()?.redirect_uri().ok().map(String::from)
     }
 
     pub async fn start_browser_flow(&self, from: IpAddr) -> Result<Redirect, Refusal> {

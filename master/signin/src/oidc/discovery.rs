@@ -24,8 +24,9 @@ const MAX_AGE: Duration = Duration::from_secs(60 * 60);
 /// Anyone can cause a fetch, with a token that has a wrong signature.
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
 
+/// Also false for a URL that a header cannot have.
 pub(super) fn is_secure(url: &str) -> bool {
-    Url::split(url).is_some_and(|url| {
+    Url::split(url).filter(|_| url.bytes().all(|byte| byte.is_ascii_graphic())).is_some_and(|url| {
         url.credentials.is_none()
             && (url.scheme == "https" || url.scheme == "http" && is_loopback(&url))
     })

@@ -43,11 +43,7 @@ fn form(pairs: &[(&str, &str)]) -> String {
 }
 
 impl Provider {
-    pub(crate) fn has_browser_flow(&self) -> bool {
-        self.settings.redirect_uri.is_some()
-    }
-
-    fn redirect_uri(&self) -> Result<&str, Refusal> {
+    pub(crate) fn redirect_uri(&self) -> Result<&str, Refusal> {
         let uri = self.settings.redirect_uri.as_deref();
         uri.ok_or_else(|| Refusal::denied("auth.oidc.redirect_uri is not set"))
     }
