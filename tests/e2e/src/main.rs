@@ -35,6 +35,7 @@ mod salt_settings;
 mod schedule;
 mod schedule_editing;
 mod sessions;
+mod signin;
 mod sources;
 mod sql;
 mod ssh;
