@@ -14,7 +14,7 @@ use super::chunk_groups::ChunkGroups;
 use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
 use super::resource_states::StateRule;
 use super::subset::{Draw, Pool, Sample, Spares};
-use crate::audit::Entry;
+use crate::audit;
 use crate::query::targeting::{Conflict, Resolved, SelectedEntity};
 
 /// The maximum number of targets in a part. It is large enough not to split a chunk of the usual
@@ -71,7 +71,7 @@ pub(crate) struct Plan {
     pub(super) spares: Spares,
     pub(super) ticket: Option<Ticket>,
     /// The audit log's entry, still without the jid.
-    pub(super) entry: Option<Entry>,
+    pub(super) entry: Option<audit::Entry>,
 }
 
 /// Targets with equal keys can share a part.
