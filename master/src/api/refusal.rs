@@ -24,6 +24,9 @@ pub(super) fn attempt(principal: &Principal, request: &Request) -> Entry {
         }
         Request::ChangeKeys(action, keys) => Entry::new(actor, Kind::Key, key_function(*action))
             .target(&abbreviated_list(keys.iter().map(|key| key.id.to_string()))),
+        Request::Wheel(wheel) => Entry::of_call(actor, Kind::Wheel, &wheel.call),
+        Request::Hook(_) => Entry::new(actor, Kind::Hook, "hook"),
+        Request::Audit(_) => Entry::new(actor, Kind::Request, "audit.list"),
         Request::ListKeys => Entry::new(actor, Kind::Request, "key.list_all"),
         Request::ConfirmKeys => Entry::new(actor, Kind::Key, "key.confirm_restore"),
         Request::Preview(spec) | Request::Explain(spec) => {
