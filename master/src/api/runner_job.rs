@@ -46,7 +46,7 @@ impl Class {
             | ("jobs", "list_job" | "list_jobs" | "list_jobs_filter")
             | ("audit", "list")
             | ("cluster", "members" | "status")
-            | ("doc", "runner")
+            | ("doc", "runner" | "wheel")
             | ("state", "event")
             | ("status", "") => Self::Monitor,
             ("resource", "changes" | "conflicts" | "count" | "list" | "list_grains")

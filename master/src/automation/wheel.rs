@@ -37,6 +37,10 @@ const FUNCTIONS: &[(&str, Parser)] = &[
     ("minions.connected", |it| it.without_arguments(Operation::Connected)),
 ];
 
+pub(crate) fn function_names() -> Vec<&'static str> {
+    FUNCTIONS.iter().map(|(name, _)| *name).collect()
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct WheelCall {
     /// The function's name has no `wheel.`.

@@ -52,6 +52,7 @@ runner_modules! {
     sql,
     state,
     token,
+    wheel,
 }
 
 pub(crate) struct RunnerContext {
