@@ -6,6 +6,7 @@ mod appender;
 mod body;
 mod ingest;
 mod offsets;
+mod reader;
 mod replication;
 mod row;
 mod trim;
@@ -26,6 +27,7 @@ use redb::ReadableTable;
 
 use ingest::Ingest;
 use offsets::Offsets;
+pub use reader::{LoggedEvent, Span};
 use row::EVENTS;
 
 const FORMAT: Format = Format::EVENT_LOG;

@@ -99,7 +99,7 @@ impl Store {
     }
 }
 
-fn cursor_at(transaction: &ReadTransaction, seq: u64) -> Result<LogCursor> {
+pub(super) fn cursor_at(transaction: &ReadTransaction, seq: u64) -> Result<LogCursor> {
     let run = runs(transaction)?.first().map_or(0, |run| run.id);
     let logged = transaction.open_table(EVENTS)?.get(seq)?.map(|row| row.value().0);
     Ok(LogCursor { run, seq, logged })

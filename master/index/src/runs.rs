@@ -68,6 +68,7 @@ impl Snapshot {
                 Some(chunk.clone())
             });
             let chunks = chunks.collect();
+            live &= &view.live;
             let (segment, is_scratch) = (view.segment.clone(), false);
             (!live.is_empty()).then(|| Arc::new(SegmentView { segment, live, chunks, is_scratch }))
         });
@@ -85,6 +86,19 @@ impl Snapshot {
         }
         filtered.lost = self.lost.iter().filter(|scope| keep(scope)).cloned().collect();
         filtered
+    }
+
+    /// Returns a snapshot with only the selected docs, and the lost scopes that `is_needed` accepts.
+    /// A selection of either snapshot is valid for the other.
+    pub fn restricted_to(&self, selection: &Selection, is_needed: impl Fn(&Scope) -> bool) -> Self {
+        let views = self.views.iter().zip(&selection.0).map(|(view, docs)| {
+            let chunks = view.chunks.clone();
+            let (segment, is_scratch) = (view.segment.clone(), view.is_scratch);
+            Arc::new(SegmentView { segment, live: docs.clone(), chunks, is_scratch })
+        });
+        let mut restricted = Self::new(views.collect());
+        restricted.lost = self.lost.iter().filter(|scope| is_needed(scope)).cloned().collect();
+        restricted
     }
 
     /// One snapshot for each segment.

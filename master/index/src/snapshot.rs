@@ -227,10 +227,12 @@ impl Snapshot {
         counts
     }
 
-    /// The scope of each published chunk.
+    /// The scope of each chunk that has a live doc.
     pub fn scopes(&self) -> impl Iterator<Item = &Scope> {
         self.views.iter().flat_map(|view| {
-            let slots = view.segment.slots().iter().filter(|it| view.live.contains(it.first_doc));
+            let slots = view.segment.slots().iter().filter(|it| {
+                view.live.contains(it.first_doc) || view.live.range(it.docs()).next().is_some()
+            });
             slots.map(|slot| &slot.scope)
         })
     }

@@ -63,6 +63,8 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
         Request::Audit(_) => Ok(()),
         // The answers are limited to the hosts that the user may see.
         Request::Preview(_) | Request::Explain(_) => Ok(()),
+        // Each event is judged on its own.
+        Request::Events(_) => Ok(()),
         // Only the client that started a job knows its ticket.
         Request::Interrupt(_) => Ok(()),
         Request::ListKeys if KEY_READERS.iter().any(|name| rights.may_wheel(name)) => Ok(()),

@@ -8,6 +8,7 @@ use brine_runtime::config::Paths;
 use brine_runtime::reloadable::Reloadable;
 use brine_signin::Authenticator;
 
+use super::events::EventTail;
 use super::wheel::PublicSettings;
 use crate::audit::Audit;
 use crate::automation::plans::Planner;
@@ -51,6 +52,7 @@ pub(crate) struct Master {
     pub(crate) registry: Registry,
     pub(crate) history: History,
     pub(crate) events: EventLog,
+    pub(crate) event_tail: EventTail,
     pub(crate) audit: Audit,
     pub(crate) cluster: Cluster,
     pub(crate) raft: RaftHandle,

@@ -5,6 +5,7 @@ pub(crate) mod backup;
 mod client;
 pub(crate) mod cluster;
 mod decision;
+pub(crate) mod events;
 pub(crate) mod hook;
 mod master;
 mod python_client;
@@ -100,8 +101,9 @@ async fn execute(
             let only_of = (!rights.is_full()).then_some(&principal);
             sink.send(master.audit.page(query, only_of).await?).await
         }
-        Request::Preview(spec) => resolver.preview(&spec, sink).await,
-        Request::Explain(spec) => resolver.explain(&spec, sink).await,
+        Request::Preview(spec) => resolver.limited_to(&rights).preview(&spec, sink).await,
+        Request::Explain(spec) => resolver.limited_to(&rights).explain(&spec, sink).await,
+        Request::Events(query) => events::send(master, &principal, query, sink).await,
         Request::Job { spec, request, ticket } => {
             jobs.run((&principal, &rights), &spec, *request, ticket, resolver, sink).await
         }

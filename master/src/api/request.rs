@@ -42,6 +42,8 @@ pub(crate) enum Request {
         request: Box<jobs::JobRequest>,
         ticket: Option<jobs::Ticket>,
     },
+    /// [`EventItem`](super::events::EventItem)s.
+    Events(super::events::EventQuery),
     /// One [`jobs::CancelledJob`].
     Interrupt(jobs::Ticket),
     /// One `ReplyItem` with the function's return. The socket does not carry this.

@@ -8,6 +8,7 @@ mod catch_up;
 mod cluster_wide;
 mod hooks;
 mod replication;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -29,6 +30,7 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::data_dir::disk;
 use catch_up::CatchUp;
+pub(crate) use tail::{Batch, Reader, Tail};
 use writer::{WriteQueue, Writer};
 
 settings! {
@@ -173,11 +175,7 @@ impl Subscription {
     /// Cancel-safe.
     pub(crate) async fn next_batch(&mut self, follow: bool) -> Result<Option<Vec<LogItem>>> {
         let (mut position, latest) = (self.position, *self.log_end.borrow());
-        ensure!(
-            position <= latest,
-            "since={position} is past the end of this master's event log, which is at {latest}; \
-             each master numbers its own log, and starts again on an empty disk"
-        );
+        ensure!(position <= latest, past_the_end(position, latest));
         let last = match follow {
             true => {
                 self.log_end.wait_for(|last| *last > position).await.map_or(position, |last| *last)
@@ -193,4 +191,11 @@ impl Subscription {
         self.position = position;
         Ok(Some(items))
     }
+}
+
+fn past_the_end(position: u64, latest: u64) -> String {
+    format!(
+        "since={position} is past the end of this master's event log, which is at {latest}; each \
+         master numbers its own log, and starts again on an empty disk"
+    )
 }

@@ -1,7 +1,8 @@
 //! Looks up jobs, whichever cluster member ran them.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use brine_runtime::daemon::blocking;
+use brine_runtime::ipc::NotFound;
 use brine_wire::StoreId;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::peer::banks::Name;
@@ -58,14 +59,15 @@ impl Jobs {
         Ok(open)
     }
 
-    pub(crate) async fn look_up(&self, jid: Jid) -> Result<CachedJob> {
+    /// Users' requests go through a [`JobViewer`](super::JobViewer).
+    pub(super) async fn look_up(&self, jid: Jid) -> Result<CachedJob> {
         let mut found = self.find(jid).await?;
         if found.as_ref().is_none_or(|(.., job_state)| job_state.is_running_runner) {
             self.wait_for_runners().await;
             found = self.find(jid).await?;
         }
         let (pin, header, JobState { origin, is_open, .. }) =
-            found.with_context(|| no_such_job(jid))?;
+            found.ok_or_else(|| NotFound(no_such_job(jid)))?;
         let is_orphan = relay::has_left_cluster(origin, &self.cluster);
         let is_stalled =
             is_open && !is_orphan && !self.cluster.with_view(|view| view.is_reachable(origin));

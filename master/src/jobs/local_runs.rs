@@ -103,6 +103,7 @@ pub(super) fn single_target_header(call: Call, meta: JobMeta) -> JobHeader {
     JobHeader {
         call,
         meta,
+        account: None,
         targets: 1,
         skipped: Default::default(),
         unknown: Default::default(),

@@ -31,6 +31,7 @@ mod schedule;
 mod schedule_tests;
 mod store;
 mod subset;
+mod visibility;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,6 +62,7 @@ use results::ReadMode;
 pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
 pub(crate) use runner_jobs::has_secret_answer;
 use tokio::sync::{oneshot, watch};
+pub(crate) use visibility::{JobViewer, Sight, listed_target};
 
 use crate::audit::Audit;
 use crate::cluster::banks::{Bank, Pin};

@@ -262,6 +262,7 @@ pub(super) fn plan(
     let header = JobHeader {
         call: request.call,
         meta: request.meta,
+        account: None,
         targets: count(|_| true),
         skipped,
         unknown: Default::default(),

@@ -41,7 +41,7 @@ impl ReactionJob {
         }
         loop {
             let query = TargetQuery::evaluate_deterministic(&self.target, resolver).await?;
-            let resolved = query.resolve_deterministic().await?;
+            let resolved = query.including_hidden().resolve_deterministic().await?;
             let mut undecided = resolved.undecided().iter();
             let is_early = undecided.any(|minion| Some(minion.as_str()) == self.minion.as_deref());
             if !is_early || Instant::now() >= self.grains_deadline {
@@ -71,6 +71,7 @@ impl Jobs {
         resolver: &Resolver,
         sink: ReplySink,
     ) -> Result<()> {
+        let resolver = &resolver.limited_to(rights);
         let resolved =
             resolver.admit(rights, &job.request.call, job.resolve(resolver).await?).await?;
         let plan = self.prepare(principal, job.request, resolved).await?;

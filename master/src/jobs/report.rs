@@ -12,6 +12,9 @@ pub(crate) struct JobHeader {
     pub(crate) call: Call,
     #[serde(rename = "about")]
     pub(crate) meta: JobMeta,
+    /// The account that owns the job. `meta.user` is only a name, which several may share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) account: Option<String>,
     pub(crate) targets: u64,
     /// How many resources of each type were skipped at planning because the type does not have the
     /// function.

@@ -17,7 +17,7 @@ use super::calls::is_only_for_minions;
 use super::cancel::{Ticket, job_to_kill};
 use super::plan::{self, JobRequest, Plan};
 use super::resource_states::StateRule;
-use super::{JobHeader, Jobs, MAX_CALL_BYTES, Outcome};
+use super::{JobHeader, JobViewer, Jobs, MAX_CALL_BYTES, Outcome};
 use crate::audit::{Entry, Kind};
 use crate::query::fleet::{Resolver, TargetQuery, abbreviated_list};
 use crate::query::targeting::Resolved;
@@ -46,14 +46,20 @@ impl Jobs {
         resolver: &Resolver,
         sink: ReplySink,
     ) -> Result<()> {
-        let query = TargetQuery::evaluate(spec, resolver).await?;
+        let resolver = &resolver.limited_to(rights);
+        let query = TargetQuery::evaluate(spec, resolver).await?.including_hidden();
         let listed = listed_ids(&query.target);
         let resolved = resolver.admit(rights, &request.call, query.resolve(&sink).await?).await?;
-        if let Some(jid) = job_to_kill(&request.call)
-            && rights.is_full()
-            && let Err(error) = self.cancel(jid).await
-        {
-            sink.warn(format!("job {jid} may still start on further targets: {error:#}")).await?;
+        if let Some(jid) = job_to_kill(&request.call) {
+            let viewer = JobViewer::new(principal, rights, resolver, self);
+            let cancel = async {
+                viewer.check_cancel(jid).await?;
+                self.cancel(jid).await
+            };
+            if let Err(error) = cancel.await {
+                sink.warn(format!("job {jid} may still start on further targets: {error:#}"))
+                    .await?;
+            }
         }
         let (resolved, unselected) = remove_selected(listed, resolved).await?;
         let unknown = unknown_among(unselected, resolver).await?;
@@ -104,6 +110,7 @@ impl Jobs {
         let JobHeader { meta, targets, .. } = &plan.header;
         let detail = format!("{}: {}", meta.tgt_type, counted(*targets, "target"));
         plan.entry = Some(entry.target(&meta.tgt).detail(detail));
+        plan.header.account = Some(principal.account());
         match plan.header.skipped.values().sum() {
             _ if plan.header.targets > 0 => Ok(plan),
             0 => bail!(NoTargets),

@@ -1,6 +1,6 @@
 //! Reads a job's outcomes from the store a page at a time, using one bit of memory per target.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 use brine_wire::ResourceType;
@@ -63,6 +63,8 @@ pub(crate) struct Results {
     targets: u64,
     has_spares: bool,
     remaining: u64,
+    /// The labels to yield, if not all.
+    shown: Option<BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -94,7 +96,12 @@ impl Results {
             targets,
             has_spares,
             remaining,
+            shown: None,
         }
+    }
+
+    pub(super) fn show_only(&mut self, labels: BTreeSet<String>) {
+        self.shown = Some(labels);
     }
 
     pub(crate) fn is_complete(&self) -> bool {
@@ -104,6 +111,19 @@ impl Results {
     /// Reads the next page, blocking on the disk. An empty page means that there is nothing more
     /// for now.
     pub(crate) fn next_page(&mut self) -> Result<Vec<Outcome>> {
+        loop {
+            let mut page = self.read_page()?;
+            let Some(shown) = self.shown.as_ref().filter(|_| !page.is_empty()) else {
+                return Ok(page);
+            };
+            page.retain(|(label, _)| shown.contains(label));
+            if !page.is_empty() {
+                return Ok(page);
+            }
+        }
+    }
+
+    fn read_page(&mut self) -> Result<Vec<Outcome>> {
         let (store, mut page) = (self.store.clone(), Page::default());
         store.read(|view| {
             ensure!(view.bytes(self.jid)? > 0, "job {} was removed from the job cache", self.jid);

@@ -83,7 +83,8 @@ impl Jobs {
         });
         let meta =
             JobMeta { tgt: target.to_string(), tgt_type: TARGET_TYPE.into(), user, dedup: None };
-        let header = single_target_header(call, meta);
+        let mut header = single_target_header(call, meta);
+        header.account = Some(principal.account());
         let jobs = self.clone();
         Ok(RunnerJob { jobs, jid, header, target, body, has_events, is_finished: false })
     }

@@ -75,10 +75,15 @@ impl Mine {
         let _ = self.updates.send(PendingUpdate { group: group(minion), epoch, mine, responder });
     }
 
-    /// Reads one page of the entries that have no `allow_tgt`.
-    pub(crate) async fn read_unrestricted(&self, query: MineQuery) -> Result<MinePage> {
+    /// Reads one page of the entries that have no `allow_tgt`, of the minions that `resolver`
+    /// shows.
+    pub(crate) async fn read_unrestricted(
+        &self,
+        query: MineQuery,
+        resolver: &Resolver,
+    ) -> Result<MinePage> {
         let _permit = self.query_slots.acquire().await;
-        query::page(None, query, self.clone()).await
+        query::page(None, query, Self { resolver: resolver.clone(), ..self.clone() }).await
     }
 
     pub(crate) fn query(&self, reader: &MinionId, query: MineQuery, responder: Responder) {

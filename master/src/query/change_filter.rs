@@ -4,7 +4,9 @@ use anyhow::{Result, bail};
 use brine_history::Change;
 use brine_matchers::{Entity, Nodegroups, Target, TargetSpec};
 use brine_runtime::cli::UsageError;
-use brine_wire::Scope;
+use brine_wire::{Record, Scope};
+
+use super::fleet::Share;
 
 #[derive(Clone)]
 pub(crate) struct ChangeFilter(Target);
@@ -36,4 +38,16 @@ impl ChangeFilter {
         }
         Ok(false)
     }
+}
+
+/// What a user sees of a change. A record that enters or leaves their share of the scope appears to
+/// be added or removed.
+pub(crate) fn visible<'a>(change: Change<'a>, scope: &Scope, share: &Share) -> Option<Change<'a>> {
+    let is_shown = |record: &Record<'_>| {
+        let grains = matches!(share, Share::Matching(_)).then(|| record.grains(&scope.rtype));
+        share.has(&Entity::new(record.id, &scope.rtype, &scope.minion, grains.as_ref()))
+            == Some(true)
+    };
+    let (before, after) = (change.before.filter(is_shown), change.after.filter(is_shown));
+    (before.is_some() || after.is_some()).then_some(Change { before, after, ..change })
 }

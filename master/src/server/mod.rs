@@ -37,7 +37,7 @@ use crate::content::git::Git;
 use crate::content::pillar::Pillars;
 use crate::content::python::MasterPython;
 use crate::data_dir::{stamp, store_id};
-use crate::events::EventLog;
+use crate::events::{EventLog, Tail};
 use crate::inventory::history::History;
 use crate::inventory::placement::Placement;
 use crate::inventory::registry::Registry;
@@ -48,7 +48,7 @@ use crate::mine::Mine;
 use crate::minions::keys::Keys;
 use crate::minions::rotation;
 use crate::minions::sessions::{Connections, SessionSettings, Sessions};
-use crate::query::fleet::{ConflictMonitor, Resolver, SqlLimits};
+use crate::query::fleet::{ConflictMonitor, Reach, Resolver, SqlLimits};
 use crate::tokens::Tokens;
 use config::Config;
 use startup::DataDir;
@@ -130,6 +130,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         connections: connections.clone(),
         pillars: pillars.clone(),
         sql: SqlLimits::new(&config.sql),
+        reach: Reach::default(),
     };
     let planner = Planner {
         cluster: cluster.clone(),
@@ -163,6 +164,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         resolver,
         planner,
         conflicts: ConflictMonitor::default(),
+        event_tail: Tail::default(),
         keys,
         connections,
         history: History::new(&registry, &cluster),

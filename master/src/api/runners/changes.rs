@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
+use brine_access::Denied;
 use brine_history::{Change, Cursor, CursorError};
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::cli::UsageError;
@@ -15,13 +16,14 @@ use brine_wire::peer::history::Entry;
 use brine_wire::value::{Map, Value};
 use brine_wire::{MinionId, ResourceType, Scope};
 use serde::Deserialize;
+use tokio::sync::watch;
 
 use super::layout::{Layout, Page, cell_text};
 use super::{Need, ReplyItem, Runner, RunnerContext};
 use crate::inventory::history::{History, Lost, Since, format_time, parse_time, row};
 use crate::inventory::registry::Delta;
-use crate::query::change_filter::ChangeFilter;
-use crate::query::fleet::PIECE_BYTES;
+use crate::query::change_filter::{self, ChangeFilter};
+use crate::query::fleet::{Admitted, PIECE_BYTES, Share};
 
 pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Changes>(Need::Granted)];
 
@@ -67,10 +69,13 @@ impl Function<RunnerContext, ()> for Changes {
         let filter =
             spec.map(|it| ChangeFilter::new(&it, &run.master.nodegroups.get())).transpose()?;
         let (rtype, minion, scopes) = (self.r#type.clone(), self.minion.clone(), filter.clone());
+        let reach = watch::Sender::new(run.reach().await?);
+        let current_reach = reach.subscribe();
         let wants = Arc::new(move |scope: &Scope| {
             rtype.as_ref().is_none_or(|it| *it == scope.rtype)
                 && minion.as_ref().is_none_or(|it| *it == scope.minion)
                 && scopes.as_ref().is_none_or(|it| it.may_match(scope))
+                && current_reach.borrow().may_have_any_of(scope)
         });
         if let Since::Time(time) = since
             && let Some(began) = history.began_after(time).await
@@ -92,6 +97,13 @@ impl Function<RunnerContext, ()> for Changes {
         let mut writer = RowWriter::new(layout, filter, run.sink.clone());
         let end = history.end();
         loop {
+            // A follower may outlast the caller's rules, and the grains that those test.
+            let rights = run.master.rights(&run.principal)?;
+            if rights.is_empty() {
+                bail!(Denied("no rule is for this user any longer".into()));
+            }
+            let admitted = run.master.resolver.hosts_among(&rights.reach()).await?;
+            reach.send_replace(admitted.clone());
             let deltas = feed.next().await.map_err(explain)?;
             // The oldest changes may have been trimmed since the cursor was found.
             if std::mem::take(&mut may_restart)
@@ -101,7 +113,8 @@ impl Function<RunnerContext, ()> for Changes {
                 continue;
             }
             let (history, is_at_end) = (history.clone(), deltas.is_empty());
-            writer = blocking(move || writer.write(&history, &deltas).map(|()| writer)).await?;
+            writer = blocking(move || writer.write(&history, &deltas, &admitted).map(|()| writer))
+                .await?;
             if !follow && (is_at_end || feed.cursor.position().covers_all(&end)) {
                 return Ok(());
             }
@@ -119,11 +132,16 @@ async fn warn_if_unknown(
     name: &str,
     part: fn(&Scope) -> &str,
 ) -> Result<()> {
-    let known = run.master.history.names(part).await;
+    let reach = run.master.resolver.hosts().await?;
+    let is_limited = !reach.is_all();
+    let known = run.master.history.names(part, move |scope| reach.has_all_of(scope)).await;
     if !known.contains(name) {
         let nearest = nearest(name, known.iter().map(String::as_str));
         let hint = nearest.map_or(String::new(), |it| format!("; did you mean `{it}`?"));
-        run.sink.warn(format!("the history has no {noun} {name}{hint}")).await?;
+        // The caller may see some records of other scopes too, so only a near miss is suspect.
+        if !is_limited || nearest.is_some() {
+            run.sink.warn(format!("the history has no {noun} {name}{hint}")).await?;
+        }
     }
     Ok(())
 }
@@ -161,16 +179,19 @@ impl RowWriter {
     }
 
     /// Sends the rows that precede an error too, since they are right.
-    fn write(&mut self, history: &History, deltas: &[Delta]) -> Result<()> {
-        let written = deltas.iter().try_for_each(|delta| self.write_step(history, delta));
+    fn write(&mut self, history: &History, deltas: &[Delta], reach: &Admitted) -> Result<()> {
+        let written = deltas.iter().try_for_each(|delta| self.write_step(history, delta, reach));
         self.send().and(written)
     }
 
-    fn write_step(&mut self, history: &History, delta: &Delta) -> Result<()> {
+    fn write_step(&mut self, history: &History, delta: &Delta, reach: &Admitted) -> Result<()> {
         let (step, scope) = (&delta.step, &delta.step.entry.scope);
+        let share = reach.share(scope);
+        let is_whole = matches!(share, Share::All);
+        let subject = if is_whole { scope.to_string() } else { "an inventory".into() };
         if step.is_gap {
             return Err(anyhow!(
-                "the cursor is too old: the changes of {scope} up to {} have left the history; \
+                "the cursor is too old: the changes of {subject} up to {} have left the history; \
                  {WHEN_TOO_OLD}",
                 format_time(step.entry.time)
             ));
@@ -179,6 +200,7 @@ impl RowWriter {
         // otherwise it would need the version before, which leaves the history first.
         let mut held = None;
         let compared = history.for_each_change(delta, &mut |number, change: Change<'_>| {
+            let Some(change) = change_filter::visible(change, scope, &share) else { return Ok(()) };
             if let Some(filter) = &self.filter
                 && !filter.matches(scope, change)?
             {
@@ -190,6 +212,10 @@ impl RowWriter {
             }
         });
         compared.map_err(|error| match error.is::<Lost>() {
+            true if !is_whole => anyhow!(
+                "a version of {subject} is lost; to go on without its changes, use since={}",
+                step.to
+            ),
             true => anyhow!("{error}; to go on without its changes, use since={}", step.to),
             false => error,
         })?;

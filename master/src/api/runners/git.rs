@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use brine_access::Denied;
 use brine_runtime::function::Function;
 use brine_sls::tree::{Layers, Tree, TreePath};
 use brine_transport::CallError;
@@ -94,6 +95,7 @@ impl Function<RunnerContext, ()> for Environments {
     const HELP: &str = "Lists the file server's environments.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
+        check_may_list(&run)?;
         run.reply(run.master.files.environments(self.backend).await?).await
     }
 }
@@ -109,10 +111,20 @@ impl Function<RunnerContext, ()> for FileList {
     const HELP: &str = "Lists the files of an environment.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
+        check_may_list(&run)?;
         let list = |tree: &Layers| Ok(Vec::from_iter(tree.list()?.iter().map(TreePath::to_string)));
         let environment = self.saltenv.unwrap_or_else(|| "base".into());
         run.reply(run.master.files.with_tree(environment, self.backend, list).await?).await
     }
+}
+
+fn check_may_list(run: &RunnerContext) -> Result<()> {
+    if !run.rights.is_full() && run.rights.hosts_for_function("cp.list_master").is_none() {
+        bail!(Denied(
+            "listing the file server needs a rule for cp.list_master on some host".into()
+        ));
+    }
+    Ok(())
 }
 
 async fn update(request: UpdateGit, run: &RunnerContext) -> Result<BTreeMap<String, bool>> {

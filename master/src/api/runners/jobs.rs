@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use brine_matchers::Pattern;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
+use brine_runtime::ipc::NotFound;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::peer::banks::Name;
 use brine_wire::value::{Map, Value, json};
@@ -13,8 +14,7 @@ use serde::Deserialize;
 
 use super::{MapWriter, Need, ReplyItem, Runner, RunnerContext};
 use crate::jobs::{
-    CachedJob, JobHeader, NoReturn, Results, TargetStatus, no_such_job, parse_return,
-    shown_arguments,
+    CachedJob, JobHeader, NoReturn, Results, TargetStatus, parse_return, shown_arguments,
 };
 
 pub(super) const RUNNERS: &[Runner] = &[
@@ -127,8 +127,12 @@ impl Function<RunnerContext, ()> for ListJobs {
         };
         let mut next = Some(Name::new());
         while let Some(from) = next {
-            let mut jobs;
-            (jobs, next) = run.master.jobs.headers(from).await?;
+            let (all, mut jobs, viewer);
+            (all, next) = run.master.jobs.headers(from).await?;
+            (jobs, viewer) = (Vec::new(), run.job_viewer());
+            for (jid, header) in all {
+                jobs.extend(viewer.header(jid, header).await?.map(|seen| (jid, seen.header)));
+            }
             jobs.retain(|(_, header)| {
                 matches_any(&self.search_function, &header.call.function)
                     && matches_any(&self.search_target, &header.meta.tgt)
@@ -155,7 +159,7 @@ impl Function<RunnerContext, ()> for Cancel {
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         let jid = parse_jid(&self.jid)?;
-        let cancelled = run.master.jobs.cancel(jid).await?.with_context(|| no_such_job(jid))?;
+        let cancelled = run.job_viewer().cancel(jid).await?;
         run.reply(json!({"jid": jid.to_string(), "cancelled": cancelled})).await
     }
 }
@@ -169,7 +173,10 @@ impl Function<RunnerContext, ()> for Active {
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         for jid in run.master.jobs.open_jobs().await? {
-            let CachedJob { header, results, .. } = look_up(jid, &run).await?;
+            let CachedJob { header, results, .. } = match look_up(jid, &run).await {
+                Err(error) if error.is::<NotFound>() => continue,
+                job => job?,
+            };
             run.reply_with_map(move |entries| {
                 let (mut job, summary) = (describe(jid, &header), TargetSummary::of(results)?);
                 job["Counts"] = json!(summary.counts);
@@ -219,7 +226,7 @@ impl TargetSummary {
 }
 
 async fn look_up(jid: Jid, run: &RunnerContext) -> Result<CachedJob> {
-    let record = run.master.jobs.look_up(jid).await?;
+    let record = run.job_viewer().look_up(jid).await?;
     if record.is_stalled {
         let warning = format!(
             "the master that runs job {jid} is unreachable: returns are still accepted, and other states are as it last saw them"

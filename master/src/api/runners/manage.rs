@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use brine_access::Denied;
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::RELEASE;
 use brine_runtime::config::Seconds;
@@ -84,6 +85,9 @@ impl Function<RunnerContext, ()> for Down {
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         let Self { tgt, tgt_type, timeout, removekeys } = self;
+        if removekeys && !run.rights.may_wheel("key.delete") {
+            bail!(Denied("removekeys=True needs a rule for the wheel function key.delete".into()));
+        }
         let ping = Ping { tgt, tgt_type, timeout };
         let results =
             if removekeys { remove_down(ping, &run).await? } else { ping.send(&run).await? };

@@ -42,8 +42,10 @@ impl Function<RunnerContext, ()> for Get {
             _ => MineTarget { tgt: tgt.join(","), tgt_type: tgt_type.to_string() },
         };
         let mut query = MineQuery { target, names, from: None };
+        run.reach().await?;
         loop {
-            let page = run.master.mine.read_unrestricted(query.clone()).await?;
+            let page =
+                run.master.mine.read_unrestricted(query.clone(), &run.master.resolver).await?;
             let mut by_minion = Vec::new();
             for (minion, entries) in page.minions {
                 for (name, json) in entries {

@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::lossless::Lossless;
 use self::table::{Runner, Runners};
 use super::Master;
-use crate::query::fleet::PIECE_BYTES;
+use crate::jobs::JobViewer;
+use crate::query::fleet::{Admitted, PIECE_BYTES};
 
 /// Declares each module, and collects its `RUNNERS` in the table. rustfmt does not follow these
 /// declarations, so name the files to it.
@@ -56,6 +57,7 @@ runner_modules! {
 }
 
 pub(crate) struct RunnerContext {
+    /// Its resolver is limited to what the caller may see.
     master: Master,
     principal: Principal,
     rights: Rights,
@@ -79,6 +81,17 @@ pub(crate) enum ReplyItem {
 }
 
 impl RunnerContext {
+    /// The job cache, as the caller sees it.
+    fn job_viewer(&self) -> JobViewer {
+        JobViewer::new(&self.principal, &self.rights, &self.master.resolver, &self.master.jobs)
+    }
+
+    /// The hosts and resources that the caller sees. Warns if there can be none.
+    async fn reach(&self) -> Result<Admitted> {
+        self.master.resolver.warn_if_no_reach(&self.sink).await?;
+        self.master.resolver.hosts().await
+    }
+
     async fn reply(&self, value: impl Serialize) -> Result<()> {
         self.sink.send(ReplyItem::Value(Lossless(to_value(value)?))).await
     }
@@ -116,10 +129,11 @@ impl MapWriter {
 pub(crate) async fn run(
     (call, jid): (&Call, Jid),
     wants_json: bool,
-    master: Master,
+    mut master: Master,
     (principal, rights): (Principal, Rights),
     sink: ReplySink,
 ) -> Result<()> {
+    master.resolver = master.resolver.limited_to(&rights);
     let context = RunnerContext { master, principal, rights, jid, sink, wants_json };
     if custom::try_run(call, &context).await? {
         return Ok(());

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use brine_access::Denied;
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
@@ -75,6 +76,7 @@ impl Function<RunnerContext, ()> for ShowGrains {
     const HELP: &str = "Shows one resource's grains, or None if there is no such resource.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reach().await?;
         let (resolver, name) =
             (run.master.resolver.clone(), format!("{}:{}", self.r#type, self.id));
         let mut claims = blocking(move || resolver.find(&self.r#type, &self.id)).await?;
@@ -130,6 +132,7 @@ impl Function<RunnerContext, ()> for Conflicts {
     const HELP: &str = "Lists each type:id that several minions claim, with those minions.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reach().await?;
         let resolved = build_query(None, None, &run).await?.resolve_conflicts().await?;
         let list = move |entries: &mut MapWriter| {
             resolved.conflicts().try_for_each(|conflict| {
@@ -174,12 +177,15 @@ impl Function<RunnerContext, ()> for Status {
                 *shown = Some(failure.error);
             }
         }
-        let report = run.master.conflicts.report().await;
+        let (report, reach) = (run.master.conflicts.report().await, run.reach().await?);
+        // An error could quote any of a scope's records.
+        scopes.retain(|scope, _| reach.has_all_of(scope));
         for (scope, status) in scopes {
             let is_wanted = self.minion.as_ref().is_none_or(|minion| *minion == scope.minion);
             // A minion's own grains are not a resource, so show that scope only if it has an error.
             if is_wanted && (!scope.rtype.is_minion() || status.last_error.is_some()) {
-                let entry = StatusEntry { status, conflicts: report.scopes.get(&scope) };
+                let conflicts = report.scopes.get(&scope).filter(|_| reach.is_all());
+                let entry = StatusEntry { status, conflicts };
                 minions.entry(scope.minion).or_default().insert(scope.rtype, entry);
             }
         }
@@ -199,6 +205,9 @@ impl Function<RunnerContext, ()> for Refresh {
         "Makes a minion reread its sources, and returns once this master has the result.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
+        if !run.reach().await?.contains(&self.minion) {
+            bail!(Denied("no rule admits a function on that minion".into()));
+        }
         let Master { keys, connections, cluster, sync_digest, .. } = &run.master;
         sources::refresh(self.minion, self.r#type, keys, connections, cluster, sync_digest).await?;
         run.reply(Value::Bool(true)).await

@@ -61,6 +61,7 @@ impl Function<RunnerContext, ()> for Schema {
         of value and the number of rows that have it.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
+        run.reach().await?;
         let only = self.r#type.clone();
         let is_wanted =
             move |table: &str| only.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(table));

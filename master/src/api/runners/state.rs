@@ -3,8 +3,6 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use brine_eventlog::LogItem;
-use brine_matchers::Pattern;
 use brine_runtime::function::Function;
 use brine_runtime::output;
 use brine_runtime::terminal::{escape_json, sanitize};
@@ -12,6 +10,7 @@ use brine_wire::value::text;
 use serde::Deserialize;
 
 use super::{Need, ReplyItem, Runner, RunnerContext};
+use crate::api::events::{EventStream, Seen};
 
 pub(super) const RUNNERS: &[Runner] = &[Runner::of::<Event>(Need::Granted)];
 
@@ -32,24 +31,24 @@ impl Function<RunnerContext, ()> for Event {
         pretty=True indents the JSON, and quiet=True prints nothing.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let tags = Pattern::glob(self.tagmatch.as_deref().unwrap_or("*"));
         let follow = self.follow.unwrap_or(true);
         let mut remaining =
             self.count.and_then(|count| u64::try_from(count).ok()).unwrap_or(u64::MAX);
         // Without `follow`, start at the beginning: starting at the end would show nothing.
-        let mut subscription = run.master.events.subscribe(self.since.or((!follow).then_some(0)));
-        // Events removed before this call count as missed only if the caller asked for them.
-        let reports_all_missed = follow || self.since.is_some();
-        let mut ignored_missed =
-            if reports_all_missed { 0 } else { run.master.events.removed_count().await? };
+        let from = match follow || self.since.is_some() {
+            true => Some(run.master.events.cursor(self.since).await?),
+            false => None,
+        };
+        let tags = self.tagmatch.as_deref();
+        let mut stream = EventStream::open(&run.master, &run.principal, tags, from, follow).await?;
         while remaining > 0
-            && let Some(items) = subscription.next_batch(follow).await?
+            && let Some(items) = stream.next().await?
         {
             let (mut lines, mut missed) = (String::new(), 0_u64);
             for item in items {
                 match item {
-                    LogItem::Missed { count } if remaining > 0 => missed += count,
-                    LogItem::Event { tag, json, .. } if remaining > 0 && tags.matches(&tag)? => {
+                    Seen::Missed { count, .. } if remaining > 0 => missed += count,
+                    Seen::Event { tag, json, .. } if remaining > 0 => {
                         remaining -= 1;
                         if self.quiet != Some(true) {
                             let json = match self.pretty {
@@ -59,11 +58,9 @@ impl Function<RunnerContext, ()> for Event {
                             writeln!(lines, "{}\t{json}", sanitize(&tag))?;
                         }
                     }
-                    LogItem::Event { .. } | LogItem::Missed { .. } => {}
+                    Seen::Event { .. } | Seen::Missed { .. } => {}
                 }
             }
-            (missed, ignored_missed) =
-                (missed.saturating_sub(ignored_missed), ignored_missed.saturating_sub(missed));
             if missed > 0 {
                 run.sink
                     .warn(format!("{missed} events have left the log before they were read"))

@@ -98,7 +98,9 @@ impl Wheel<'_> {
     async fn connected(&self) -> Result<Value> {
         let Master { keys, connections, .. } = self.master;
         let accepted = keys.accepted();
-        let shown = accepted.iter().filter(|_| self.sees_all_ids());
+        let reach = self.master.resolver.hosts_among(&self.rights.reach()).await?;
+        let sees_all = self.sees_all_ids();
+        let shown = accepted.iter().filter(|id| sees_all || reach.contains(id));
         Ok(json!(Vec::from_iter(shown.filter(|id| connections.instance(id).is_some()))))
     }
 }

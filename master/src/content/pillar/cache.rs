@@ -114,16 +114,21 @@ impl TargetingCache {
 
     /// Evaluates the target's pillar terms against every cached pillar in the cluster, a page at a
     /// time.
-    pub(super) async fn evaluate(&self, target: &Target) -> Result<PillarMatches> {
+    pub(super) async fn evaluate(
+        &self,
+        target: &Target,
+        among: Arc<dyn Fn(&MinionId) -> bool + Send + Sync>,
+    ) -> Result<PillarMatches> {
         let (target, mut pillar_matches) = (Arc::new(target.clone()), PillarMatches::default());
         let mut pick = Pick { key: Name::from(self.bank.key()), from: Name::new(), among: None };
         loop {
             let picked = self.bank.pick(&pick).await?;
-            let (target, epochs) = (target.clone(), self.epochs.clone());
+            let (target, epochs, among) = (target.clone(), self.epochs.clone(), among.clone());
             pillar_matches = blocking(move || {
                 for (group, row) in picked.rows {
                     let minion: MinionId = str::from_utf8(&group)?.parse()?;
-                    if epochs.of(&minion) == Some(Epoch(row.stamp.0.0))
+                    if among(&minion)
+                        && epochs.of(&minion) == Some(Epoch(row.stamp.0.0))
                         && let Some(pillar) = unpack(&row.value)
                     {
                         pillar_matches.evaluate(&target, minion, &pillar)?;

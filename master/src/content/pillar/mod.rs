@@ -162,9 +162,14 @@ impl Pillars {
     }
 
     /// Evaluates the target's pillar terms against the pillar last sent to each minion.
-    pub(crate) async fn evaluate(&self, target: &Target) -> Result<PillarMatches> {
+    /// The pillars of the minions that `among` rejects count as unknown.
+    pub(crate) async fn evaluate(
+        &self,
+        target: &Target,
+        among: impl Fn(&MinionId) -> bool + Send + Sync + 'static,
+    ) -> Result<PillarMatches> {
         let disabled = "a target cannot match pillar while minion_data_cache is false";
-        self.0.cache.as_ref().context(disabled)?.evaluate(target).await
+        self.0.cache.as_ref().context(disabled)?.evaluate(target, Arc::new(among)).await
     }
 
     pub(crate) fn serve(

@@ -69,9 +69,15 @@ impl History {
         self.registry.with_history(find).await
     }
 
-    /// The names that `part` takes from the scopes that the history has ever had.
-    pub(crate) async fn names(&self, part: fn(&Scope) -> &str) -> BTreeSet<String> {
-        let find = move |log: &Log| BTreeSet::from_iter(log.scopes().map(|it| part(it).to_owned()));
+    /// The names that `part` takes from the wanted scopes that the history has ever had.
+    pub(crate) async fn names(
+        &self,
+        part: fn(&Scope) -> &str,
+        wants: impl Fn(&Scope) -> bool + Send + 'static,
+    ) -> BTreeSet<String> {
+        let find = move |log: &Log| {
+            BTreeSet::from_iter(log.scopes().filter(|it| wants(it)).map(|it| part(it).to_owned()))
+        };
         self.registry.with_history(find).await
     }
 

@@ -29,4 +29,4 @@ pub(crate) use pull::{PullQueue, Puller};
 
 pub(crate) use rebalancer::run_rebalancer;
 pub(crate) use replication_status::ReplicationStatus;
-pub(crate) use scatter_gather::{ScatterGather, read};
+pub(crate) use scatter_gather::{ScatterGather, ShardLimit, read};

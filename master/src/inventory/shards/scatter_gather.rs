@@ -11,6 +11,7 @@ use brine_index::{KeySearch, QueryCost, RemoteIdsBuilder, Snapshot};
 use brine_transport::CallError;
 use brine_wire::peer::shards::{ReadShards, ShardPage, ShardRead};
 use brine_wire::{Chunk, Scope, codec};
+use serde_bytes::ByteBuf;
 use tokio::runtime::Handle;
 
 use super::error::{ChunksUnavailable, QueryError, QueryResult};
@@ -35,6 +36,16 @@ pub(crate) struct ScatterGather {
     registry: Registry,
     cluster: Cluster,
     runtime: Handle,
+    limit: Option<Arc<dyn ShardLimit>>,
+}
+
+/// Hides some records from a [`ScatterGather`].
+pub(crate) trait ShardLimit: Send + Sync {
+    /// Leaves out the chunks that are wholly hidden, and groups the others by the filter that selects
+    /// what is shown of them. Those that are wholly shown have none.
+    fn split<'a>(&self, shards: &[Shard<'a>]) -> Vec<(Vec<Shard<'a>>, Option<Filter>)>;
+
+    fn is_whole(&self, scope: &Scope) -> bool;
 }
 
 /// Runs `query` with a [`ScatterGather`] and an index snapshot taken after it. Returns `None` if no
@@ -76,13 +87,23 @@ pub(crate) fn read<T>(
 impl ScatterGather {
     pub(super) fn new(registry: &Registry, cluster: &Cluster) -> Self {
         let (registry, cluster) = (registry.clone(), cluster.clone());
-        Self { shard_map: registry.shard_map(), registry, cluster, runtime: Handle::current() }
+        let (shard_map, runtime) = (registry.shard_map(), Handle::current());
+        Self { shard_map, registry, cluster, runtime, limit: None }
+    }
+
+    pub(crate) fn limited_by(&self, limit: Arc<dyn ShardLimit>) -> Self {
+        Self { limit: Some(limit), ..self.clone() }
+    }
+
+    /// Whether none of the scope's records is hidden.
+    pub(crate) fn shows_all_of(&self, scope: &Scope) -> bool {
+        self.limit.as_ref().is_none_or(|limit| limit.is_whole(scope))
     }
 
     /// Returns the ids of the records that match the filter.
     pub(crate) fn ids(&self, shards: &[Shard<'_>], filter: &Filter) -> QueryResult<Snapshot> {
         let mut builder = RemoteIdsBuilder::new(self.registry.scratch());
-        self.gather(shards, ShardRead::Ids(filter.encode()), |shard, _, ids| {
+        self.gather_matching(shards, filter, ShardRead::Ids, |shard, _, ids| {
             let ids = str::from_utf8(ids).map_err(QueryError::other)?;
             builder.add(shard.scope, shard.chunk.hash, ids).map_err(QueryError::Other)
         })?;
@@ -96,20 +117,21 @@ impl ScatterGather {
         filter: &Filter,
         mut on_count: impl FnMut(&Scope, u64),
     ) -> QueryResult<QueryCost> {
-        self.gather(shards, ShardRead::Count(filter.encode()), |shard, count, _| {
+        self.gather_matching(shards, filter, ShardRead::Count, |shard, count, _| {
             on_count(shard.scope, count.into());
             Ok(())
         })
     }
 
-    /// Like [`Snapshot::search_keys`], across the shards.
+    /// Like [`Snapshot::search_keys`], across the shards of which nothing is hidden.
     pub(crate) fn search_keys(
         &self,
         shards: &[Shard<'_>],
         keys: &[String],
     ) -> QueryResult<KeySearch> {
         let mut search = KeySearch::default();
-        self.gather(shards, ShardRead::Keys(keys.to_vec()), |_, _, found| {
+        let whole = Vec::from_iter(shards.iter().copied().filter(|it| self.shows_all_of(it.scope)));
+        self.gather(&whole, ShardRead::Keys(keys.to_vec()), |_, _, found| {
             if !found.is_empty() {
                 search.merge(codec::decode(found).map_err(QueryError::other)?, keys);
             }
@@ -118,7 +140,8 @@ impl ScatterGather {
         Ok(search)
     }
 
-    /// Fetches and visits whole chunks, in no particular order.
+    /// Fetches and visits whole chunks, in no particular order. Some of their records may be
+    /// hidden, and the caller must leave those out.
     pub(crate) fn chunks(
         &self,
         shards: &[Shard<'_>],
@@ -127,7 +150,37 @@ impl ScatterGather {
         let open = |Shard { scope, chunk }: Shard<'_>, _, body: &[u8]| {
             visit(scope, &Chunk::open(scope, chunk, body).map_err(QueryError::other)?)
         };
-        self.gather(shards, ShardRead::Bodies, open).map(drop)
+        let shown = Vec::from_iter(self.split(shards).into_iter().flat_map(|(shards, _)| shards));
+        self.gather(&shown, ShardRead::Bodies, open).map(drop)
+    }
+
+    fn split<'a>(&self, shards: &[Shard<'a>]) -> Vec<(Vec<Shard<'a>>, Option<Filter>)> {
+        match &self.limit {
+            Some(limit) => limit.split(shards),
+            None => vec![(shards.to_vec(), None)],
+        }
+    }
+
+    /// Asks about the records that match the filter and are not hidden.
+    fn gather_matching(
+        &self,
+        shards: &[Shard<'_>],
+        filter: &Filter,
+        want: fn(ByteBuf) -> ShardRead,
+        mut take: impl FnMut(Shard<'_>, u32, &[u8]) -> QueryResult<()>,
+    ) -> QueryResult<QueryCost> {
+        let mut total = QueryCost::default();
+        for (shards, shown) in self.split(shards) {
+            let encoded = match shown {
+                Some(shown) => Filter::And(vec![shown, filter.clone()]).encode(),
+                None => filter.encode(),
+            };
+            let cost = self.gather(&shards, want(encoded), &mut take)?;
+            total.ranged |= cost.ranged;
+            total.scanned += cost.scanned;
+            total.checked += cost.checked;
+        }
+        Ok(total)
     }
 
     /// Each round takes one page from each member. A request lists all the outstanding chunks,

@@ -95,7 +95,9 @@ impl Resolver {
     ) -> Result<Unadmitted> {
         let spec = TargetSpec::new(TargetKind::Compound, target);
         // A token's rule may name a nodegroup that has since been removed.
-        let (false, Ok(mut query)) = (left.0.is_empty(), TargetQuery::new(&spec, self)) else {
+        let (false, Ok(mut query)) =
+            (left.0.is_empty(), TargetQuery::new(&spec, &self.unlimited()))
+        else {
             return Ok(left);
         };
         let (mut names, mut per_host) = (Names::default(), BTreeSet::new());

@@ -1,7 +1,9 @@
 //! Queries about what a target selects. They are answered without contacting any minion.
 
 mod admission;
+mod admitted;
 mod conflict_monitor;
+mod reach;
 mod sql;
 mod warnings;
 
@@ -9,13 +11,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use admission::Unadmitted;
+pub(crate) use admitted::{Admitted, Share};
 use anyhow::{Result, bail};
-use brine_matchers::{Nodegroups, PillarMatches, Target, TargetKind, TargetSpec};
+use brine_matchers::{
+    Names, Nodegroups, PillarMatches, Target, TargetKind, TargetSpec, Term, Test,
+};
 use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::{MinionId, ResourceType};
 pub(crate) use conflict_monitor::{ConflictMonitor, ScopeConflicts};
+pub(crate) use reach::Reach;
 use serde::{Deserialize, Serialize};
 pub(crate) use sql::{RowSink, SqlLimits, SqlSettings};
 pub(crate) use warnings::warn_of_conflicts;
@@ -28,7 +34,7 @@ use super::targeting::{self, CollectorStatus, Collectors, Counts, ResolveContext
 use crate::cluster::membership::{Cluster, SyncDigest};
 use crate::content::pillar::Pillars;
 use crate::inventory::registry::Registry;
-use crate::inventory::shards::{self, QueryError, QueryResult};
+use crate::inventory::shards::{QueryError, QueryResult};
 use crate::metrics;
 use crate::minions::keys::Keys;
 use crate::minions::sessions::Connections;
@@ -51,6 +57,7 @@ pub(crate) struct Resolver {
     pub(crate) connections: Connections,
     pub(crate) pillars: Pillars,
     pub(crate) sql: SqlLimits,
+    pub(crate) reach: Reach,
 }
 
 /// A parsed target. Each query on it is answered from one snapshot of the fleet.
@@ -70,6 +77,8 @@ pub(crate) struct TargetQuery {
     prefers_connected: bool,
     /// The warnings of the SQL query that chose the targets.
     sql_warnings: Vec<String>,
+    /// Whether it also selects outside the resolver's reach.
+    includes_hidden: bool,
 }
 
 /// One row of `brine --explain`.
@@ -105,12 +114,19 @@ impl TargetQuery {
             is_for_job: true,
             prefers_connected: true,
             sql_warnings: Vec::new(),
+            includes_hidden: false,
         }
     }
 
     /// Makes the query select every matching record, including per-host resources.
     pub(crate) fn including_per_host(self) -> Self {
         Self { is_for_job: false, ..self }
+    }
+
+    /// Makes the query select in the whole fleet, for a job that is then admitted or refused as a
+    /// whole. Its warnings and its tests of pillar stay within the resolver's limits.
+    pub(crate) fn including_hidden(self) -> Self {
+        Self { includes_hidden: true, ..self }
     }
 
     /// Narrows the target by a compound expression.
@@ -202,10 +218,14 @@ impl TargetQuery {
         mut self,
         evaluate: impl Fn(&Self) -> QueryResult<T> + Send + 'static,
     ) -> Result<(Self, T)> {
-        let pillar_matches = match self.target.needs_pillar() {
-            true => Some(self.resolver.pillars.evaluate(&self.target).await?),
-            false => None,
-        };
+        // The blocking thread then need not wait for the reach.
+        self.resolver.hosts().await?;
+        let mut pillar_matches = None;
+        if self.target.needs_pillar() {
+            let readable = self.resolver.pillar_hosts().await?;
+            let among = move |minion: &MinionId| readable.contains(minion);
+            pillar_matches = Some(self.resolver.pillars.evaluate(&self.target, among).await?);
+        }
         blocking(move || {
             if let Some(pillar_matches) = pillar_matches {
                 self.missing_pillar = self.undecided_by_pillar(&pillar_matches)?;
@@ -219,7 +239,7 @@ impl TargetQuery {
 
     /// Returns the minions without a cached pillar for which the result depends on that pillar.
     fn undecided_by_pillar(&self, pillar_matches: &PillarMatches) -> Result<BTreeSet<MinionId>> {
-        let accepted = self.resolver.keys.accepted();
+        let accepted = self.resolver.accepted()?;
         let unknown =
             Vec::from_iter(accepted.iter().filter(|minion| !pillar_matches.contains(minion)));
         if unknown.is_empty() {
@@ -241,8 +261,10 @@ impl TargetQuery {
         local: impl FnOnce(Arc<Snapshot>, ResolveContext<'_>, &Target) -> QueryResult<T>,
         sharded: impl Fn(DistributedQuery<'_>) -> QueryResult<T>,
     ) -> QueryResult<T> {
-        let Self { target, specs, nodegroups, resolver, .. } = self;
-        let (accepted, parsed) = (resolver.keys.accepted(), (target, &specs[..], &**nodegroups));
+        let Self { target, specs, nodegroups, .. } = self;
+        let unlimited = self.includes_hidden.then(|| self.resolver.unlimited());
+        let resolver = unlimited.as_ref().unwrap_or(&self.resolver);
+        let (accepted, parsed) = (resolver.accepted()?, (target, &specs[..], &**nodegroups));
         let per_host_flag =
             |scope: &_| resolver.sync_digest.with_head(scope, |head| head.per_host).flatten();
         let context = ResolveContext {
@@ -250,12 +272,13 @@ impl TargetQuery {
             collector_status: &resolver.collector_status(self.prefers_connected),
             per_host: if self.is_for_job { Some(&per_host_flag) } else { None },
         };
-        match shards::read(&resolver.registry, &resolver.cluster, |inventories| {
-            sharded(DistributedQuery::new(inventories, context, parsed))
-        })? {
-            Some(answer) => Ok(answer),
-            None => local(resolver.registry.snapshot(), context, target),
-        }
+        let answer = resolver
+            .read_shards(|inventories| sharded(DistributedQuery::new(inventories, context, parsed)))
+            .and_then(|answer| match answer {
+                Some(answer) => Ok(answer),
+                None => local(resolver.restrict(resolver.registry.snapshot())?, context, target),
+            });
+        answer.map_err(|error| self.resolver.conceal(error))
     }
 }
 
@@ -279,14 +302,27 @@ impl Resolver {
     pub(crate) fn find(&self, rtype: &ResourceType, id: &str) -> Result<Vec<Claim>> {
         let index = self.registry.index();
         let claims = index.with_retries(|| {
-            match shards::read(&self.registry, &self.cluster, |inventories| {
-                distributed::find(inventories, rtype, id)
-            })? {
+            match self.read_shards(|inventories| distributed::find(inventories, rtype, id))? {
                 Some(claims) => QueryResult::Ok(claims),
-                None => Ok(index.snapshot().find(rtype, id)?),
+                None => Ok(self.restrict(index.snapshot())?.find(rtype, id)?),
             }
         });
-        Ok(claims?)
+        Ok(claims.map_err(|error| self.conceal(error))?)
+    }
+
+    /// Those of `names` that exist within the reach.
+    pub(crate) async fn existing(&self, names: Arc<Names>) -> Result<Names> {
+        let target = Target::Term(Term { text: String::new(), test: Test::Names(names) });
+        let query = TargetQuery::of_target(target, Vec::new(), self.nodegroups.get(), self);
+        let list = |query: &TargetQuery| {
+            let (resolved, mut existing) = (query.select()?, Names::default());
+            for entity in resolved.iter() {
+                let entity = entity?;
+                existing.insert(&entity.scope.rtype, &entity.id);
+            }
+            QueryResult::Ok(existing)
+        };
+        Ok(query.including_per_host().execute(list).await?.1)
     }
 
     /// Sends the sorted labels, each followed by a newline.
@@ -325,9 +361,12 @@ impl Resolver {
             how,
             ms: time.as_micros() as f64 / 1e3,
         };
-        let rows = reports
-            .into_iter()
-            .map(|report| row(report.text, report.count, report.cost.to_string(), report.time));
+        let rows = reports.into_iter().map(|report| {
+            // The cost counts the values of hidden records too.
+            let how =
+                if self.hides_any() { "within your rules".into() } else { report.cost.to_string() };
+            row(report.text, report.count, how, report.time)
+        });
         let mut rows: Vec<_> = rows.collect();
         let count = query.count(&sink).await?.values().sum();
         rows.push(row(spec.text.clone(), count, "the whole target".into(), started.elapsed()));

@@ -20,19 +20,35 @@ impl TargetQuery {
 
     /// `undecided` lists the minions whose match depends on grains that they have not sent.
     pub(super) async fn warn(
-        self,
+        mut self,
         undecided: &[MinionId],
         has_selected: bool,
         sink: &ReplySink,
     ) -> Result<()> {
+        if self.resolver.has_no_reach() {
+            return self.resolver.warn_if_no_reach(sink).await;
+        }
+        self.includes_hidden = false;
         for warning in &self.sql_warnings {
             sink.warn(warning.clone()).await?;
         }
-        let missing_grains = undecided.iter().filter(|it| !self.missing_pillar.contains(*it));
+        let reach = self.resolver.hosts().await?;
+        let missing_grains =
+            undecided.iter().filter(|it| reach.contains(it) && !self.missing_pillar.contains(*it));
         let missing_grains = abbreviated_list(missing_grains.map(MinionId::to_string));
         if !missing_grains.is_empty() {
             let why = "left out, because their grains are not yet known";
             sink.warn(format!("{why}: {missing_grains}")).await?;
+        }
+        if !self.missing_pillar.is_empty() {
+            let readable = self.resolver.pillar_hosts().await?;
+            let unreadable = self.missing_pillar.iter().filter(|it| !readable.contains(it));
+            let unreadable = abbreviated_list(unreadable.map(MinionId::to_string));
+            self.missing_pillar.retain(|it| readable.contains(it));
+            if !unreadable.is_empty() {
+                let why = "left out, because testing their pillar needs a rule for pillar.items";
+                sink.warn(format!("{why}: {unreadable}")).await?;
+            }
         }
         if !self.missing_pillar.is_empty() {
             let minions = abbreviated_list(self.missing_pillar.iter().map(MinionId::to_string));

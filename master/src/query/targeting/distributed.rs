@@ -145,8 +145,13 @@ impl<'a> DistributedQuery<'a> {
         self.scatter.shard_map.covers(scope)
     }
 
+    /// The sharded scopes of which nothing is hidden.
+    pub(super) fn whole_scopes(&self) -> impl Iterator<Item = &Scope> {
+        self.scopes().filter(|scope| self.scatter.shows_all_of(scope))
+    }
+
     /// The sharded scopes.
-    pub(super) fn scopes(&self) -> impl Iterator<Item = &Scope> {
+    fn scopes(&self) -> impl Iterator<Item = &Scope> {
         self.scatter.shard_map.manifests.keys()
     }
 

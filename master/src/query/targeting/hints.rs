@@ -142,7 +142,7 @@ impl HintContext<'_> {
         let scopes = self
             .snapshot
             .scopes()
-            .chain(self.distributed.into_iter().flat_map(DistributedQuery::scopes));
+            .chain(self.distributed.into_iter().flat_map(DistributedQuery::whole_scopes));
         let types = BTreeSet::from_iter(scopes.map(|scope| &scope.rtype));
         let allowed = types.iter().filter(|rtype| self.allows(rtype));
         let allowed = Vec::from_iter(allowed.map(|rtype| rtype.as_str()));

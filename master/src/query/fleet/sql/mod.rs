@@ -19,6 +19,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::Resolver;
+use super::reach::NO_REACH;
 use crate::inventory::history::History;
 use tables::TableSource;
 
@@ -141,6 +142,9 @@ impl Resolver {
         new_sink: impl Fn() -> S + Send + 'static,
     ) -> Result<(S, Vec<String>)> {
         let mut source = TableSource::for_statement(statement, self).await?;
+        if self.has_no_reach() {
+            return Ok((new_sink(), vec![NO_REACH.into()]));
+        }
         if let Some(time) = at {
             source.go_back(&History::new(&self.registry, &self.cluster), time).await?;
         }
@@ -152,6 +156,7 @@ impl Resolver {
         &self,
         is_wanted: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Result<Vec<TableSchema>> {
+        self.hosts().await?;
         let (source, index) = (TableSource::new(is_wanted, self), self.registry.index().clone());
         let describe = move |budget: &Budget| {
             let mut schema = index.with_retries(|| brine_sql::schema(&source.read(budget)?.0))?;

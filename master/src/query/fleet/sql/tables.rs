@@ -18,7 +18,7 @@ use brine_wire::{ChunkHash, ChunkRef, MinionId, Record, ResourceType, Scope};
 
 use super::Budget;
 use crate::inventory::history::{History, Version};
-use crate::inventory::shards::{self, QueryError, QueryResult, ScatterGather};
+use crate::inventory::shards::{QueryError, QueryResult, ScatterGather};
 use crate::query::fleet::warnings::conflict_names;
 use crate::query::fleet::{Resolver, abbreviated_list};
 use crate::query::targeting::{self, ResolveContext};
@@ -45,12 +45,15 @@ impl TableSource {
         let statement = statement.to_owned();
         let mentions = blocking(move || brine_sql::mentions(&statement)).await;
         let mentions = mentions.map_err(|error| resolver.sql.describe(error))?;
+        resolver.hosts().await?;
         Ok(Self::new(move |table| mentions.table(table), resolver))
     }
 
     pub(super) async fn go_back(&mut self, history: &History, time: Timestamp) -> Result<()> {
-        let is_wanted = self.is_wanted.clone();
-        let versions = history.at(time, move |scope: &Scope| is_wanted(scope.rtype.as_str()));
+        let (is_wanted, reach) = (self.is_wanted.clone(), self.resolver.hosts().await?);
+        let versions = history.at(time, move |scope: &Scope| {
+            is_wanted(scope.rtype.as_str()) && reach.may_have_any_of(scope)
+        });
         self.past = Some(versions.await?);
         Ok(())
     }
@@ -61,28 +64,33 @@ impl TableSource {
 
     /// Returns the tables, and warnings about what they lack. Blocks on the disk and on peers.
     pub(super) fn read(&self, budget: &Budget) -> Result<(Tables, Vec<String>), Error> {
-        self.try_read(budget).map_err(|error| match (budget.check(), error) {
-            (Err(stopped), _) => stopped,
-            (_, QueryError::Index(error)) => Error::Index(error),
-            (_, error) => Error::Other(error.into()),
+        self.try_read(budget).map_err(|error| {
+            match (budget.check(), self.resolver.conceal(error)) {
+                (Err(stopped), _) => stopped,
+                (_, QueryError::Index(error)) => Error::Index(error),
+                (_, error) => Error::Other(error.into()),
+            }
         })
     }
 
     fn try_read(&self, budget: &Budget) -> QueryResult<(Tables, Vec<String>)> {
-        let Resolver { registry, cluster, keys, sync_digest, .. } = &self.resolver;
-        let mut types = sync_digest.types();
+        let resolver = &self.resolver;
+        let mut types = resolver.sync_digest.types();
         types.insert(ResourceType::minion());
         types.extend(self.past.iter().flatten().map(|version| version.scope.rtype.clone()));
         let wanted = BTreeSet::from_iter(types.iter().filter(|it| self.wants(it.as_str())));
         let (snapshot, accepted) = match &self.past {
             Some(versions) => (self.read_past(versions, budget)?.into(), Arc::default()),
             None => {
-                let sharded = shards::read(registry, cluster, |inventories| {
-                    self.read_sharded(inventories, &wanted, budget)
-                })?;
-                (sharded.map_or_else(|| registry.snapshot(), Arc::new), keys.accepted())
+                let sharded = resolver
+                    .read_shards(|inventories| self.read_sharded(inventories, &wanted, budget))?;
+                (
+                    sharded.map_or_else(|| resolver.registry.snapshot(), Arc::new),
+                    resolver.accepted()?,
+                )
             }
         };
+        let snapshot = resolver.restrict(snapshot)?;
         let term = |&rtype: &&ResourceType| {
             Target::Term(Term { text: String::new(), test: Test::Type(rtype.clone(), None) })
         };
@@ -111,6 +119,10 @@ impl TableSource {
             (tables.snapshot, hidden) = (joined.0.into(), joined.1);
         }
         tables.hidden = Some(hidden).filter(|hidden| !hidden.is_empty());
+        // A type of which the user sees rows has its table anyway.
+        if let Some(reach) = resolver.limit()? {
+            types.retain(|rtype| reach.names_type(rtype));
+        }
         tables.types = types.into_iter().filter(|rtype| !rtype.is_minion()).collect();
         Ok((tables, warnings))
     }

@@ -23,7 +23,7 @@ const NAME_BYTES: u64 = 48;
 
 impl TargetQuery {
     /// Like [`new`](Self::new), but also takes an SQL query, which it runs. Use it only for the
-    /// master's own users: a query can read every minion's grains.
+    /// master's own users: a query can read all grains in the resolver's reach.
     pub(crate) async fn evaluate(spec: &TargetSpec, resolver: &Resolver) -> Result<Self> {
         Self::evaluate_with(spec, resolver, true).await
     }
@@ -46,8 +46,8 @@ impl TargetQuery {
         }
         let mut source = TableSource::for_statement(&spec.text, resolver).await?;
         source.prefers_connected = prefers_connected;
-        let cloned = resolver.clone();
-        let new_sink = move || FirstColumn::new(&cloned);
+        let (cloned, accepted) = (resolver.clone(), resolver.accepted()?);
+        let new_sink = move || FirstColumn::new(&cloned, accepted.clone());
         let (column, warnings) =
             resolver.execute(&spec.text, source, &resolver.sql.target_slots, new_sink).await?;
         let names = Arc::new(column.names);
@@ -87,10 +87,10 @@ struct FirstColumn {
 }
 
 impl FirstColumn {
-    fn new(resolver: &Resolver) -> Self {
+    fn new(resolver: &Resolver, accepted: Arc<BTreeSet<MinionId>>) -> Self {
         let mut types = resolver.sync_digest.types();
         types.insert(ResourceType::minion());
-        let (max_bytes, accepted) = (resolver.sql.memory, resolver.keys.accepted());
+        let max_bytes = resolver.sql.memory;
         Self { names: Names::default(), bytes: 0, max_bytes, types, accepted }
     }
 }
