@@ -31,6 +31,7 @@ mod cluster;
 mod content;
 mod data_dir;
 mod events;
+mod http;
 mod inventory;
 mod jobs;
 mod metrics;

@@ -24,6 +24,7 @@ pub(crate) static RETURNS_FAILED: Counter = LazyLock::new(Default::default);
 pub(crate) static AUDIT_ENTRIES: Counter = LazyLock::new(Default::default);
 pub(crate) static AUDIT_REFUSALS: Counter = LazyLock::new(Default::default);
 pub(crate) static AUDIT_BYTES: Gauge = LazyLock::new(Default::default);
+pub(crate) static API_REQUESTS: Counter = LazyLock::new(Default::default);
 pub(crate) static RELOAD_FAILED: Gauge = LazyLock::new(Default::default);
 
 /// In seconds.

@@ -14,7 +14,9 @@ mod refusal;
 pub(crate) mod request;
 mod runner_job;
 pub(crate) mod runners;
+pub(crate) mod salt_arguments;
 mod sessions;
+mod started_job;
 pub(crate) mod status;
 pub(crate) mod wheel;
 

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use brine_access::Principal;
-use brine_matchers::{TargetKind, TargetSpec};
+use brine_matchers::TargetKind;
 use brine_pillar_python::Api;
 use brine_runtime::config::{OneOrMany, Seconds};
 use brine_runtime::ipc::ReplySink;
-use brine_runtime::{arguments, yaml};
+use brine_runtime::yaml;
+use brine_wire::Call;
 use brine_wire::minion::jobs::JobMeta;
 use brine_wire::value::{Map, Value, json};
-use brine_wire::{Argument, Call};
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use tokio::runtime::Handle;
@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use super::request::Request;
 use super::runners::RUNNERS;
+use super::salt_arguments::{call, target_spec};
 use super::{Master, handle};
 use crate::automation::reactor::ApiClient;
 use crate::jobs::{
@@ -157,17 +158,8 @@ impl ClientJob {
     }
 
     fn request(self, principal: &Principal, ticket: Option<Ticket>) -> Result<Request> {
-        let OneOrMany(targets) = self.tgt;
         let kind = self.tgt_type.unwrap_or_default();
-        let spec = match kind {
-            TargetKind::List if targets.len() > 1 && targets.iter().any(|id| id.contains(',')) => {
-                bail!("an id in `tgt` has a comma")
-            }
-            TargetKind::List => TargetSpec::new(kind, targets.join(",")),
-            TargetKind::Compound => TargetSpec::new(kind, targets.join(" ")),
-            _ if targets.len() == 1 => TargetSpec::new(kind, targets.concat()),
-            _ => bail!("a list of targets needs tgt_type='list'"),
-        };
+        let spec = target_spec(&self.tgt.0, kind)?;
         let user = principal.user().into_owned();
         let meta =
             JobMeta { tgt: spec.text.clone(), tgt_type: kind.to_string(), user, dedup: None };
@@ -180,31 +172,6 @@ impl ClientJob {
         let request = JobRequest { call, meta, options, batch, subset: self.subset };
         Ok(Request::Job { spec, request: request.into(), ticket })
     }
-}
-
-/// As in Salt, `arg` may also hold keywords, as `NAME=VALUE` or in a map that has `__kwarg__`.
-fn call(function: String, arg: Vec<Value>, kwarg: Option<Map>) -> Call {
-    let (mut call, mut keywords) = (Call { function, ..Call::default() }, Vec::new());
-    let named =
-        |map: Map| map.into_iter().map(|(name, it)| (String::from(name), Argument::from(it)));
-    for value in arg {
-        match value {
-            Value::Object(map) if map.contains_key("__kwarg__") => keywords.extend(named(map)),
-            Value::String(word) => {
-                match arguments::parse("", std::slice::from_ref(&word)).kwargs.pop() {
-                    Some(keyword) => keywords.push(keyword),
-                    None => call.args.push(Value::from(word).into()),
-                }
-            }
-            other => call.args.push(other.into()),
-        }
-    }
-    keywords.extend(named(kwarg.unwrap_or_default()));
-    for (name, argument) in keywords.into_iter().filter(|(name, _)| name != "__kwarg__") {
-        call.kwargs.retain(|(earlier, _)| *earlier != name);
-        call.kwargs.push((name, argument));
-    }
-    call
 }
 
 impl JobResults {

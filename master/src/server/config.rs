@@ -21,6 +21,7 @@ use crate::content::git::GitSettings;
 use crate::content::pillar::PillarSettings;
 use crate::content::python::MasterPythonSettings;
 use crate::events::LogSettings;
+use crate::http::ApiSettings;
 use crate::inventory::registry::RegistrySettings;
 use crate::jobs::JobSettings;
 use crate::mine::MineSettings;
@@ -96,6 +97,7 @@ pub(crate) struct Config {
     pub(crate) public: PublicSettings,
     pub(crate) collectors: Collectors,
     pub(crate) http_listen: Option<SocketAddr>,
+    pub(crate) api: Option<ApiSettings>,
     pub(crate) paths: Paths,
     pub(crate) keys: KeySettings,
     pub(crate) registry: RegistrySettings,
@@ -138,6 +140,7 @@ impl Config {
             nodegroups,
             collectors: resource_collectors,
             http_listen,
+            api: ApiSettings::read(settings)?,
             paths: Paths::new(settings)?,
             keys: KeySettings::read(settings)?,
             registry: settings.section()?,

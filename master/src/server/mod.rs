@@ -1,24 +1,26 @@
 //! Starts the master daemon: opens each component, wires them together, and listens.
 //!
-//! What arrives is dispatched in one place for each kind of sender: `minions`, `peers`, `http`, and
+//! What arrives is dispatched in one place for each kind of sender: `minions`, `peers`, `monitoring`, and
 //! [`api::handle`] for clients.
 
 mod clients;
 pub(crate) mod config;
-mod http;
 mod leader;
 mod minions;
+mod monitoring;
 mod peers;
 mod resource_pillar;
 mod startup;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use brine_access::Principal;
+use brine_http::{Limits, Server};
 use brine_runtime::daemon::{self, Reloader, Signals, Systemd};
 use brine_runtime::reloadable::Reloadable;
 use brine_runtime::{ipc, key_file, reserve};
@@ -38,6 +40,7 @@ use crate::content::pillar::Pillars;
 use crate::content::python::MasterPython;
 use crate::data_dir::{stamp, store_id};
 use crate::events::{EventLog, Tail};
+use crate::http;
 use crate::inventory::history::History;
 use crate::inventory::placement::Placement;
 use crate::inventory::registry::Registry;
@@ -99,10 +102,16 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     let at = |port| SocketAddr::new(config.interface, port);
     let minion_port = listen(at(config.ret_port), "ret_port")?;
     let peer_port = pool_port.map(|port| listen(at(port), "cluster_pool_port")).transpose()?;
-    let http = config
+    let monitoring = config
         .http_listen
-        .map(|at| http::listen(at).map_err(|why| cannot_listen(at, "http_listen", why.into())));
-    let http = http.transpose()?;
+        .map(|at| listen_http(at, monitoring::LIMITS, "http_listen"))
+        .transpose()?;
+    let api_limits = http::limits(open_files);
+    let api = config.api.map(|settings| open_api(settings, api_limits, &config.paths.pki));
+    let api = api.transpose()?;
+    let api_endpoint = api.as_ref().map(http::Api::endpoint);
+    // Each of the API's connections may also have a static file open.
+    let open_files = open_files - api.as_ref().map_or(0, |_| 2 * api_limits.connections as u64);
     let connections = Connections::default();
     let pillar_key = crate::content::pillar::cache_key(&config.paths.pki)?;
     let banks = Banks::open(data, &cluster, config.jobs.retention(), pillar_key)?;
@@ -200,10 +209,13 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         master.raft.clone(),
         master.connections.clone(),
     ));
-    if let Some(http) = http {
-        tokio::spawn(http::serve(http, master.clone()));
+    if let Some(server) = monitoring {
+        tokio::spawn(server.serve(monitoring::router(master.clone())));
     }
     master.cluster.wait_for_discovery().await;
+    if let Some(api) = api {
+        tokio::spawn(api.serve(api::Client::new(&master)));
+    }
     tokio::spawn(master.reactor.clone().run(reactor_deps(&master)));
 
     let clients = reserve::with_reserve(|| ipc::Server::bind(&config.paths.sockets))?;
@@ -226,7 +238,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
             let _ = master.events.flush().await.and(master.reactor.save_cursor().await);
             return Err(anyhow!("cannot restart: {}", systemd.restart_in_place()));
         }
-        () = signals.reload_until_stop(async || reload(&reloads, &master, &admission).await) => {
+        () = signals.reload_until_stop(async || reload(&reloads, &master, &admission, api_endpoint.as_ref()).await) => {
             systemd.stopping();
         }
     }
@@ -268,7 +280,13 @@ fn reactor_deps(master: &Master) -> ReactorDeps {
     ReactorDeps { cluster, raft, events, files, jobs, registry, history, client, runner_exists }
 }
 
-async fn reload(reloads: &Reloader, master: &Master, admission: &ipc::Admission) {
+async fn reload(
+    reloads: &Reloader,
+    master: &Master,
+    admission: &ipc::Admission,
+    api: Option<&http::Endpoint>,
+) {
+    let has_certificate = api.is_none_or(http::Endpoint::reload_certificate);
     let apply = |config: Config| {
         if let Err(error) = admission.admit_others(config.policy.has_local_users()) {
             tracing::error!("{error:#}");
@@ -283,11 +301,22 @@ async fn reload(reloads: &Reloader, master: &Master, admission: &ipc::Admission)
     };
     let reloadable = [config::RELOADABLE, brine_signin::RELOADABLE].concat();
     let outcome = reloads.reload(&reloadable, |it| Config::read_strictly(&it), apply).await;
-    metrics::RELOAD_FAILED.set(outcome.is_err().into());
+    metrics::RELOAD_FAILED.set((outcome.is_err() || !has_certificate).into());
 }
 
 fn listen(at: SocketAddr, setting: &str) -> Result<Listener> {
     Listener::bind(at).map_err(|why| cannot_listen(at, &format!("interface or {setting}"), why))
+}
+
+fn listen_http(at: SocketAddr, limits: Limits, setting: &str) -> Result<Server> {
+    Server::bind(at, limits).map_err(|why| cannot_listen(at, setting, why.into()))
+}
+
+fn open_api(settings: http::ApiSettings, limits: Limits, pki: &Path) -> Result<http::Api> {
+    let addresses = (settings.host.as_str(), settings.port).to_socket_addrs();
+    let at = addresses.into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
+    let at = at.ok_or_else(|| anyhow!("the API's host, {:?}, has no address", settings.host))?;
+    http::Api::new(listen_http(at, limits, "api")?, settings, pki)
 }
 
 fn cannot_listen(at: SocketAddr, settings: &str, why: LinkError) -> anyhow::Error {

@@ -6,11 +6,12 @@ mod screen;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use anyhow::Result;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::blocking;
+use brine_runtime::locked::Locked;
 use brine_runtime::storage::DiskSpace;
 use brine_runtime::{database, writes};
 use brine_wire::{MemberId, ResourceType};
@@ -25,6 +26,7 @@ use crate::minions::keys::UNCONFIRMED;
 use crate::minions::rotation;
 
 static STARTED: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
+static API: Mutex<Option<ApiStatus>> = Mutex::new(None);
 
 /// The result of `brine-run status`. Counters start at zero when the master starts.
 #[derive(Serialize)]
@@ -45,7 +47,16 @@ pub(crate) struct MasterStatus {
     audit: AuditStats,
     /// Keyed by purpose, then by remote.
     git: BTreeMap<&'static str, BTreeMap<String, RemoteStatus>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    api: Option<ApiStatus>,
     process: ProcessStats,
+}
+
+#[derive(Clone, Serialize)]
+struct ApiStatus {
+    url: String,
+    /// The certificate's SHA-256, unless TLS is off.
+    fingerprint: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -121,6 +132,15 @@ pub(crate) fn record_start_time() {
     LazyLock::force(&STARTED);
 }
 
+pub(crate) fn record_api(url: String, fingerprint: Option<String>) {
+    *API.locked() = Some(ApiStatus { url, fingerprint });
+}
+
+/// In seconds.
+pub(crate) fn uptime() -> u64 {
+    Timestamp::now().since(*STARTED).as_secs()
+}
+
 /// Why minions should be sent to another master, or `None` if this one is ready. Loss of quorum is
 /// not a reason: it may affect every master, and jobs and events need no quorum.
 pub(crate) fn not_ready_reason(master: &Master) -> Option<String> {
@@ -148,11 +168,12 @@ impl MasterStatus {
             1 => BTreeMap::new(),
             _ => cluster_status::status(master).await?.peers,
         };
-        let paths = master.paths.clone();
+        let (paths, api) = (master.paths.clone(), API.locked().clone());
         let mut status = Self {
             id: master.cluster.with_view(|view| view.member.clone()),
             version: brine_runtime::RELEASE,
-            uptime: Timestamp::now().since(*STARTED).as_secs(),
+            uptime: uptime(),
+            api,
             ready: not_ready_reason.is_none(),
             problems: report.problem.into_iter().chain(local_problems(master)).collect(),
             cluster: ClusterStats {

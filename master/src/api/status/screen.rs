@@ -62,6 +62,7 @@ impl MasterStatus {
                 vec![format!("{} logged{}", Count(events.logged), reactor.unwrap_or_default())],
             ),
             ("git", self.git_rows()),
+            ("api", self.api_rows()),
             (
                 "host",
                 vec![format!(
@@ -102,6 +103,12 @@ impl MasterStatus {
             }
         });
         [head].into_iter().chain(peers).collect()
+    }
+
+    fn api_rows(&self) -> Vec<String> {
+        let Some(api) = &self.api else { return Vec::new() };
+        let fingerprint = api.fingerprint.iter().map(|digits| format!("SHA-256 {digits}"));
+        [api.url.clone()].into_iter().chain(fingerprint).collect()
     }
 
     fn git_rows(&self) -> Vec<String> {
