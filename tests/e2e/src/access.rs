@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 /// A command of a user of the host. The build's directory may be closed to that user, so the
 /// program is linked into the fleet's.
-fn command_of(user: &str, fleet: &Fleet, master: &Master, words: &[&str]) -> Command {
+pub(crate) fn command_of(user: &str, fleet: &Fleet, master: &Master, words: &[&str]) -> Command {
     fs::set_permissions(fleet.dir(), Permissions::from_mode(0o755)).unwrap();
     let (built, path) = (program(words[0]).canonicalize().unwrap(), fleet.dir().join(words[0]));
     if !path.exists() && fs::hard_link(&built, &path).is_err() {

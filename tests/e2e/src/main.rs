@@ -42,3 +42,4 @@ mod ssh;
 mod states;
 mod targeting;
 mod templates;
+mod visibility;
