@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 use brine_wire::peer::log::{JOB_STREAM, LogCursor};
+use redb::ReadableTable;
 
 use super::appender::runs;
 use super::replication::cursor_at;

@@ -46,7 +46,10 @@ fn a_user_sees_anothers_job_and_its_events_only_where_they_could_run_it() {
 
     assert_eq!(keys(&web.answer(&["jobs.lookup_jid", &shared])), "vm1 vm2 web1 web2");
     let job = web.answer(&["jobs.list_job", &shared]);
-    assert_eq!((&job["Target"], &job["Counts"]), (&json!("vm1,vm2,web1,web2"), &json!({"returned": 4})));
+    assert_eq!(
+        (&job["Target"], &job["Counts"]),
+        (&json!("vm1,vm2,web1,web2"), &json!({"returned": 4}))
+    );
     let listed = web.answer(&["jobs.list_jobs"]);
     let functions = listed.as_object().unwrap().values().map(|job| &job["Function"]);
     let functions = Vec::from_iter(functions);
@@ -74,7 +77,10 @@ fn a_user_sees_anothers_job_and_its_events_only_where_they_could_run_it() {
     let body = |tag: &str| events.iter().find(|(it, _)| it == tag).map(|(_, body)| body.clone());
     let new = body(&format!("salt/job/{shared}/new")).unwrap();
     assert_eq!((&new["minions"], &new["resources"]), (&json!(["web1", "web2"]), &json!(2)));
-    assert_eq!(keys(&body(&format!("brine/job/{shared}/resources/web1")).unwrap()["returns"]), "vm1 vm2");
+    assert_eq!(
+        keys(&body(&format!("brine/job/{shared}/resources/web1")).unwrap()["returns"]),
+        "vm1 vm2"
+    );
     for (tag, is_shown) in [
         (format!("salt/job/{own}/ret/web1"), true),
         (format!("salt/run/{}/ret", jid_of(master, "runner.manage.up")), true),
