@@ -8,6 +8,7 @@ mod decision;
 pub(crate) mod events;
 pub(crate) mod hook;
 mod master;
+mod oidc;
 mod python_client;
 mod reactor_client;
 mod refusal;

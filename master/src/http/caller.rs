@@ -43,7 +43,7 @@ impl FromRequestParts<Http> for Address {
 impl Caller {
     /// `None` if the request has no token and no cookie.
     pub(super) async fn of(parts: &Parts, http: &Http) -> Result<Option<Self>, HttpError> {
-        let token = match (header_token(&parts.headers), cookie_token(&parts.headers)) {
+        let token = match (header_token(&parts.headers), cookie_value(&parts.headers, COOKIE)) {
             (Some(token), _) => token,
             (None, Some(token)) if is_same_origin(parts, http) => token,
             (None, Some(_)) => {
@@ -152,12 +152,12 @@ pub(super) fn header_token(headers: &HeaderMap) -> Option<&str> {
     })
 }
 
-fn cookie_token(headers: &HeaderMap) -> Option<&str> {
+pub(super) fn cookie_value<'a>(headers: &'a HeaderMap, wanted: &str) -> Option<&'a str> {
     // Another application's cookie may be in any encoding.
     let lines = headers.get_all(header::COOKIE).into_iter();
     let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     pairs
         .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='))
-        .find(|(name, token)| *name == COOKIE && !token.is_empty())
-        .map(|(_, token)| token)
+        .find(|(name, value)| *name == wanted && !value.is_empty())
+        .map(|(_, value)| value)
 }

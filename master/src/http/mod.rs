@@ -6,6 +6,7 @@ mod error;
 mod files;
 mod guard;
 mod listener;
+mod oidc;
 mod salt;
 mod settings;
 mod state;
@@ -103,6 +104,7 @@ impl Endpoint {
 fn routes(http: &Http) -> Router<Http> {
     Router::new()
         .merge(salt::routes(&http.settings))
+        .merge(oidc::routes())
         .merge(files::routes(&http.settings))
         .fallback(async || HttpError::not_found("there is no such route"))
         .method_not_allowed_fallback(async || {
