@@ -7,15 +7,18 @@ use brine_runtime::function::Return;
 use brine_wire::value::{Map, Value, json};
 use indexmap::IndexSet;
 
-use crate::compile::{HighState, SlsSource};
-use crate::compiled_run::{CompiledRun, STATE_FAILURE};
+use crate::compile::{HighState, Plan, SlsSource};
+use crate::compiled_run::{CompiledRun, RunOptions};
 use crate::disabled::Disabled;
 use crate::error::StateError;
 use crate::loader::SlsLoader;
 use crate::options::{Options, StateSettings};
-use crate::run::RunOptions;
+use crate::report::ReportOptions;
 use crate::runtime::Runtime;
-use crate::{check, top};
+use crate::{check, run, top};
+
+/// Salt's return code for a run in which a state failed.
+const STATE_FAILURE: i32 = 2;
 
 pub enum StateCommand {
     Apply(Selection),
@@ -128,6 +131,34 @@ pub fn execute(
         returns_unchanged: options.returns_unchanged,
     };
     Ok(loader.runtime.apply_elsewhere(&run).unwrap_or_else(|| run.apply_with(&loader))?)
+}
+
+impl CompiledRun {
+    /// Applies a run that another process has compiled. Blocks until it ends.
+    pub fn apply(&self, runtime: Arc<dyn Runtime>) -> Result<Return> {
+        let tree = runtime.tree_settings();
+        self.apply_with(&SlsLoader::new(runtime, tree))
+    }
+
+    fn apply_with(&self, loader: &SlsLoader) -> Result<Return> {
+        let mut report = ReportOptions::read(&*loader.runtime)?;
+        report.state_data = self.terse.then(|| "terse".into()).or(report.state_data);
+        if self.returns_unchanged {
+            report.state_data = None;
+        }
+        let mut results = run::apply(&self.plan, loader, &self.options)?;
+        let retcode = if has_failed(&self.plan, &results) { STATE_FAILURE } else { 0 };
+        report.trim(&self.plan, &mut results);
+        Ok(Return { value: results.into(), retcode })
+    }
+}
+
+/// A failure does not count if it has handlers with `onfail_stop: False`, and they all succeeded.
+fn has_failed(plan: &Plan, results: &Map) -> bool {
+    results.iter().filter(|(_, result)| result["result"] == false).any(|(tag, _)| {
+        let handlers = plan.onfail_handlers(tag);
+        handlers.is_empty() || handlers.iter().any(|it| results[&*it.tag()]["result"] != true)
+    })
 }
 
 fn collect(

@@ -74,6 +74,9 @@ pub fn main() -> Result<ExitCode> {
     if let Some(status) = brine_convert::run_if_requested() {
         return Ok(status);
     }
+    if let Some(outcome) = super::agent::run_if_requested() {
+        return outcome;
+    }
     let flags: Flags = cli::parse();
     let mut settings = flags.common.start(Role::Minion, Program::Client)?;
     flags.overrides.apply(&mut settings, flags.local)?;

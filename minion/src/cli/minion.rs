@@ -25,6 +25,9 @@ struct Flags {
 
 #[allow(unsafe_code)]
 pub fn main() -> Result<ExitCode> {
+    if let Some(outcome) = super::agent::run_if_requested() {
+        return outcome;
+    }
     let Flags { daemon_flags, finish_jobs } = cli::parse();
     // SAFETY: the program has only just begun, and has started no thread.
     let (systemd, parent) = unsafe {

@@ -24,6 +24,7 @@ pub(crate) use links::{Connected, LinkState, Links, Reservation};
 pub(crate) use one_shot::with_masters;
 pub(crate) use pillar::{
     CompiledPillar, PillarError, PillarSettings, announce_grains, download_pillar,
+    download_resource_pillar,
 };
 pub(crate) use request::{
     CallOrigin, MasterClient, MasterSession, NO_MASTER, Sessions, with_timeout,

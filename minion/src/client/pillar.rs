@@ -12,9 +12,10 @@ use brine_runtime::{secrets, settings};
 use brine_sls::pillar::{self, Roots, Subject};
 use brine_sls::render::Gpg;
 use brine_sls::tree::MAX_BYTES;
-use brine_transport::Sender;
+use brine_transport::{CallError, Sender};
 use brine_wire::ToMaster;
 use brine_wire::minion::pillar::{CompilePillar, PillarReply, Revision};
+use brine_wire::minion::resource_states::{CompileResourcePillar, ResourceName};
 use brine_wire::value::{Map, text};
 use serde::Deserialize;
 
@@ -113,6 +114,15 @@ pub(crate) enum PillarError {
     Unavailable(#[from] anyhow::Error),
 }
 
+impl From<RequestError> for PillarError {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::Rejected(error) => Self::Compile(error),
+            RequestError::Failed(error) => Self::Unavailable(error),
+        }
+    }
+}
+
 impl PillarError {
     pub(crate) fn context(self, context: &'static str) -> Self {
         match self {
@@ -146,24 +156,47 @@ pub(crate) async fn download_pillar(
         (text::encode_map(&grains), has_other_grains || environment != settings.options.pillarenv);
     let request =
         CompilePillar { grains, environment, is_other_environment, only_if_uncached: false };
-    let download = move |session| download(session, request.clone());
-    masters.request_any_or_rejection(download).await.map_err(|error| match error {
-        RequestError::Rejected(error) => PillarError::Compile(error),
-        RequestError::Failed(error) => PillarError::Unavailable(error),
-    })
+    let download = move |session: MasterSession| {
+        let request = request.clone();
+        async move {
+            let reply = with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await?;
+            download(session, reply).await
+        }
+    };
+    Ok(masters.request_any_or_rejection(download).await?)
+}
+
+/// Like [`download_pillar`], for one of this minion's resources.
+pub(crate) async fn download_resource_pillar(
+    masters: &MasterClient,
+    ResourceName { rtype, id, .. }: ResourceName,
+    environment: Option<String>,
+) -> Result<CompiledPillar, PillarError> {
+    // A master compiles one at a time for a minion, and keeps only two large ones for it to read.
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _turn = TURN.lock().await;
+    let request = CompileResourcePillar { rtype, id, environment };
+    let download = move |session: MasterSession| {
+        let request = request.clone();
+        async move {
+            match with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await {
+                Err(error) if matches!(error.downcast_ref(), Some(CallError::Unsupported)) => {
+                    bail!("it is of an older release, which has no pillar or states for resources")
+                }
+                reply => download(session, reply?).await,
+            }
+        }
+    };
+    Ok(masters.request_any_or_rejection(download).await?)
 }
 
 /// The inner error is the master's reason why the pillar does not compile.
-async fn download(
-    session: MasterSession,
-    request: CompilePillar,
-) -> Result<Result<CompiledPillar>> {
-    let (mut piece, revision) =
-        match with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await? {
-            PillarReply::Compiled(piece, revision) => (piece, revision),
-            PillarReply::Failed(why) => return Ok(Err(anyhow!(why))),
-            PillarReply::Cached => bail!("it sent no pillar"),
-        };
+async fn download(session: MasterSession, reply: PillarReply) -> Result<Result<CompiledPillar>> {
+    let (mut piece, revision) = match reply {
+        PillarReply::Compiled(piece, revision) => (piece, revision),
+        PillarReply::Failed(why) => return Ok(Err(anyhow!(why))),
+        PillarReply::Cached => bail!("it sent no pillar"),
+    };
     let (mut json, spans) = (Vec::new(), std::mem::take(&mut piece.secrets));
     loop {
         json.append(&mut piece.json);

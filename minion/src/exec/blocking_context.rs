@@ -40,6 +40,9 @@ impl BlockingContext {
 
     /// Runs one of the minion's functions.
     pub(crate) fn call(&self, call: &Call) -> Result<Return> {
+        if let Some(managed) = self.call_ctx.managed() {
+            return managed.call(self, call);
+        }
         self.call_ctx.settings.disabled.check(&call.function)?;
         match self.call_python(call)? {
             Some(outcome) => Ok(outcome),

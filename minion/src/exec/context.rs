@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brine_outbox::Outbox;
 use brine_python::Kind;
 use brine_runtime::daemon::blocking;
@@ -17,6 +17,7 @@ use brine_wire::minion::jobs::{Jid, JobMeta};
 use brine_wire::minion::reactions::{Dedup, SenderId};
 
 use super::python::Python;
+use super::resource::{ResourceSide, runs_on_minion};
 use super::{BlockingContext, ExecSettings, PillarCache, RunSnapshot};
 use crate::client::{CallOrigin, Links, MasterClient, MasterSession, Sessions};
 use crate::resources::inventory::Inventories;
@@ -43,6 +44,8 @@ pub(crate) struct CallContext {
     pub(crate) environment: Environment,
     /// The Python of the enclosing job or state run. See [`python`](Self::python).
     pub(crate) python: Option<Python>,
+    /// Set if the call is for a resource.
+    pub(crate) resource: Option<Arc<ResourceSide>>,
     /// If set, all queries go to this master.
     pub(super) session: Option<Arc<MasterSession>>,
     /// The call that is being run.
@@ -91,6 +94,7 @@ impl CallContext {
             snapshot,
             environment: Environment::default(),
             python: None,
+            resource: None,
             session,
             call,
         }
@@ -98,8 +102,8 @@ impl CallContext {
 
     /// The context of another call in this process, outside any job or state run.
     pub(crate) fn for_origin(&self, origin: CallOrigin) -> Self {
-        let Self { settings, functions, states, process, .. } = self.clone();
-        Self { origin, ..Self::new(settings, functions, states, process) }
+        let Self { settings, functions, states, process, resource, .. } = self.clone();
+        Self { origin, resource, ..Self::new(settings, functions, states, process) }
     }
 
     /// Marks the call as a reaction, so that its events count towards the limit on chains of reactions.
@@ -125,6 +129,11 @@ impl CallContext {
     /// Binds a built-in function's arguments and starts it, even if a custom one overrides it.
     pub(crate) fn start_builtin(&self, call: &Call) -> Result<FunctionFuture<Return>> {
         self.settings.disabled.check(&call.function)?;
+        ensure!(
+            self.managed().is_none() || runs_on_minion(call),
+            "{} would act on the managing minion",
+            call.function
+        );
         let withheld = self.python.as_ref().and_then(Python::withheld);
         let Some(call) = withheld.map_or_else(|| Some(call.clone()), |it| it.allowed(call)) else {
             return Ok(Box::pin(async { Ok(Return::ok("")) }));

@@ -22,8 +22,11 @@ enum Location {
 }
 
 impl BlockingContext {
-    pub(super) fn open_files(&self) -> Result<FileServer> {
+    pub(crate) fn open_files(&self) -> Result<FileServer> {
         let (ctx, data) = (&self.call_ctx, &self.call_ctx.settings.paths.data);
+        if let Some(host) = ctx.on_host() {
+            return FileServer::of_agent(&host.manager, &host.scratch);
+        }
         match ctx.has_local_files() {
             true => Ok(FileServer::local(&ctx.settings.file_roots, data)),
             false => FileServer::remote(&ctx.client(), &self.cancellation, data),

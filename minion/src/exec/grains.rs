@@ -14,6 +14,9 @@ pub(crate) async fn current(ctx: &CallContext) -> Result<Map> {
     if let Some(cached) = ctx.snapshot.as_ref().and_then(|run| run.cached_grains().clone()) {
         return Ok(Map::clone(&cached));
     }
+    if let Some(managed) = ctx.managed() {
+        return Ok(managed.grains.clone());
+    }
     let own = match &ctx.snapshot {
         Some(run) => run.custom_grains().map(|custom| custom.values),
         None => ctx.is_collecting_grains().then(Map::new),

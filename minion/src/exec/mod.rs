@@ -15,6 +15,7 @@ pub(crate) mod opts;
 pub(crate) mod pillar;
 pub(crate) mod python;
 pub(crate) mod registry;
+pub(crate) mod resource;
 pub(crate) mod restrictions;
 mod settings;
 mod snapshot;

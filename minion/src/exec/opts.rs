@@ -44,6 +44,12 @@ pub(crate) fn settings(ctx: &CallContext) -> Map {
         ("user", user.map_or(Uid::effective().to_string(), |user| user.name).into()),
     ]);
 
+    // The minion's own settings would hide the resource's grains and pillar, and may have secrets.
+    if let Some(managed) = ctx.managed() {
+        all.retain(|name, _| name != "extension_modules");
+        all.extend([("id", json!(managed.name.id)), ("__cli", json!("salt-ssh"))]);
+        return all;
+    }
     for (name, value) in settings.raw.values() {
         // A setting that is null takes its default.
         if !value.is_null() || !all.contains_key(name) {

@@ -15,7 +15,12 @@ use brine_wire::{Call, ToMaster};
 
 use super::restrictions::restrictions_in;
 use super::{CallContext, DaemonHandles, Process, grains};
-use crate::client::{CallOrigin, CompiledPillar, PillarError, announce_grains, download_pillar};
+use crate::client::{
+    CallOrigin, CompiledPillar, PillarError, announce_grains, download_pillar,
+    download_resource_pillar,
+};
+use crate::resources::agent::Manager;
+use crate::resources::agent::protocol::{PillarAnswer, Question};
 
 /// The daemon's cached pillar. It is empty until the first fetch, and after a compile failure.
 #[derive(Clone, Default)]
@@ -85,8 +90,8 @@ pub(crate) async fn current(
     ctx: &CallContext,
     environment: Option<String>,
 ) -> Result<Arc<CompiledPillar>> {
-    let (Process::Daemon(DaemonHandles { pillar: cache, .. }), None, None) =
-        (&ctx.process, &environment, &ctx.snapshot)
+    let (Process::Daemon(DaemonHandles { pillar: cache, .. }), None, None, None) =
+        (&ctx.process, &environment, &ctx.snapshot, &ctx.resource)
     else {
         return fresh(ctx, environment).await;
     };
@@ -172,19 +177,38 @@ pub(crate) async fn fetch_for(
     }
     let settings = ctx.settings.clone();
     let environment = environment.or(settings.pillar.environment().map(Into::into));
-    let subject = Subject::minion(settings.id.clone(), grains, environment);
-    let compiled = match ctx.has_local_files() {
-        true => {
+    let subject = match ctx.managed() {
+        Some(it) => {
+            Subject::resource(it.name.clone(), it.record.grains(&it.name.rtype), environment)?
+        }
+        None => Subject::minion(settings.id.clone(), grains, environment),
+    };
+    let compiled = match (ctx.on_host(), subject.resource.clone()) {
+        (Some(host), _) => {
+            let manager = host.manager.clone();
+            Ok(blocking(move || pillar_of_agent(&manager, subject.environment)).await?)
+        }
+        _ if ctx.has_local_files() => {
             blocking(move || settings.pillar.compile_locally(subject, &settings.nodegroups.get()))
                 .await
         }
-        false => download_pillar(&ctx.client(), subject, has_other_grains, &settings.pillar).await,
+        (_, Some(name)) => download_resource_pillar(&ctx.client(), name, subject.environment).await,
+        (_, None) => {
+            download_pillar(&ctx.client(), subject, has_other_grains, &settings.pillar).await
+        }
     };
     let compiled = compiled.map_err(|error| error.context("there is no pillar"))?;
     if let Some(warning) = pillar::warning(&compiled.values) {
         tracing::warn!("{warning}");
     }
     Ok(compiled)
+}
+
+fn pillar_of_agent(manager: &Manager, environment: Option<String>) -> Result<CompiledPillar> {
+    let (PillarAnswer { values, revision, secrets }, _) =
+        manager.ask(Question::Pillar { environment })?;
+    secrets::register(secrets);
+    Ok(CompiledPillar { values, revision })
 }
 
 /// Salt's retcode for a pillar failure.

@@ -60,7 +60,8 @@ impl BlockingContext {
 
 impl Functions for BlockingContext {
     fn has(&self, name: &str) -> bool {
-        self.call_ctx.functions.contains(name) || self.function_origin(name).is_some()
+        self.call_ctx.managed().is_none() && self.call_ctx.functions.contains(name)
+            || self.function_origin(name).is_some()
     }
 
     fn call(&self, call: &Call) -> Result<Value> {

@@ -24,6 +24,7 @@ use super::{Job, Jobs};
 use crate::exec::restrictions::check_allowed;
 use crate::exec::{self, CallContext};
 use crate::resources::resource::Unsupported;
+use crate::states::resources::{Targets, dispatch};
 
 /// Answers are batched for this long, or up to this size.
 const LINGER: Duration = Duration::from_millis(20);
@@ -162,9 +163,9 @@ impl Execution {
         answers: mpsc::Sender<(u32, Return)>,
     ) -> Result<String, Unsupported> {
         let call = self.job.call.clone();
+        let ctx = self.ctx.clone().in_job(self.job.jid, &self.job.meta);
+        let ctx = ctx.in_reaction(self.job.meta.dedup);
         if part.rtype.is_minion() {
-            let ctx = self.ctx.clone().in_job(self.job.jid, &self.job.meta);
-            let ctx = ctx.in_reaction(self.job.meta.dedup);
             let _ = answers.send((0, exec::run((*call).clone(), ctx).await)).await;
             return Ok(String::new());
         }
@@ -176,6 +177,7 @@ impl Execution {
             Some(sender) => Some(RESOURCE_REACTIONS.acquire((sender, rtype.clone())).await),
             None => None,
         };
+        let named = if part.is_named { targets.clone() } else { RoaringBitmap::new() };
         let needs_grains = self.jobs.backends.needs_grains(&rtype, &call);
         let found = match (!needs_grains).then(|| inventories.find_without_grains(&part)).flatten()
         {
@@ -185,7 +187,8 @@ impl Execution {
         match found {
             Ok(mut resources) => {
                 resources.retain(|resource| targets.contains(resource.index));
-                self.jobs.backends.run(&rtype, call, resources, answers).await?
+                let targets = Targets { rtype: rtype.clone(), resources, named };
+                dispatch(ctx, &self.jobs.backends, call, targets, answers).await?
             }
             Err(error) => return Ok(format!("ERROR: {error:#}")),
         }

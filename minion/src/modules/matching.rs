@@ -69,10 +69,19 @@ pub(super) async fn selects(
     let nodegroups = ctx.nodegroups();
     let target = blocking(move || Target::parse(&spec, &nodegroups)).await?;
     let pillar = if target.needs_pillar() { Some(pillar::current(ctx, None).await?) } else { None };
-    let (grains, id) = (grains::current(ctx).await?, id.unwrap_or_else(|| ctx.settings.id.clone()));
+    let (grains, resource) = (grains::current(ctx).await?, ctx.resource_name().cloned());
+    let resource = resource.filter(|_| id.is_none());
+    let own = resource.as_ref().map_or(Ok(ctx.settings.id.clone()), |it| it.id.parse())?;
+    let id = id.unwrap_or(own);
     blocking(move || {
         let (rtype, pillar) = (ResourceType::minion(), pillar.as_ref().map(|it| &it.values));
         let entity = Entity { pillar, ..Entity::new(id.as_str(), &rtype, &id, Some(&grains)) };
+        // A resource's entity fails every pillar term, but in its own run it has a pillar.
+        let entity = match resource.as_ref().filter(|_| target.has_type_term() || pillar.is_none())
+        {
+            Some(name) => Entity { rtype: &name.rtype, minion: &name.minion, ..entity },
+            None => entity,
+        };
         Ok(target.matches(&entity)? == Some(true))
     })
     .await

@@ -8,23 +8,52 @@ use anyhow::Result;
 use brine_runtime::reloadable::Reloadable;
 use brine_system::command::RemoteCommand;
 use brine_wire::minion::register::Functions;
+use brine_wire::minion::resource_states::HAS_STATES;
 use brine_wire::{Call, ResourceType};
+use tokio::sync::Semaphore;
 
 use super::builtin;
 use super::driver::Driver;
 use super::resource::{PING, Resource, ReturnSender, Unsupported, is_grains_call};
 use super::sources::{Source, Sources};
-use super::ssh::Ssh;
+use super::ssh::{AGENT_FUNCTIONS, Ssh};
+
+const INVENTORY_THREADS: u16 = 8;
+
+/// Well below the size of the pool of blocking threads, which the whole minion shares.
+const MAX_THREADS: u16 = 128;
 
 /// The backend of each resource type. All jobs share the backends and their concurrency limits.
 #[derive(Clone)]
 pub(crate) struct Backends(Reloadable<BTreeMap<ResourceType, Arc<Backend>>>);
 
-enum Backend {
+pub(crate) struct Backend {
+    pub(crate) kind: BackendKind,
+    /// Limits the calls that take a thread for each resource, such as state runs.
+    pub(crate) threads: Arc<Semaphore>,
+}
+
+pub(crate) enum BackendKind {
     /// No driver or ssh: only the inventory's data is available.
     Inventory,
     Driver(Driver),
     Ssh(Ssh),
+}
+
+impl Backend {
+    fn new(kind: BackendKind) -> Self {
+        let threads = match &kind {
+            BackendKind::Inventory => INVENTORY_THREADS,
+            BackendKind::Driver(driver) => driver.settings.concurrency.get(),
+            BackendKind::Ssh(ssh) => ssh.concurrency().get(),
+        };
+        Self { kind, threads: Arc::new(Semaphore::new(threads.min(MAX_THREADS).into())) }
+    }
+
+    /// Whether the minion runs `state.*` for these resources.
+    pub(crate) fn has_states(&self) -> bool {
+        !matches!(&self.kind, BackendKind::Driver(driver) if !driver.settings.has_states())
+    }
 }
 
 impl Backends {
@@ -38,18 +67,25 @@ impl Backends {
     /// Replaces one type's backend. Running jobs keep the old one.
     pub(crate) fn set(&self, rtype: &ResourceType, source: Option<&Source>) {
         let backend = match source.and_then(Source::driver) {
-            Some(settings) => Backend::Driver(Driver::new(rtype.clone(), settings.clone())),
-            None => source.and_then(Source::ssh).cloned().map_or(Backend::Inventory, Backend::Ssh),
+            Some(settings) => BackendKind::Driver(Driver::new(rtype.clone(), settings.clone())),
+            None => source
+                .and_then(Source::ssh)
+                .cloned()
+                .map_or(BackendKind::Inventory, BackendKind::Ssh),
         };
         let mut backends = BTreeMap::clone(&self.0.get());
-        backends.insert(rtype.clone(), Arc::new(backend));
+        backends.insert(rtype.clone(), Arc::new(Backend::new(backend)));
         self.0.replace(backends);
+    }
+
+    pub(crate) fn get(&self, rtype: &ResourceType) -> Option<Arc<Backend>> {
+        self.0.get().get(rtype).cloned()
     }
 
     /// Whether running the call needs the resources' grains.
     pub(crate) fn needs_grains(&self, rtype: &ResourceType, call: &Call) -> bool {
         call.function != PING
-            || !matches!(self.0.get().get(rtype).map(|it| &**it), Some(Backend::Inventory))
+            || !self.get(rtype).is_some_and(|it| matches!(it.kind, BackendKind::Inventory))
     }
 
     /// Runs a function on resources of one type, and sends each resource's return as it arrives.
@@ -62,12 +98,12 @@ impl Backends {
         resources: Vec<Resource>,
         returns: ReturnSender,
     ) -> Result<(), Unsupported> {
-        let backend = self.0.get().get(rtype).cloned();
-        match backend.as_deref() {
-            Some(Backend::Driver(driver)) if !is_grains_call(&call) => {
+        let backend = self.get(rtype);
+        match backend.as_ref().map(|backend| &backend.kind) {
+            Some(BackendKind::Driver(driver)) if !is_grains_call(&call) => {
                 driver.run(call, resources, returns).await
             }
-            Some(Backend::Ssh(ssh)) if !is_grains_call(&call) => {
+            Some(BackendKind::Ssh(ssh)) if !is_grains_call(&call) => {
                 ssh.run(&call, resources, returns).await
             }
             _ => builtin::run(rtype, &call, resources, returns).await,
@@ -77,10 +113,15 @@ impl Backends {
 
 /// The functions that a source's type supports, or `None` if only its driver knows.
 pub(crate) fn functions(source: &Source) -> Option<Functions> {
+    let has_states = source.driver().is_none_or(|driver| driver.has_states());
     let names = match source.driver() {
         Some(driver) => driver.functions.as_ref()?.iter().map(String::as_str).collect(),
-        None if source.ssh().is_some() => RemoteCommand::functions().chain([PING]).collect(),
+        None if source.ssh().is_some() => {
+            RemoteCommand::functions().chain([PING]).chain(AGENT_FUNCTIONS).collect()
+        }
         None => vec![PING],
     };
-    Functions::new(names.into_iter().chain(builtin::GRAIN_FUNCTIONS))
+    Functions::new(
+        names.into_iter().chain(builtin::GRAIN_FUNCTIONS).chain(has_states.then_some(HAS_STATES)),
+    )
 }

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 pub(super) const PING: &str = "test.ping";
 
 /// One resource, as read from its source.
+#[derive(Clone)]
 pub(crate) struct Resource {
     /// Identifies this resource's return to the caller.
     pub(crate) index: u32,
@@ -16,7 +17,7 @@ pub(crate) struct Resource {
 }
 
 impl Resource {
-    pub(super) fn grains(&self, rtype: &ResourceType) -> Map {
+    pub(crate) fn grains(&self, rtype: &ResourceType) -> Map {
         Record { id: &self.id, packed: &self.packed }.grains(rtype)
     }
 }
@@ -25,7 +26,7 @@ impl Resource {
 #[derive(Debug)]
 pub(crate) struct Unsupported;
 
-pub(super) type ReturnSender = mpsc::Sender<(u32, Return)>;
+pub(crate) type ReturnSender = mpsc::Sender<(u32, Return)>;
 
 pub(super) fn is_grains_call(call: &Call) -> bool {
     call.function.starts_with("grains.")

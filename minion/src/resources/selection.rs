@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use brine_matchers::{Entity, Target, Test};
 use brine_runtime::config::Paths;
 use brine_runtime::storage;
+use brine_wire::minion::resource_states::StateCall;
 use brine_wire::{Call, MinionId, Record, ResourceType};
 use roaring::RoaringBitmap;
 
@@ -79,7 +80,8 @@ impl Selection {
                 continue;
             }
             if let Some(ssh) = source.ssh() {
-                let needs_grains = tests_grains || is_grains_call(call);
+                let needs_grains =
+                    tests_grains || is_grains_call(call) || StateCall::of(call).is_some();
                 ssh.set_purpose(if needs_grains {
                     ReadPurpose::CallWithGrains
                 } else {

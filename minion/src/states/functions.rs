@@ -13,7 +13,8 @@ use brine_sls::render::sls_names;
 use brine_states::{Options, Runtime, Selection, StateCommand};
 use brine_wire::value::{Map, Value};
 
-use super::{lock, sync};
+use super::runtime::not_run;
+use super::{lock, resources, sync};
 use crate::exec::{BlockingContext, CallContext, PILLAR_FAILURE, SnapshotError, functions};
 
 /// Names, as a list or a comma-separated string.
@@ -252,6 +253,14 @@ pub(crate) async fn run_command(
 ) -> Result<Return> {
     // Fail outright, since a template would mistake that list for a result.
     ensure!(ctx.snapshot.is_none(), "state.* cannot be called from within a state run");
+    if ctx.managed().is_some() {
+        let mut outcome = resources::run_command(command, options, ctx.clone()).await?;
+        // An error that kept the run from starting is a list, and is not amended.
+        if outcome.value.is_object() {
+            amend(&mut outcome, &ctx, &Map::new())?;
+        }
+        return Ok(outcome);
+    }
     let state_lock = match command.applies_states() && !options.concurrent {
         true => match lock::acquire(&ctx, options.queues(&ctx.settings.states)).await {
             Ok(state_lock) => Some(state_lock),
@@ -296,8 +305,4 @@ fn add_warnings(command: &StateCommand, value: &mut Value, warnings: Vec<String>
         let own = first["warnings"].as_array().cloned().unwrap_or_default();
         first["warnings"] = warnings.into_iter().map(Value::from).chain(own).collect();
     }
-}
-
-fn not_run(messages: Vec<String>, retcode: i32) -> Return {
-    Return { value: messages.into(), retcode }
 }

@@ -15,6 +15,7 @@ use brine_runtime::daemon::blocking;
 use brine_runtime::keyed_semaphore::KeyedSemaphore;
 use brine_runtime::storage;
 use brine_wire::minion::reactions::SenderId;
+use brine_wire::minion::resource_states::ResourceName;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
@@ -107,10 +108,47 @@ impl Drop for StateLock {
     fn drop(&mut self) {
         drop(self.1.take());
         let _ = self.0.set_modified(SystemTime::now());
-        // Unlock explicitly: a child between fork and exec would briefly keep the lock.
-        let release = libc::flock { l_type: libc::F_UNLCK as libc::c_short, ..whole_file() };
-        let _ = fcntl(&self.0, FcntlArg::F_OFD_SETLK(&release));
+        unlock(&self.0);
     }
+}
+
+/// Allows one state run at a time on a resource. It locks one byte of a shared file.
+pub(super) struct ResourceLock(File);
+
+impl ResourceLock {
+    pub(super) async fn acquire(paths: &Paths, name: &ResourceName, queue: bool) -> Result<Self> {
+        let path = paths.data.join("resource-states.lock");
+        storage::private_dir(&paths.data)?;
+        let file = storage::private_file().create(true).truncate(false).open(&path);
+        let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+        let hash = blake3::hash(name.to_string().as_bytes());
+        let offset = libc::off_t::from_le_bytes(*hash.as_bytes().first_chunk().expect("it has 32"));
+        let byte =
+            libc::flock { l_start: offset & (libc::off_t::MAX >> 1), l_len: 1, ..whole_file() };
+        loop {
+            match fcntl(&file, FcntlArg::F_OFD_SETLK(&byte)) {
+                Ok(_) => return Ok(Self(file)),
+                Err(Errno::EAGAIN | Errno::EACCES) if queue => {}
+                Err(Errno::EAGAIN | Errno::EACCES) => {
+                    bail!("another state run is under way on {name}; add queue=True to wait for it")
+                }
+                Err(error) => bail!("cannot lock {}: {error}", path.display()),
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+impl Drop for ResourceLock {
+    fn drop(&mut self) {
+        unlock(&self.0);
+    }
+}
+
+/// A child between fork and exec would briefly keep the lock of a file that was only closed.
+fn unlock(file: &File) {
+    let release = libc::flock { l_type: libc::F_UNLCK as libc::c_short, ..whole_file() };
+    let _ = fcntl(file, FcntlArg::F_OFD_SETLK(&release));
 }
 
 fn path(paths: &Paths) -> PathBuf {

@@ -6,6 +6,7 @@ mod lock;
 mod marker;
 mod modules;
 mod python;
+pub(crate) mod resources;
 mod runtime;
 pub(crate) mod sync;
 mod table;

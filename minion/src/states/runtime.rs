@@ -30,6 +30,7 @@ use super::modules;
 use super::python::{Initialized, PythonState};
 use crate::exec::python::{self, NotAvailable, Python};
 use crate::exec::{BlockingContext, RunSnapshot};
+use crate::resources::agent::protocol::Question;
 
 /// The state modules that use an execution module of another name in Salt.
 const EXECUTION_MODULES: &[(&str, &str)] = &[
@@ -239,16 +240,7 @@ impl Runtime for HostRuntime {
     }
 
     fn fire_event(&self, name: &str, result: &Value) -> Result<()> {
-        let ctx = &self.ctx.call_ctx;
-        ensure!(!ctx.is_local(), "--local uses no master");
-        let jid = ctx.jid.unwrap_or(Jid(Timestamp::now().0));
-        let tag = format!(
-            "salt/state_result/{jid}/{}/{}",
-            escape_tag_part(&ctx.settings.id),
-            sanitize(name)
-        );
-        // An event that no master has received yet is in the outbox, which counts as sent.
-        self.ctx.call_with("event.fire_master", [json!({"ret": result}), tag.into()], []).map(drop)
+        fire_event(&self.ctx, name, result)
     }
 
     fn find_state(&self, name: &str) -> Result<Box<dyn brine_states::StateFunction>> {
@@ -282,4 +274,29 @@ impl Runtime for HostRuntime {
     fn check_sources(&self, chunk: &Chunk, open: &dyn Fn(&str) -> Option<Content>) -> Result<()> {
         modules::ensure_no_self_source(chunk, open)
     }
+}
+
+/// Sends a state's result. A resource's is sent by its minion, with `type:id` before the name.
+pub(super) fn fire_event(ctx: &BlockingContext, name: &str, result: &Value) -> Result<()> {
+    if let Some(host) = ctx.call_ctx.on_host() {
+        let question = Question::Event { name: name.into(), result: result.clone() };
+        return host.manager.ask::<()>(question).map(drop);
+    }
+    ensure!(!ctx.call_ctx.is_local(), "--local uses no master");
+    let jid = ctx.call_ctx.jid.unwrap_or(Jid(Timestamp::now().0));
+    let resource = ctx.call_ctx.resource_name().map(|it| format!("{it}/")).unwrap_or_default();
+    let tag = format!(
+        "salt/state_result/{jid}/{}/{resource}{}",
+        escape_tag_part(&ctx.call_ctx.settings.id),
+        sanitize(name)
+    );
+    let mut ctx = ctx.clone();
+    ctx.call_ctx.resource = None;
+    // An event that no master has received yet is in the outbox, which counts as sent.
+    ctx.call_with("event.fire_master", [json!({"ret": result}), tag.into()], []).map(drop)
+}
+
+/// The return of a run that did not start.
+pub(super) fn not_run(messages: Vec<String>, retcode: i32) -> Return {
+    Return { value: messages.into(), retcode }
 }

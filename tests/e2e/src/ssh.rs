@@ -408,8 +408,8 @@ fn password_authentication_works() {
 fn an_edited_roster_is_followed_and_a_bad_one_changes_nothing() {
     let fleet = Fleet::new();
     let Some(sshd) = Sshd::start(&fleet) else { return };
-    let (master, minion) = start(&fleet, json!({"h": sshd.entry(json!({"thin_dir": "/x"}))}));
-    minion.wait_for_log("`thin_dir` has no effect");
+    let (master, minion) = start(&fleet, json!({"h": sshd.entry(json!({"tty": true}))}));
+    minion.wait_for_log("`tty` has no effect");
     fleet.write("roster", "h:\n  host: -oProxyCommand=id\n");
     master.run(&["resource.refresh", "minion=a"]).fails(1, "line 2: h.host: expected a name");
     assert_eq!(master.job(&["h", "test.ping"]), json!({"h": true}));

@@ -30,23 +30,13 @@ use self::results::{Results, Timer};
 use self::workers::Workers;
 use super::compile::{Chunk, Plan, RequisiteKind, Step};
 use super::loader::SlsLoader;
+use crate::compiled_run::RunOptions;
 use crate::context::{Context, OnceFlags};
 use crate::runtime::Runtime;
 use crate::state::Outcome;
 use crate::url::Url;
 
 pub(crate) use common_args::{BoundChunk, ignored, unsupported};
-
-#[derive(serde::Serialize, serde::Deserialize)]
-pub(crate) struct RunOptions {
-    pub(crate) failhard: bool,
-    /// Report each state as successful instead of calling its function.
-    pub(crate) mock: bool,
-    /// See `state_max_parallel`.
-    pub(crate) max_parallel: usize,
-    /// Globs of the state functions that must not run.
-    pub(crate) disabled: Vec<String>,
-}
 
 /// The data that the threads of a run borrow.
 struct Shared<'a> {

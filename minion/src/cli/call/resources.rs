@@ -12,6 +12,7 @@ use brine_runtime::output::Printer;
 use brine_runtime::spelling::counted;
 use brine_wire::value::json;
 use brine_wire::{Call, ResourceType};
+use roaring::RoaringBitmap;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -21,6 +22,7 @@ use crate::modules::matching::resolve_pillar_terms;
 use crate::resources::Backends;
 use crate::resources::resource::Unsupported;
 use crate::resources::selection::{Batch, Selection};
+use crate::states::resources::{Targets, dispatch};
 
 /// Limits on concurrent batches, and on returns buffered for the printer.
 const MAX_CONCURRENT_BATCHES: usize = 8;
@@ -109,9 +111,13 @@ impl Job {
 
     async fn run_batch(self, Batch { rtype, resources, labels }: Batch) {
         let (returns_tx, mut returns) = mpsc::channel(RETURN_BUFFER);
+        let named = (0..).zip(&labels).filter(|(_, label)| label.1).map(|(index, _)| index);
+        let named = RoaringBitmap::from_iter(named.collect::<Vec<u32>>());
         let running = async {
             if !rtype.is_minion() {
-                return self.backends.run(&rtype, self.call.clone(), resources, returns_tx).await;
+                let (ctx, targets) =
+                    (self.ctx.clone(), Targets { rtype: rtype.clone(), resources, named });
+                return dispatch(ctx, &self.backends, self.call.clone(), targets, returns_tx).await;
             }
             let ret = exec::run((*self.call).clone(), self.ctx.clone()).await;
             let _ = { returns_tx }.send((0, ret)).await;

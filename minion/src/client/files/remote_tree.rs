@@ -153,15 +153,7 @@ impl RemoteTree {
 
 impl Tree for RemoteTree {
     fn read(&self, path: &TreePath) -> Result<Option<Arc<[u8]>>> {
-        let content = match self.content(path)? {
-            None => return Ok(None),
-            Some(Content::Bytes(bytes)) => return Ok(Some(bytes)),
-            Some(content) => content,
-        };
-        let size = content.size()?;
-        ensure!(size <= MAX_BYTES as u64, "{path} is larger than the limit of 64 MiB");
-        let pieces = (0..size).step_by(PIECE_BYTES).map(|offset| content.piece(offset));
-        Ok(Some(pieces.collect::<Result<Vec<_>>>()?.concat().into()))
+        self.content(path)?.map(|content| whole(content, path)).transpose()
     }
 
     fn content(&self, path: &TreePath) -> Result<Option<Content>> {
@@ -197,4 +189,15 @@ impl Tree for RemoteTree {
         let FileServerClient { session, cancellation } = &self.client;
         cancellation.wait(listing::entries(session, &self.location, path))
     }
+}
+
+/// Reads a file into memory, unless it is larger than a tree's limit.
+pub(super) fn whole(content: Content, path: &TreePath) -> Result<Arc<[u8]>> {
+    if let Content::Bytes(bytes) = content {
+        return Ok(bytes);
+    }
+    let size = content.size()?;
+    ensure!(size <= MAX_BYTES as u64, "{path} is larger than the limit of 64 MiB");
+    let pieces = (0..size).step_by(PIECE_BYTES).map(|offset| content.piece(offset));
+    Ok(pieces.collect::<Result<Vec<_>>>()?.concat().into())
 }

@@ -16,10 +16,13 @@ use brine_wire::minion::files::{FileEnvironment, OpenFiles, OpenedFiles, ViewId}
 use brine_wire::minion::pillar::Revision;
 use tokio::task::JoinSet;
 
+use super::agent_tree::AgentTree;
 use super::cache::Cache;
 use super::listing::{self, REQUEST_TIMEOUT};
 use super::remote_tree::{FileServerClient, RemoteTree};
 use crate::client::{MasterClient, MasterSession, with_timeout};
+use crate::resources::agent::Manager;
+use crate::resources::agent::protocol::Question;
 
 pub(crate) struct FileServer {
     data: PathBuf,
@@ -32,6 +35,7 @@ pub(crate) struct FileServer {
 enum Source {
     Local(EnvironmentRoots),
     Remote(Box<RemoteSource>),
+    Agent(Arc<Manager>),
 }
 
 struct RemoteSource {
@@ -45,6 +49,7 @@ struct RemoteSource {
 enum OpenTree {
     Local(Arc<dyn Tree>),
     Remote(Arc<RemoteTree>),
+    Agent(Arc<AgentTree>),
 }
 
 impl FileServer {
@@ -83,6 +88,13 @@ impl FileServer {
         Ok(Self { data: data.into(), source, environments, trees: Mutex::default() })
     }
 
+    /// Serves an agent's files. `dir` is removed when the agent exits. Blocks.
+    pub(crate) fn of_agent(manager: &Arc<Manager>, dir: &Path) -> Result<Self> {
+        let (environments, _) = manager.ask(Question::Environments)?;
+        let source = Source::Agent(manager.clone());
+        Ok(Self { data: dir.into(), source, environments, trees: Mutex::default() })
+    }
+
     pub(crate) fn environments(&self) -> impl Iterator<Item = &str> {
         self.environments.iter().map(|(name, _)| name.as_str())
     }
@@ -96,6 +108,7 @@ impl FileServer {
         Ok(match self.trees(environment)? {
             OpenTree::Local(tree) => tree,
             OpenTree::Remote(tree) => tree,
+            OpenTree::Agent(tree) => tree,
         })
     }
 
@@ -124,8 +137,10 @@ impl FileServer {
         let mut paths = BTreeMap::<_, Vec<_>>::new();
         urls.into_iter().for_each(|url| paths.entry(url.environment).or_default().push(url.path));
         for (environment, paths) in paths {
-            if let Ok(OpenTree::Remote(tree)) = self.trees(&environment) {
-                tree.prefetch(paths);
+            match self.trees(&environment) {
+                Ok(OpenTree::Remote(tree)) => tree.prefetch(paths),
+                Ok(OpenTree::Agent(tree)) => tree.prefetch(paths),
+                Ok(OpenTree::Local(_)) | Err(_) => {}
             }
         }
     }
@@ -200,6 +215,10 @@ impl FileServer {
                 let tree =
                     tree.with_context(|| format!("file_roots has no environment {environment:?}"))?;
                 OpenTree::Local(Arc::new(tree))
+            }
+            Source::Agent(manager) => {
+                let tree = AgentTree::new(manager.clone(), environment.into(), self.data.clone());
+                OpenTree::Agent(Arc::new(tree))
             }
             Source::Remote(master) => {
                 let RemoteSource { client, view, .. } = &**master;

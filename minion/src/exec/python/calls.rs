@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brine_python::{Error, Failure, Function, Kind, Origin, Request, Script};
 use brine_runtime::function::{Return, not_available};
 use brine_runtime::locked::Locked;
@@ -83,6 +83,15 @@ impl BlockingContext {
     /// Describes a function or a state, or returns `None` if the built-in one applies. The error
     /// for an unknown name is a [`NotAvailable`].
     pub(crate) fn resolve(&self, kind: Kind, name: &str) -> Result<Option<Arc<Function>>> {
+        if let Some(managed) = self.call_ctx.managed() {
+            return match managed.has_function(&self.call_ctx, name) {
+                true => Ok(None),
+                false => {
+                    Err(NotAvailable(format!("'{name}' is not available for {}.", managed.name))
+                        .into())
+                }
+            };
+        }
         if self.call_ctx.is_surely_builtin(kind, name) {
             return Ok(None);
         }
@@ -135,6 +144,10 @@ impl BlockingContext {
 
     /// The `py` renderer.
     pub(crate) fn render_python(&self, source: &PythonSource<'_>) -> Result<Value> {
+        ensure!(
+            self.call_ctx.managed().is_none(),
+            "a resource's states cannot use Python, which would run on the managing minion"
+        );
         let python = self.call_ctx.python();
         let variables = source.variables.clone();
         let script = Script { path: source.path, source: source.text, variables };

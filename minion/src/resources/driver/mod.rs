@@ -18,6 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use self::protocol::Answer;
+pub(crate) use self::protocol::StateRequest;
 use self::session::{Session, SessionEnd};
 use super::resource::{Resource, ReturnSender, Unsupported};
 use settings::DriverSettings;
@@ -26,9 +27,9 @@ use settings::DriverSettings;
 /// Otherwise a driver that always hangs would block a large job for days.
 const MAX_CONSECUTIVE_FAILURES: u32 = 3;
 
-pub(super) struct Driver {
+pub(crate) struct Driver {
     rtype: ResourceType,
-    functions: Option<Vec<String>>,
+    pub(crate) settings: DriverSettings,
     /// Each request holds a slot until its answer is forwarded, which bounds both channels.
     slots: Arc<Semaphore>,
     requests: mpsc::UnboundedSender<Request>,
@@ -39,7 +40,7 @@ impl Driver {
         let (requests, queue) = mpsc::unbounded_channel();
         let driver = Self {
             rtype: rtype.clone(),
-            functions: settings.functions.clone(),
+            settings: settings.clone(),
             slots: Arc::new(Semaphore::new(settings.concurrency.get().into())),
             requests,
         };
@@ -51,13 +52,35 @@ impl Driver {
         driver
     }
 
+    pub(crate) fn may_have(&self, function: &str) -> bool {
+        self.settings.functions.as_ref().is_none_or(|names| names.iter().any(|it| it == function))
+    }
+
+    /// Sends one request, which with `state` is for the state that `call` names. `None` if the
+    /// driver answers that it is unsupported.
+    pub(crate) async fn request(
+        &self,
+        call: Call,
+        state: Option<StateRequest>,
+        resource: Resource,
+    ) -> Option<Return> {
+        let (reply, mut replies) = mpsc::unbounded_channel();
+        let slot = self.slots.clone().acquire_owned().await.expect("it is never closed");
+        let (call, state) = (Arc::new(call), state.map(Box::new));
+        let _ = self.requests.send(Request { call, state, resource, slot, reply });
+        match replies.recv().await?.1 {
+            Answer::Returned(outcome) => Some(outcome),
+            Answer::Unsupported => None,
+        }
+    }
+
     pub(super) async fn run(
         &self,
         call: Arc<Call>,
         resources: Vec<Resource>,
         returns: ReturnSender,
     ) -> Result<(), Unsupported> {
-        if self.functions.as_ref().is_some_and(|names| !names.contains(&call.function)) {
+        if !self.may_have(&call.function) {
             return Err(Unsupported);
         }
         let (reply, mut replies) = mpsc::unbounded_channel();
@@ -66,7 +89,7 @@ impl Driver {
             for resource in resources {
                 let slot = self.slots.clone().acquire_owned().await.expect("it is never closed");
                 let (call, reply) = (call.clone(), reply.clone());
-                let _ = self.requests.send(Request { call, resource, slot, reply });
+                let _ = self.requests.send(Request { call, state: None, resource, slot, reply });
             }
         };
         let mut unsupported = Vec::new();
@@ -80,7 +103,7 @@ impl Driver {
         };
         tokio::join!(sending, forwarding);
 
-        if !unsupported.is_empty() && self.functions.is_none() {
+        if !unsupported.is_empty() && self.settings.functions.is_none() {
             return Err(Unsupported);
         }
         let refusal = format!("'{}' is not available for this {}.", call.function, self.rtype);
@@ -93,6 +116,7 @@ impl Driver {
 
 struct Request {
     call: Arc<Call>,
+    state: Option<Box<StateRequest>>,
     resource: Resource,
     slot: OwnedSemaphorePermit,
     reply: mpsc::UnboundedSender<(u32, Answer, OwnedSemaphorePermit)>,

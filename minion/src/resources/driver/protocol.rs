@@ -19,11 +19,21 @@ pub(super) enum Answer {
     Unsupported,
 }
 
+/// What a request for a state has besides the fields of one for a function.
+#[derive(Serialize)]
+pub(crate) struct StateRequest {
+    pub(crate) test: bool,
+    /// The state is reacting to `watch` or `listen`.
+    pub(crate) watch: bool,
+    pub(crate) files: Map,
+    pub(crate) pillar: Map,
+}
+
 /// Appends a request line to `lines`.
 pub(super) fn write_request(
     lines: &mut Vec<u8>,
     number: u64,
-    call: &Call,
+    (call, state): (&Call, Option<&StateRequest>),
     rtype: &ResourceType,
     resource: &Resource,
 ) {
@@ -41,7 +51,14 @@ pub(super) fn write_request(
         id: &resource.id,
         grains: resource.grains(rtype),
     };
-    lines.extend(json!(request).to_string().bytes());
+    let mut request = json!(request);
+    // A state is not under `function`, so that no job's call can be mistaken for one.
+    if let (Value::Object(fields), Value::Object(more)) = (&mut request, json!(state)) {
+        fields.retain(|name, _| name != "function" && name != "args");
+        fields.insert("state", call.function.as_str().into());
+        fields.extend(more);
+    }
+    lines.extend(request.to_string().bytes());
     lines.push(b'\n');
 }
 
@@ -114,7 +131,7 @@ mod tests {
         let call = arguments::parse("vm.resize", &["4".into(), "force=true".into()]);
         let packed = packed::pack(json!({"zone": "a\n"}).as_object().unwrap());
         let (mut line, resource) = (Vec::new(), Resource { index: 0, id: "web".into(), packed });
-        write_request(&mut line, 7, &call, &"vm".parse().unwrap(), &resource);
+        write_request(&mut line, 7, (&call, None), &"vm".parse().unwrap(), &resource);
         let expected = concat!(
             r#"{"version":1,"number":7,"function":"vm.resize","args":[4],"kwargs":{"force":true},"#,
             r#""type":"vm","id":"web","grains":{"zone":"a\n","resource_id":"web"}}"#,

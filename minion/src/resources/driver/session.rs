@@ -136,11 +136,11 @@ impl<'a> Session<'a> {
             self.oldest_since = Instant::now();
         }
         self.last_number += 1;
-        let Request { call, resource, .. } = &request;
+        let Request { call, state, resource, .. } = &request;
         protocol::write_request(
             &mut self.write_buffer,
             self.last_number,
-            call,
+            (call, state.as_deref()),
             self.rtype,
             resource,
         );

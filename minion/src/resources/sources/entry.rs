@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brine_runtime::config::{OneOrMany, Paths, Seconds, Secret};
+use brine_wire::value::{Value, from_value};
 use encoding_rs::Encoding;
 use serde::Deserialize;
 
 use super::{Kind, Source};
-use crate::resources::driver::settings::DriverSettings;
+use crate::resources::driver::settings::{DriverSettings, DriverState};
 use crate::resources::host::{Builtin, HostSource};
 use crate::resources::readers::command::Command;
 use crate::resources::readers::expression::Expression;
@@ -40,6 +41,8 @@ pub(super) struct RawSource {
     builtin: Option<Builtin>,
     roster: Option<PathBuf>,
     ssh_concurrency: Option<NonZeroU16>,
+    ssh_builds: Option<PathBuf>,
+    extra_filerefs: Option<OneOrMany<String>>,
     format: Option<Format>,
     id_field: Option<OneOrMany<String>>,
     select: Option<String>,
@@ -50,6 +53,7 @@ pub(super) struct RawSource {
     timeout: Option<Seconds>,
     driver: Option<Vec<String>>,
     driver_functions: Option<Vec<String>>,
+    driver_states: Option<Value>,
     driver_timeout: Option<Seconds>,
     driver_concurrency: Option<NonZeroU16>,
 }
@@ -89,7 +93,12 @@ impl RawSource {
                 let keys = [&self.reader_keys()[..], &keys].concat();
                 reject_if_set(&keys, "a source with a roster cannot have this key")?;
                 let concurrency = self.ssh_concurrency.unwrap_or(SSH_CONCURRENCY);
-                let ssh = Ssh::new(Roster::new(dir.join(path)), paths, concurrency);
+                let OneOrMany(files) = self.extra_filerefs.clone().unwrap_or_default();
+                if !files.iter().all(|url| url.starts_with("salt://")) {
+                    return Err((".extra_filerefs", "list files or directories as salt://PATH"));
+                }
+                let builds = self.ssh_builds.as_ref().map(|path| dir.join(path));
+                let ssh = Ssh::new(Roster::new(dir.join(path)), paths, concurrency, builds, files);
                 (Kind::Roster(ssh), Some(ROSTER_INTERVAL.0))
             }
             _ => {
@@ -124,7 +133,11 @@ impl RawSource {
             _ => {}
         }
         if self.roster.is_none() {
-            let keys = [(".ssh_concurrency", self.ssh_concurrency.is_some())];
+            let keys = [
+                (".ssh_concurrency", self.ssh_concurrency.is_some()),
+                (".ssh_builds", self.ssh_builds.is_some()),
+                (".extra_filerefs", self.extra_filerefs.is_some()),
+            ];
             reject_if_set(&keys, "this source has no roster")?;
         }
         let keys = [
@@ -207,6 +220,7 @@ impl RawSource {
         let Some(words) = self.driver.clone() else {
             let keys = [
                 (".driver_functions", self.driver_functions.is_some()),
+                (".driver_states", self.driver_states.is_some()),
                 (".driver_timeout", self.driver_timeout.is_some()),
                 (".driver_concurrency", self.driver_concurrency.is_some()),
             ];
@@ -222,10 +236,30 @@ impl RawSource {
             arguments,
             dir: dir.to_owned(),
             functions: self.driver_functions.clone(),
+            states: self.driver_states.as_ref().map(driver_states).transpose()?,
             timeout: self.driver_timeout.unwrap_or(DRIVER_TIMEOUT).0,
             concurrency: self.driver_concurrency.unwrap_or(DRIVER_CONCURRENCY),
         }))
     }
+}
+
+/// Reads a list of names, or a map from each name to its options.
+fn driver_states(given: &Value) -> Result<BTreeMap<String, DriverState>, FieldError> {
+    let invalid = (
+        ".driver_states",
+        "list whole names, as in [ntp.managed], or map each to its `pillar` keys and `watch`",
+    );
+    let states: BTreeMap<String, Option<DriverState>> = match given {
+        Value::Array(_) => from_value::<Vec<String>>(given.clone())
+            .map(|names| names.into_iter().map(|name| (name, None)).collect()),
+        _ => from_value(given.clone()),
+    }
+    .map_err(|_| invalid)?;
+    let is_name = |name: &String| name.split('.').count() == 2 && !name.contains([' ', '*']);
+    if !states.keys().all(is_name) {
+        return Err(invalid);
+    }
+    Ok(states.into_iter().map(|(name, state)| (name, state.unwrap_or_default())).collect())
 }
 
 /// Accepts the web's names, also with Python's hyphens, as in `latin-1`.

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result};
@@ -40,16 +40,16 @@ pub(super) struct LastLogins(Mutex<HashMap<String, Instant>>);
 /// The calls waiting for a session on one host. They retry one at a time, in arrival order.
 pub(super) struct AdmissionQueue {
     queue: tokio::sync::Mutex<()>,
-    session_ended: Notify,
+    session_ended: Arc<Notify>,
     last_admission: Mutex<Option<Instant>>,
     /// Every session on the connection, in any process, holds a shared lock on this file.
     lock_file: PathBuf,
 }
 
 /// A guard that is held for the duration of a session.
-pub(super) struct Admission<'a> {
+pub(super) struct Admission {
     _lock: File,
-    admission_queue: &'a AdmissionQueue,
+    session_ended: Arc<Notify>,
 }
 
 /// Converts a connection failure to `Startups` if the server closed the connection immediately.
@@ -84,7 +84,7 @@ impl AdmissionQueue {
     pub(super) fn new(lock_file: PathBuf) -> Self {
         Self {
             queue: Default::default(),
-            session_ended: Notify::new(),
+            session_ended: Arc::default(),
             last_admission: Mutex::default(),
             lock_file,
         }
@@ -105,7 +105,7 @@ impl AdmissionQueue {
         logins: &LastLogins,
         open: impl Fn() -> F,
         retire: impl Fn() -> R,
-    ) -> Result<(T, Admission<'_>)> {
+    ) -> Result<(T, Admission)> {
         drop(self.queue.lock().await);
         let (mut queue_guard, mut last_progress, mut wait) = (None, None, MIN_BACKOFF);
         let mut is_replaced = false;
@@ -148,11 +148,11 @@ impl AdmissionQueue {
 
     /// Takes the shared lock. This barely blocks, as the exclusive lock is only held for an
     /// instant.
-    fn admit(&self) -> Result<Admission<'_>> {
+    fn admit(&self) -> Result<Admission> {
         let lock = self.open_lock_file()?;
         lock.lock_shared().with_context(|| format!("cannot lock {}", self.lock_file.display()))?;
         *self.last_admission.locked() = Some(Instant::now());
-        Ok(Admission { _lock: lock, admission_queue: self })
+        Ok(Admission { _lock: lock, session_ended: self.session_ended.clone() })
     }
 
     fn open_lock_file(&self) -> Result<File> {
@@ -161,8 +161,8 @@ impl AdmissionQueue {
     }
 }
 
-impl Drop for Admission<'_> {
+impl Drop for Admission {
     fn drop(&mut self) {
-        self.admission_queue.session_ended.notify_one();
+        self.session_ended.notify_one();
     }
 }

@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use tokio::time::timeout;
 
 use super::admission::{self, AdmissionQueue, LastLogins, OpenError};
 use super::script::Script;
-use super::session::Session;
+use super::session::{Session, timeout_message};
 use crate::resources::readers::roster::SshHost;
 
 /// Kept below the ten sessions per connection that `sshd` allows by default.
@@ -80,7 +81,9 @@ pub(super) struct SshDirs {
 pub(super) struct Connection {
     /// The file name of the control socket.
     name: String,
-    pub(super) session_slots: Semaphore,
+    pub(super) session_slots: Arc<Semaphore>,
+    /// What `uname -sm` printed, if that was not this host's.
+    pub(super) platform: std::sync::Mutex<Option<String>>,
     pub(super) is_suspect: AtomicBool,
     pub(super) admission_queue: AdmissionQueue,
     connect_lock: Mutex<()>,
@@ -93,17 +96,13 @@ pub(super) fn name(host: &SshHost) -> String {
     blake3::hash(identity.as_bytes()).to_hex()[..32].to_owned()
 }
 
-pub(super) fn timeout_message(host: &SshHost) -> String {
-    let seconds = host.timeout.as_secs_f64();
-    format!("the host did not answer in {seconds} s; `timeout` in the roster raises that limit")
-}
-
 impl Connection {
     pub(super) fn new(name: String, dirs: &SshDirs) -> Self {
         Self {
             admission_queue: AdmissionQueue::new(dirs.locks.join(&name)),
             name,
-            session_slots: Semaphore::new(MAX_SESSIONS),
+            session_slots: Semaphore::new(MAX_SESSIONS).into(),
+            platform: Default::default(),
             is_suspect: false.into(),
             connect_lock: Mutex::new(()),
         }

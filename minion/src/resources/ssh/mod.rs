@@ -2,11 +2,15 @@
 //!
 //! A `connection` logs in once and is shared. Each `session` on it feeds a `script` to the host's
 //! `/bin/sh`, and `admission` retries while the server is busy. The `grains_cache` fetches each
-//! host's core grains the same way.
+//! host's core grains the same way. For anything else, `deploy` copies one of the `builds` to the
+//! host and starts it as an `agent`.
 
 mod admission;
+mod agent;
+mod builds;
 mod connection;
 mod core_grains;
+mod deploy;
 mod grains_cache;
 mod script;
 mod session;
@@ -14,10 +18,11 @@ mod session;
 use std::collections::HashMap;
 use std::fmt;
 use std::num::NonZeroU16;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-use admission::LastLogins;
+use admission::{Admission, LastLogins};
 use anyhow::{Context, Result, ensure};
 use brine_runtime::arguments::bind;
 use brine_runtime::config::Paths;
@@ -26,17 +31,24 @@ use brine_runtime::function::Return;
 use brine_runtime::locked::Locked;
 use brine_system::command::{Exit, ProcessSpec, Program, RemoteCommand};
 use brine_wire::Call;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
+use self::builds::Builds;
 use self::connection::{Connection, SshDirs};
 use self::script::Script;
+use self::session::{Session, timeout_message};
 use super::builtin::NoArgs;
 use super::readers::roster::{Roster, SshHost};
 use super::resource::{PING, Resource, ReturnSender, Unsupported};
 use grains_cache::GrainsCache;
 
+pub(crate) use agent::{Agent, Reply};
 pub(crate) use grains_cache::ReadPurpose;
+
+/// The functions that the agent runs as jobs, unless the shell does.
+pub(super) const AGENT_FUNCTIONS: [&str; 6] =
+    ["cmd.*", "file.*", "group.*", "pkg.*", "service.*", "user.*"];
 
 /// The ssh backend of one roster. Discovery and all jobs share it and its concurrency limits.
 #[derive(Clone)]
@@ -47,11 +59,21 @@ struct SshInner {
     dirs: SshDirs,
     connections: Mutex<HashMap<String, Arc<Connection>>>,
     logins: LastLogins,
-    slots: Semaphore,
+    concurrency: NonZeroU16,
+    slots: Arc<Semaphore>,
     /// Separate slots for hosts that were unreachable last time, so that they do not delay the
     /// others.
-    suspect_slots: Semaphore,
+    suspect_slots: Arc<Semaphore>,
     grains_cache: GrainsCache,
+    builds: Builds,
+    /// `extra_filerefs`: what every host's run may read.
+    extra_files: Vec<String>,
+}
+
+/// What a session holds while it is open.
+struct Permits {
+    _slots: [OwnedSemaphorePermit; 2],
+    _admission: Admission,
 }
 
 enum Operation {
@@ -60,7 +82,13 @@ enum Operation {
 }
 
 impl Ssh {
-    pub(crate) fn new(roster: Roster, paths: &Paths, concurrency: NonZeroU16) -> Self {
+    pub(crate) fn new(
+        roster: Roster,
+        paths: &Paths,
+        concurrency: NonZeroU16,
+        builds: Option<PathBuf>,
+        extra_files: Vec<String>,
+    ) -> Self {
         let dirs = SshDirs::new(paths);
         Self(Arc::new(SshInner {
             grains_cache: GrainsCache::new(&dirs.data, roster.path()),
@@ -68,13 +96,30 @@ impl Ssh {
             dirs,
             connections: Mutex::default(),
             logins: LastLogins::default(),
-            slots: Semaphore::new(concurrency.get().into()),
-            suspect_slots: Semaphore::new(concurrency.get().into()),
+            concurrency,
+            slots: Arc::new(Semaphore::new(concurrency.get().into())),
+            suspect_slots: Arc::new(Semaphore::new(concurrency.get().into())),
+            builds: Builds::new(builds),
+            extra_files,
         }))
     }
 
     pub(crate) fn roster(&self) -> &Roster {
         &self.0.roster
+    }
+
+    pub(super) fn concurrency(&self) -> NonZeroU16 {
+        self.0.concurrency
+    }
+
+    pub(crate) fn extra_files(&self) -> &[String] {
+        &self.0.extra_files
+    }
+
+    /// Whether the function is one that only the agent has.
+    pub(crate) fn needs_agent(function: &str) -> bool {
+        AGENT_FUNCTIONS.iter().any(|all| function.starts_with(all.trim_end_matches('*')))
+            && RemoteCommand::functions().all(|name| name != function)
     }
 
     pub(super) async fn run(
@@ -125,30 +170,36 @@ impl Ssh {
     async fn run_internal(&self, host: &SshHost, program: Program) -> Result<Vec<u8>> {
         let spec = ProcessSpec { program, timeout: Some(host.timeout), ..ProcessSpec::default() };
         let Exit { status, output: [output, _], .. } = self.spec(host, &spec).await?;
-        let status = status.with_context(|| connection::timeout_message(host))?;
+        let status = status.with_context(|| timeout_message(host))?;
         ensure!(status == 0, "the host's /bin/sh exited with status {status}");
         Ok(output)
     }
 
     async fn spec(&self, host: &SshHost, spec: &ProcessSpec) -> Result<Exit> {
-        let connection = self.connection(host);
-        let _session_slot = connection.session_slots.acquire().await?;
         let script = Script::new(spec, host.sudo.as_deref())?;
+        let (session, _permits) = self.open(host, &script).await?;
+        session.run(&script, spec.timeout).await
+    }
+
+    async fn open(&self, host: &SshHost, script: &Script) -> Result<(Session, Permits)> {
+        let connection = self.connection(host);
+        let session_slot = connection.session_slots.clone().acquire_owned().await?;
         let SshInner { dirs, logins, slots, suspect_slots, .. } = &*self.0;
         // A call that waits for a busy server holds no slot, so other hosts can proceed.
         let open = || async {
             let is_suspect = connection.is_suspect.load(Ordering::Relaxed);
             let slot = if is_suspect { suspect_slots } else { slots }
-                .acquire()
+                .clone()
+                .acquire_owned()
                 .await
                 .map_err(anyhow::Error::from)?;
-            Ok((connection.open(dirs, logins, host, &script).await?, slot))
+            Ok((connection.open(dirs, logins, host, script).await?, slot))
         };
         let retire = || connection.retire(dirs, host);
         let opened = connection.admission_queue.open_with_retries(host, logins, open, retire).await;
         connection.is_suspect.store(opened.is_err(), Ordering::Relaxed);
-        let ((session, _slot), _admission) = opened?;
-        session.run(&script, spec.timeout).await
+        let ((session, slot), admission) = opened?;
+        Ok((session, Permits { _slots: [session_slot, slot], _admission: admission }))
     }
 
     fn connection(&self, host: &SshHost) -> Arc<Connection> {

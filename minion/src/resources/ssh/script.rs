@@ -41,6 +41,27 @@ pub(super) struct Script {
 impl Script {
     /// `sudo` is the user that the roster says to switch to.
     pub(super) fn new(spec: &ProcessSpec, sudo: Option<&str>) -> Result<Self> {
+        let (script, print_marker) = Self::login(spec, sudo);
+        let body = body(spec, &print_marker)?;
+        ensure!(
+            !body.contains('\0') && !script.preamble.contains('\0'),
+            "an argument holds a NUL character, which cannot be sent over ssh"
+        );
+        Ok(Self { body, ..script })
+    }
+
+    /// A script of Brine's own, whose `lines` have the session's streams to themselves once they
+    /// have called `report TEXT`, which prints a marker line.
+    pub(super) fn streaming(variables: &[(&str, &str)], lines: &str, sudo: Option<&str>) -> Self {
+        let (script, print_marker) = Self::login(&ProcessSpec::default(), sudo);
+        let set = variables.iter().map(|(name, value)| format!("{name}={}\n", quote(value)));
+        let set = String::from_iter(set);
+        let body = format!("{{ report() {{ {print_marker} \"$1\"; }}\n{set}{lines}\nexit; }}\n");
+        Self { body, ..script }
+    }
+
+    /// Returns a script without a body, and the command that prints its marker.
+    fn login(spec: &ProcessSpec, sudo: Option<&str>) -> (Self, String) {
         let nonce = u64::from_le_bytes(brine_wire::random());
         // The marker is written with an escape, so that a process listing in the output never
         // contains it.
@@ -53,13 +74,8 @@ impl Script {
             preamble =
                 format!("exec sudo -n -H -u {} /bin/sh -c {}", quote(user), quote(&preamble));
         }
-        let body = body(spec, &print_marker)?;
-        ensure!(
-            !body.contains('\0') && !preamble.contains('\0'),
-            "an argument holds a NUL character, which cannot be sent over ssh"
-        );
         let marker = format!("\x01brine-{nonce:016x}").into_bytes();
-        Ok(Self { marker, preamble: preamble + "\n", body })
+        (Self { marker, preamble: preamble + "\n", body: String::new() }, print_marker)
     }
 }
 
@@ -149,6 +165,6 @@ fn setup_lines(spec: &ProcessSpec, print_marker: &str) -> Result<String> {
     Ok(lines.join("\n"))
 }
 
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -1,11 +1,14 @@
 //! One shell on a host, and the one command that it runs.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use brine_runtime::daemon::blocking;
 use brine_runtime::process::{Child, StderrTail};
 use brine_system::command::{Exit, TOO_MUCH_OUTPUT};
+use brine_wire::minion::files::PIECE_BYTES;
 use brine_wire::minion::jobs::RETURN_BYTES;
 use memchr::{memchr, memmem};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -13,7 +16,9 @@ use tokio::process::ChildStdin;
 use tokio::time::{sleep, timeout};
 
 use super::admission::OpenError;
+use super::builds::BuildFile;
 use super::script::Script;
+use crate::resources::readers::roster::SshHost;
 
 /// How long a host has to kill a command, and (below) how often the request is repeated.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,6 +26,11 @@ const STOP_RESEND_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The message that `ssh` prints when the server refuses another session on the shared connection.
 const SESSION_REFUSED: &[u8] = b"Session open refused by peer";
+
+pub(super) fn timeout_message(host: &SshHost) -> String {
+    let seconds = host.timeout.as_secs_f64();
+    format!("the host did not answer in {seconds} s; `timeout` in the roster raises that limit")
+}
 
 /// A remote shell. Dropping it while its command runs kills the command's process group on the
 /// host.
@@ -35,8 +45,17 @@ struct Client {
     stdin: ChildStdin,
 }
 
+pub(super) type Pipe = Pin<Box<dyn AsyncRead + Send>>;
+
+/// A session in which the shell has become another program. Dropping it ends the session.
+pub(super) struct Pipes {
+    pub(super) process: Child,
+    pub(super) stdin: ChildStdin,
+    pub(super) stdout: Pipe,
+}
+
 struct Stream {
-    pipe: Pin<Box<dyn AsyncRead + Send>>,
+    pipe: Pipe,
     bytes: Vec<u8>,
     /// No marker starts before this offset. After a marker line is read, it is where that marker
     /// was.
@@ -81,6 +100,61 @@ impl Session {
         })
     }
 
+    /// Sends the body of a [streaming](Script::streaming) script, and returns its first report.
+    pub(super) async fn begin(&mut self, script: &Script, host: &SshHost) -> Result<String> {
+        let client = self.client.as_mut().expect("nothing has run");
+        let _ = write_steadily(&mut client.stdin, script.body.as_bytes(), host.timeout).await;
+        self.report(script, host).await
+    }
+
+    /// Sends a file to a script that has begun, and that then reports how many bytes it has stored.
+    pub(super) async fn upload(
+        mut self,
+        file: &Arc<BuildFile>,
+        script: &Script,
+        host: &SshHost,
+    ) -> Result<()> {
+        let Client { process: _process, mut stdin } = self.client.take().expect("it has begun");
+        let size = file.content.size()?;
+        for offset in (0..size).step_by(PIECE_BYTES) {
+            let file = file.clone();
+            let piece = blocking(move || file.content.piece(offset)).await?;
+            if write_steadily(&mut stdin, &piece, host.timeout).await.is_err() {
+                break;
+            }
+        }
+        drop(stdin);
+        if self.report(script, host).await?.trim().parse() == Ok(size) {
+            return Ok(());
+        }
+        Err(self.failure("the host stored only a part of it", script).await)
+    }
+
+    /// Hands the streams of a script that has begun to the program that it runs. The second is
+    /// standard error.
+    pub(super) fn into_pipes(mut self) -> (Pipes, Pipe) {
+        let Client { process, stdin } = self.client.take().expect("it has begun");
+        let take = |stream: &mut Stream| -> Pipe {
+            std::mem::replace(&mut stream.pipe, Box::pin(tokio::io::empty()))
+        };
+        let [stdout, stderr] = self.streams.each_mut().map(take);
+        (Pipes { process, stdin, stdout }, stderr)
+    }
+
+    async fn report(&mut self, script: &Script, host: &SshHost) -> Result<String> {
+        let line = timeout(host.timeout, self.streams[0].read_marker_line(&script.marker)).await;
+        match line.map_err(|_| anyhow!(timeout_message(host)))?? {
+            Some(report) => Ok(report),
+            None => Err(self.failure("the session ended", script).await),
+        }
+    }
+
+    async fn failure(&mut self, what: &str, script: &Script) -> anyhow::Error {
+        let errors = &mut self.streams[1];
+        let _ = timeout(STOP_RESEND_INTERVAL, errors.read_marker_line(&script.marker)).await;
+        anyhow!(errors.error_with_tail(what))
+    }
+
     async fn execute(&mut self, script: &Script, pid: &mut u32) -> Result<i32> {
         let ([output, errors], marker) = (&mut self.streams, &script.marker);
         let client = self.client.as_mut().expect("nothing has run");
@@ -102,6 +176,19 @@ impl Session {
         errors.drop_after_marker();
         status.parse().context("the host gave no exit status")
     }
+}
+
+/// Writes all the bytes, unless the host stops reading for `limit`.
+pub(super) async fn write_steadily(
+    stdin: &mut ChildStdin,
+    bytes: &[u8],
+    limit: Duration,
+) -> Result<()> {
+    for block in bytes.chunks(16 << 10) {
+        let written = timeout(limit, stdin.write_all(block)).await;
+        written.ok().context("the host has stopped reading")?.context("the session ended")?;
+    }
+    Ok(())
 }
 
 impl Drop for Session {

@@ -37,6 +37,8 @@ pub(crate) struct SshHost {
     /// commands.
     pub(crate) timeout: Duration,
     pub(crate) grains: Map,
+    /// The directory on the host under which the agent is kept.
+    pub(crate) thin_dir: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -54,8 +56,8 @@ struct RawHost {
     timeout: Option<Seconds>,
     ssh_options: Option<OneOrMany<String>>,
     grains: Option<Map>,
+    thin_dir: Option<String>,
     // Accepted but ignored: they configure the copy of itself that Salt deploys to the host.
-    thin_dir: Option<IgnoredAny>,
     minion_opts: Option<IgnoredAny>,
     mine_functions: Option<IgnoredAny>,
     tty: Option<IgnoredAny>,
@@ -70,7 +72,6 @@ impl SshHost {
     pub(super) fn read(item: &Item, dir: &Path) -> Result<(Self, Vec<&'static str>), YamlError> {
         let raw = RawHost::read(item)?;
         let unused = [
-            ("thin_dir", raw.thin_dir),
             ("minion_opts", raw.minion_opts),
             ("mine_functions", raw.mine_functions),
             ("tty", raw.tty),
@@ -135,7 +136,11 @@ impl RawHost {
         {
             return Err(("grains", format!("masters see grains; move `{name}` out of them")));
         }
+        if self.thin_dir.as_ref().is_some_and(|it| it.contains(char::is_control)) {
+            return Err(("thin_dir", "it has a control character".into()));
+        }
         Ok(SshHost {
+            thin_dir: self.thin_dir,
             address: address(self.host.as_deref().unwrap_or(&id))?,
             id,
             line: item.line(),
