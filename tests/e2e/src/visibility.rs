@@ -20,6 +20,7 @@ const NOT_DB: &str = "daemon";
 const NO_HOST: &str = "bin";
 
 fn settings(fleet: &Fleet) -> Value {
+    std::fs::create_dir(fleet.dir().join("pillar")).unwrap();
     let top = fleet.write("pillar/top.sls", "base: {'*': [all], 'role:zzq': [match: grain, db]}");
     fleet.write("pillar/all.sls", "tier: gold");
     fleet.write("pillar/db.sls", "password: zzq");
