@@ -30,6 +30,7 @@ mod python;
 mod reactor;
 mod register_calls;
 mod registration;
+mod salt_api;
 mod salt_package;
 mod salt_settings;
 mod schedule;
