@@ -11,7 +11,7 @@ use rustls::crypto::ring::default_provider;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
-    ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
     StreamOwned,
 };
 use ureq::Agent;
@@ -80,6 +80,19 @@ pub fn agent(trust: Trust<'_>, timeout: Option<Duration>) -> Result<Agent> {
         .build();
     let connector = ().chain(TcpConnector::default()).chain(TlsConnector(client_config(trust)?));
     Ok(Agent::with_parts(config, connector, DefaultResolver::default()))
+}
+
+/// Why the server's certificate was refused, if that is what `error` is about.
+pub fn certificate_problem(error: &ureq::Error) -> Option<String> {
+    let ureq::Error::Io(error) = error else { return None };
+    match error.get_ref()?.downcast_ref::<rustls::Error>()? {
+        rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
+            Some("no trusted authority has signed it".into())
+        }
+        rustls::Error::InvalidCertificate(problem) => Some(problem.to_string()),
+        rustls::Error::General(problem) => Some(problem.clone()),
+        _ => None,
+    }
 }
 
 #[derive(Debug)]

@@ -6,6 +6,6 @@ mod connections;
 mod server;
 
 pub use certificate::{Certificate, CertificateFiles};
-pub use client::{Trust, agent, client_config};
+pub use client::{Trust, agent, certificate_problem, client_config};
 pub use connections::{Connection, network_of};
 pub use server::{Limits, Server};

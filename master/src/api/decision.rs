@@ -65,6 +65,10 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
         Request::Preview(_) | Request::Explain(_) => Ok(()),
         // Each event is judged on its own.
         Request::Events(_) => Ok(()),
+        // `JobViewer` decides, by the job's owner and its targets.
+        Request::Cancel(_) => Ok(()),
+        // The answers are limited to the hosts and jobs that the user may see.
+        Request::Typed(_) => Ok(()),
         // Only the client that started a job knows its ticket.
         Request::Interrupt(_) => Ok(()),
         Request::ListKeys if KEY_READERS.iter().any(|name| rights.may_wheel(name)) => Ok(()),

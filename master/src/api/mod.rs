@@ -2,6 +2,7 @@
 //! reactor and the master's Python.
 
 pub(crate) mod backup;
+mod change_reader;
 mod client;
 pub(crate) mod cluster;
 mod decision;
@@ -20,6 +21,7 @@ mod sessions;
 mod started_job;
 pub(crate) mod status;
 pub(crate) mod wheel;
+pub(crate) mod typed;
 
 use anyhow::Result;
 use brine_access::{Principal, Rights, Via};
@@ -33,6 +35,7 @@ pub(crate) use runner_job::StartedRunner;
 pub(crate) use sessions::{Session, SignIn};
 
 use crate::audit::{Entry, Kind};
+use crate::jobs::JobViewer;
 
 /// Decides whether `principal` may make a request, executes it, and sends the items of its reply to
 /// `sink`. Every denial is audited.
@@ -113,6 +116,14 @@ async fn execute(
         Request::ReactionJob(job) => {
             jobs.run_reaction((&principal, &rights), *job, resolver, sink).await
         }
+        Request::Cancel(jid) => {
+            let entry = Entry::new((&principal).into(), Kind::Request, "jobs.cancel").jid(jid);
+            let viewer = JobViewer::new(&principal, &rights, resolver, jobs);
+            viewer.check_cancel(jid).await?;
+            master.audit.record(entry).await?;
+            sink.send(viewer.cancel(jid).await?).await
+        }
+        Request::Typed(request) => typed::execute(master, (&principal, &rights), request, sink).await,
         Request::Interrupt(ticket) => sink.send(jobs.interrupt(ticket).await?).await,
     }
 }

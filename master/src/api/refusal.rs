@@ -27,6 +27,8 @@ pub(super) fn attempt(principal: &Principal, request: &Request) -> Entry {
         Request::Wheel(wheel) => Entry::of_call(actor, Kind::Wheel, &wheel.call),
         Request::Hook(_) => Entry::new(actor, Kind::Hook, "hook"),
         Request::Audit(_) => Entry::new(actor, Kind::Request, "audit.list"),
+        Request::Cancel(jid) => Entry::new(actor, Kind::Request, "jobs.cancel").jid(*jid),
+        Request::Typed(request) => request.entry(principal),
         Request::ListKeys => Entry::new(actor, Kind::Request, "key.list_all"),
         Request::ConfirmKeys => Entry::new(actor, Kind::Key, "key.confirm_restore"),
         Request::Preview(spec) | Request::Explain(spec) => {

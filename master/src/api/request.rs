@@ -1,16 +1,13 @@
 //! The requests that clients send to the master.
 
-use anyhow::Result;
 use brine_matchers::TargetSpec;
-use brine_runtime::config::{Paths, Settings};
-use brine_runtime::ipc::Replies;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::{Call, PublicKey};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::hook::Hook;
 use super::wheel::WheelCall;
+use super::typed::Typed;
 use crate::audit::AuditQuery;
 use crate::jobs;
 use crate::minions::keys::{Action, ListedKey};
@@ -46,6 +43,11 @@ pub(crate) enum Request {
     Events(super::events::EventQuery),
     /// One [`jobs::CancelledJob`].
     Interrupt(jobs::Ticket),
+    /// One `u64`: the number of targets that the job will no longer start on.
+    Cancel(Jid),
+    /// Each variant says what. The socket does not carry this.
+    #[serde(skip)]
+    Typed(Typed),
     /// One `ReplyItem` with the function's return. The socket does not carry this.
     #[serde(skip)]
     Wheel(WheelCall),
@@ -68,14 +70,4 @@ pub(crate) struct KeyList {
     pub(crate) minions: Vec<ListedKey>,
     #[serde(default)]
     pub(crate) needs_confirmation: bool,
-}
-
-impl Request {
-    /// Sends the request from a client to the local master that `settings` describe.
-    pub(crate) fn send<Item: DeserializeOwned>(
-        &self,
-        settings: &Settings,
-    ) -> Result<Replies<Item>> {
-        Replies::request("brine-master", &Paths::new(settings)?.sockets, self)
-    }
 }

@@ -65,7 +65,7 @@ impl Class {
 }
 
 /// salt-api's answer to `runner_async`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct StartedRunner {
     pub(crate) tag: String,
     pub(crate) jid: String,

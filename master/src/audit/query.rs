@@ -45,7 +45,7 @@ pub(crate) struct AuditPage {
     pub(crate) next: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct ListedEntry {
     pub(crate) time: String,
     pub(crate) user: String,

@@ -6,13 +6,13 @@ use anyhow::Result;
 use brine_matchers::TargetSpec;
 use brine_runtime::arguments::{ArgumentFlags, compound};
 use brine_runtime::cli::{self, CommonFlags, UsageError};
-use brine_runtime::config::Settings;
 use brine_runtime::output::{OutputFlags, Printer};
 use brine_runtime::table::Columns;
 use brine_wire::Call;
 use clap::Parser;
 use clap::builder::NonEmptyStringValueParser;
 
+use super::connection::{Connection, RemoteFlags};
 use super::job::{self, JobFlags};
 use super::statement;
 use super::target_flags::TargetFlags;
@@ -50,19 +50,22 @@ struct Flags {
     kind: TargetFlags,
     #[command(flatten)]
     job: JobFlags,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse_from(statement::command_line());
     let settings = flags.common.start_master_client()?;
+    let master = flags.remote.connection(&flags.common, &settings)?;
     let function = flags.function.as_deref().filter(|_| !flags.preview_target && !flags.explain);
     let mut printer = flags.output.open(function, settings.section()?)?;
     let call = function.map(|function| flags.call(function)).transpose()?;
     let spec = flags.kind.spec(flags.target);
     match call {
-        Some(call) => return job::run(spec, call, flags.job, &settings, printer),
-        None if flags.explain => explain(spec, &settings, &mut printer)?,
-        None => preview(spec, &settings, &mut printer)?,
+        Some(call) => return job::run(spec, call, flags.job, (&settings, &master), printer),
+        None if flags.explain => explain(spec, &master, &mut printer)?,
+        None => preview(spec, &master, &mut printer)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -81,8 +84,8 @@ impl Flags {
     }
 }
 
-fn preview(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {
-    let mut replies = Request::Preview(spec).send::<String>(settings)?;
+fn preview(spec: TargetSpec, master: &Connection, printer: &mut Printer) -> Result<()> {
+    let mut replies = master.send::<String>(&Request::Preview(spec))?;
     // Fetch the first item before printing, so that a rejected target prints nothing.
     let mut item = replies.next_item()?;
     printer.begin_list()?;
@@ -93,8 +96,8 @@ fn preview(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Resu
     Ok(printer.end_list()?)
 }
 
-fn explain(spec: TargetSpec, settings: &Settings, printer: &mut Printer) -> Result<()> {
-    let rows: Vec<Explanation> = Request::Explain(spec).send(settings)?.only_item()?;
+fn explain(spec: TargetSpec, master: &Connection, printer: &mut Printer) -> Result<()> {
+    let rows: Vec<Explanation> = master.send(&Request::Explain(spec))?.only_item()?;
     if printer.format().is_some() {
         return Ok(printer.print(&brine_wire::value::to_value(rows)?)?);
     }

@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::Result;
-use brine_runtime::config::Settings;
+use anyhow::{Result, bail};
 use brine_runtime::locked::Locked;
 use brine_runtime::spelling::counted;
 use brine_wire::minion::jobs::Jid;
 use nix::sys::signal::{SigSet, Signal};
 
+use super::connection::Connection;
 use crate::api::request::Request;
 use crate::jobs::{CancelledJob, Ticket};
 
@@ -25,16 +25,16 @@ pub(super) struct InterruptHandler {
 impl InterruptHandler {
     /// Installs a handler that cancels the job with this ticket, if any, and exits. Call this
     /// before starting any other thread.
-    pub(super) fn install(ticket: Option<Ticket>, settings: &Settings) -> Result<Arc<Self>> {
+    pub(super) fn install(ticket: Option<Ticket>, master: &Connection) -> Result<Arc<Self>> {
         let (signals, interrupt) = (SigSet::from(Signal::SIGINT), Arc::new(Self::default()));
         signals.thread_block()?;
-        let (this, settings) = (interrupt.clone(), settings.clone());
+        let (this, master) = (interrupt.clone(), master.clone());
         std::thread::spawn(move || {
             let _ = signals.wait();
             let _handling = this.handling.locked();
             // Let a second Ctrl-C kill the process if the master does not answer.
             let _ = signals.thread_unblock();
-            let cancel = |ticket| Request::Interrupt(ticket).send(&settings)?.only_item();
+            let cancel = |ticket| this.cancel(ticket, &master);
             eprintln!("\n{}", this.describe(ticket.map(cancel)));
             std::process::exit(INTERRUPTED);
         });
@@ -49,6 +49,17 @@ impl InterruptHandler {
     /// status.
     pub(super) fn wait_if_interrupted(&self) {
         drop(self.handling.locked());
+    }
+
+    fn cancel(&self, ticket: Ticket, master: &Connection) -> Result<CancelledJob> {
+        match (master.send::<CancelledJob>(&Request::Interrupt(ticket))?.only_item()?, self.jid.get()) {
+            // A load balancer may have chosen another member, which does not know the ticket.
+            (None, Some(&jid)) if master.is_remote() => {
+                Ok(Some((jid, master.send(&Request::Cancel(jid))?.only_item()?)))
+            }
+            (None, None) if master.is_remote() => bail!("this master does not know the job"),
+            (cancelled, _) => Ok(cancelled),
+        }
     }
 
     fn describe(&self, cancelled: Option<Result<CancelledJob>>) -> String {

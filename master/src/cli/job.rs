@@ -18,6 +18,7 @@ use brine_wire::{Call, ResourceType};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::unistd::Uid;
 
+use super::connection::Connection;
 use super::interrupt::InterruptHandler;
 use crate::api::request::Request;
 use crate::jobs::{
@@ -88,14 +89,14 @@ pub(super) fn run(
     spec: TargetSpec,
     call: Call,
     mut flags: JobFlags,
-    settings: &Settings,
+    (settings, master): (&Settings, &Connection),
     printer: Printer,
 ) -> Result<ExitCode> {
     let defaults: ClientSettings = settings.section()?;
     flags.hide_timeout |= !defaults.show_timeout;
     flags.show_jid |= defaults.show_jid;
     flags.summary |= defaults.cli_summary;
-    if flags.batch.is_none() && reaches_safe_limit(&spec, &flags, settings)? {
+    if flags.batch.is_none() && reaches_safe_limit(&spec, &flags, master)? {
         tracing::warn!("the targets reach --batch-safe-limit, so the job runs in a batch");
         flags.batch = Some(flags.batch_safe_size);
     }
@@ -105,8 +106,8 @@ pub(super) fn run(
     let options = JobOptions { queue, batch_wait, failhard, ..plain.options };
     let request = Box::new(JobRequest { options, batch, subset, ..plain });
     let ticket = (!flags.detach).then(|| Ticket(brine_wire::random()));
-    let interrupt = InterruptHandler::install(ticket, settings)?;
-    let replies = Request::Job { spec, request, ticket }.send(settings);
+    let interrupt = InterruptHandler::install(ticket, master)?;
+    let replies = master.send(&Request::Job { spec, request, ticket });
     let outcome = replies.and_then(|replies| report(replies, flags, printer, &interrupt));
     interrupt.wait_if_interrupted();
     outcome
@@ -118,7 +119,7 @@ pub(super) fn request(spec: &TargetSpec, call: Call, timeout: Duration) -> JobRe
     let meta = JobMeta { tgt, tgt_type, user: current_user(), dedup: None };
     let timeout = timeout.max(MIN_TIMEOUT);
     let options = JobOptions { timeout, queue: None, batch_wait: Duration::ZERO, failhard: false };
-    JobRequest { call, meta, options, batch: None, subset: None }
+    JobRequest { call, meta, options, batch: None, subset: None, idempotency: None }
 }
 
 /// The listed ids that are neither a minion nor a resource, each as not connected.
@@ -127,10 +128,10 @@ pub(super) fn unknown_ids(header: &JobHeader) -> Vec<Outcome> {
     header.unknown.iter().map(missing).collect()
 }
 
-fn reaches_safe_limit(spec: &TargetSpec, flags: &JobFlags, settings: &Settings) -> Result<bool> {
+fn reaches_safe_limit(spec: &TargetSpec, flags: &JobFlags, master: &Connection) -> Result<bool> {
     let can_be_reached = |limit: &u64| *limit > 1 && flags.subset.is_none_or(|it| it >= *limit);
     let Some(limit) = flags.batch_safe_limit.filter(can_be_reached) else { return Ok(false) };
-    let (mut replies, mut count) = (Request::Preview(spec.clone()).send::<String>(settings)?, 0);
+    let (mut replies, mut count) = (master.send::<String>(&Request::Preview(spec.clone()))?, 0);
     while count < limit
         && let Some(labels) = replies.next_item()?
     {

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::cli::{self, CommonFlags, UsageError};
-use brine_runtime::config::Settings;
 use brine_runtime::key_file;
 use brine_runtime::logging::Level;
 use brine_runtime::output::{OutputFlags, Printer};
@@ -14,6 +13,7 @@ use brine_wire::PublicKey;
 use brine_wire::value::{Map, Value, json};
 use clap::{Args, Parser, ValueEnum};
 
+use super::connection::{Connection, RemoteFlags};
 use crate::api::request::{KeyList, Request};
 use crate::minions::keys::lists::{
     LISTS, MASTER_KEY_NAME, check_unambiguous, details, ids, matcher,
@@ -60,6 +60,8 @@ struct Flags {
     common: CommonFlags,
     #[command(flatten)]
     output: OutputFlags,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 #[derive(Args)]
@@ -114,7 +116,8 @@ pub fn main() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let settings = flags.common.start_master_client()?;
-    let keys: KeyList = Request::ListKeys.send(&settings)?.only_item()?;
+    let master = flags.remote.connection(&flags.common, &settings)?;
+    let keys: KeyList = master.send(&Request::ListKeys)?.only_item()?;
     let mut printer = flags.output.open(None, Default::default())?;
 
     let task = &flags.task;
@@ -126,13 +129,13 @@ pub fn main() -> Result<ExitCode> {
     }
     let pattern_for = |one: &Option<String>, all: bool| one.clone().or(all.then(|| "*".to_owned()));
     if let Some(pattern) = pattern_for(&task.accept, task.accept_all) {
-        change_keys(Action::Accept, &pattern, keys, &flags, &settings, &mut printer)?;
+        change_keys(Action::Accept, &pattern, keys, &flags, &master, &mut printer)?;
     } else if let Some(pattern) = pattern_for(&task.reject, task.reject_all) {
-        change_keys(Action::Reject, &pattern, keys, &flags, &settings, &mut printer)?;
+        change_keys(Action::Reject, &pattern, keys, &flags, &master, &mut printer)?;
     } else if let Some(pattern) = pattern_for(&task.delete, task.delete_all) {
-        change_keys(Action::Delete, &pattern, keys, &flags, &settings, &mut printer)?;
+        change_keys(Action::Delete, &pattern, keys, &flags, &master, &mut printer)?;
     } else if task.confirm_restore {
-        confirm_restore(&keys, &flags, &settings, &mut printer)?;
+        confirm_restore(&keys, &flags, &master, &mut printer)?;
     } else if let Some(pattern) = pattern_for(&task.finger, task.finger_all) {
         show(&describe(&pattern, &keys, PublicKey::fingerprint)?, &mut printer)?;
     } else if let Some(pattern) = pattern_for(&task.print, task.print_all) {
@@ -193,7 +196,7 @@ fn change_keys(
     pattern: &str,
     keys: KeyList,
     flags: &Flags,
-    settings: &Settings,
+    master: &Connection,
     printer: &mut Printer,
 ) -> Result<()> {
     let (verb, done) = match action {
@@ -218,7 +221,7 @@ fn change_keys(
         ))?;
     }
     let changed: Vec<ListedKey> =
-        Request::ChangeKeys(action, chosen.clone()).send(settings)?.only_item()?;
+        master.send(&Request::ChangeKeys(action, chosen.clone()))?.only_item()?;
     if printer.format().is_some() {
         printer.print(&ids(&changed, |_, any| any))?;
     } else if !flags.quiet {
@@ -238,7 +241,7 @@ fn change_keys(
 fn confirm_restore(
     keys: &KeyList,
     flags: &Flags,
-    settings: &Settings,
+    master: &Connection,
     printer: &mut Printer,
 ) -> Result<()> {
     if !keys.needs_confirmation {
@@ -252,7 +255,7 @@ fn confirm_restore(
             "These minions will be admitted, also any whose key was revoked after the backup.\n",
         )?;
     }
-    Request::ConfirmKeys.send(settings)?.only_item()
+    master.send(&Request::ConfirmKeys)?.only_item()
 }
 
 fn confirm(prompt: &str) -> Result<()> {

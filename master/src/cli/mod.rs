@@ -1,6 +1,7 @@
 //! The command lines of the master's five programs.
 
 pub mod brine;
+mod connection;
 pub mod cp;
 mod interrupt;
 mod job;

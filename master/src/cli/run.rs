@@ -11,6 +11,7 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
 use clap::Parser;
 
+use super::connection::{Connection, RemoteFlags};
 use super::statement;
 use crate::api::StartedRunner;
 use crate::api::request::Request;
@@ -39,23 +40,26 @@ struct Flags {
     /// Its arguments, as VALUE or NAME=VALUE
     #[arg(allow_negative_numbers = true)]
     arguments: Vec<String>,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse_from(statement::command_line());
     let settings = flags.common.start_master_client()?;
+    let master = flags.remote.connection(&flags.common, &settings)?;
     let function = flags.function.unwrap_or_default();
     let mut printer = flags.output.open(None, settings.section()?)?;
     if flags.doc {
-        printer.print(&documentation(&function, &settings))?;
+        printer.print(&documentation(&function, &settings, &master))?;
     } else if flags.is_async {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
-        let started: StartedRunner = Request::RunAsync(call).send(&settings)?.only_item()?;
+        let started: StartedRunner = master.send(&Request::RunAsync(call))?.only_item()?;
         printer.print(&json!({"jid": started.jid, "tag": started.tag}))?;
     } else {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);
-        let mut replies = Request::Run { call, wants_json }.send(&settings)?;
+        let mut replies = master.send(&Request::Run { call, wants_json })?;
         let mut map = None::<LargeMap>;
         while let Some(item) = replies.next_item()? {
             match item {
@@ -82,10 +86,10 @@ pub fn main() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn documentation(prefix: &str, settings: &Settings) -> Value {
+fn documentation(prefix: &str, settings: &Settings, master: &Connection) -> Value {
     let texts = RUNNERS.entries().map(|runner| (runner.name, runner.documentation().into()));
     let mut all: Map = texts.collect();
-    match with_custom_runners(settings) {
+    match with_custom_runners(settings, master) {
         Ok(Some(complete)) => all = complete,
         Ok(None) => {}
         Err(error) => tracing::warn!("the custom runners are left out: {error:#}"),
@@ -95,12 +99,12 @@ fn documentation(prefix: &str, settings: &Settings) -> Value {
 }
 
 /// Asks the daemon, which has the state tree, if it may have custom runners.
-fn with_custom_runners(settings: &Settings) -> Result<Option<Map>> {
-    if !settings.section::<RunnerOptions>()?.runner_python {
+fn with_custom_runners(settings: &Settings, master: &Connection) -> Result<Option<Map>> {
+    if !master.is_remote() && !settings.section::<RunnerOptions>()?.runner_python {
         return Ok(None);
     }
     let call = Call { function: "doc.runner".into(), ..Call::default() };
-    match (Request::Run { call, wants_json: false }).send::<ReplyItem>(settings)?.only_item()? {
+    match master.send::<ReplyItem>(&Request::Run { call, wants_json: false })?.only_item()? {
         ReplyItem::Value(value) => Ok(value.0.as_object().cloned()),
         _ => Ok(None),
     }

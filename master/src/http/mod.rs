@@ -2,6 +2,7 @@
 
 mod body;
 mod caller;
+mod enabled;
 mod error;
 mod files;
 mod guard;
@@ -11,7 +12,9 @@ mod salt;
 mod settings;
 mod state;
 mod stream;
+pub(crate) mod tunnel;
 mod uploads;
+mod v1;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -105,6 +108,8 @@ fn routes(http: &Http) -> Router<Http> {
     Router::new()
         .merge(salt::routes(&http.settings))
         .merge(oidc::routes())
+        .merge(v1::routes())
+        .merge(tunnel::routes())
         .merge(files::routes(&http.settings))
         .fallback(async || HttpError::not_found("there is no such route"))
         .method_not_allowed_fallback(async || {

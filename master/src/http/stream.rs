@@ -13,7 +13,7 @@ use super::error::HttpError;
 use super::state::Http;
 
 /// Keeps proxies from closing a quiet stream, and reveals a client that has vanished.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// Server-sent events. Each frame is one or more whole messages.
 pub(super) fn event_stream(

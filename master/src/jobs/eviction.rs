@@ -125,7 +125,10 @@ impl Eviction {
         let excess = self.store.0.bytes().saturating_sub(self.limit() - self.limit() / 8);
         let (jobs, largest) = choose_victims(usage, excess);
         for batch in jobs.chunks(JOBS_PER_COMMIT) {
-            self.store.write(batch.iter().copied().map(Write::Eviction).collect())?;
+            let of_keys: Vec<Option<Jid>> =
+                self.store.read(|view| batch.iter().map(|jid| view.key_group(*jid)).collect())?;
+            let groups = batch.iter().copied().chain(of_keys.into_iter().flatten());
+            self.store.write(groups.map(Write::Eviction).collect())?;
         }
         if let Some(owner) = largest.filter(|_| !jobs.is_empty()) {
             self.last.send_replace(Some((Instant::now(), owner)));

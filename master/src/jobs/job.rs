@@ -62,13 +62,14 @@ pub(super) struct Job {
 impl Job {
     pub(super) fn from_plan(
         jid: Jid,
-        Plan { header, parts, spares, ticket, .. }: Plan,
+        Plan { header, parts, spares, ticket, idempotency, .. }: Plan,
         store: &Store,
         now: Instant,
     ) -> Self {
         let queued_until = header.options.queue.map(|queue| now + queue);
         let mut job = Self::new((jid, store.0.pin_for_write(&group(jid))), header, queued_until);
         job.unsaved.push(Write::JobHeader(jid, codec::encode(&job.header)));
+        job.unsaved.extend(idempotency.into_iter().flat_map(|key| key.started(jid)));
         (job.spares, job.ticket) = (spares, ticket);
         let mut failed = false;
         for (planned, part_status) in parts {

@@ -12,6 +12,8 @@ mod cancel;
 mod chunk_groups;
 mod dispatcher;
 mod eviction;
+mod follow;
+mod idempotency;
 mod jids;
 mod job;
 mod job_events;
@@ -39,6 +41,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::ReplySink;
+use brine_runtime::keyed_semaphore::KeyedSemaphore;
 use brine_runtime::settings;
 use brine_runtime::worker::Worker;
 use brine_wire::StoreId;
@@ -48,6 +51,7 @@ pub(crate) use calls::{RECEIVE_PIECE, shown_arguments};
 pub(crate) use cancel::{CancelledJob, Ticket};
 use dispatcher::{Command, Dispatcher, JobDeps};
 use eviction::Eviction;
+pub(crate) use idempotency::IdempotencyKey;
 use jids::Jids;
 pub(crate) use open_reactions::OpenReactions;
 use plan::Plan;
@@ -98,6 +102,8 @@ pub(crate) struct Jobs {
     store_id: StoreId,
     worker: Worker<Command>,
     permits: Arc<relay::ClaimPermits>,
+    /// One permit for each idempotency key.
+    key_locks: Arc<KeyedSemaphore<[u8; 32]>>,
     store: Store,
     cluster: Cluster,
     sync_digest: SyncDigest,
@@ -145,6 +151,7 @@ impl Jobs {
             worker: Worker::spawn("jobs", dispatcher::TICK, move |group| dispatcher.handle(group))?,
             store_id,
             permits: Arc::default(),
+            key_locks: KeyedSemaphore::new(1).into(),
             store,
             cluster: cluster.clone(),
             sync_digest: sync_digest.clone(),

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cancel::Ticket;
 use super::chunk_groups::ChunkGroups;
+use super::idempotency::IdempotencyKey;
 use super::report::{JobHeader, JobOptions, PartStatus, PercentBatch, PlannedPart};
 use super::resource_states::StateRule;
 use super::subset::{Draw, Pool, Sample, Spares};
@@ -39,6 +40,8 @@ pub(crate) struct JobRequest {
     pub(crate) batch: Option<BatchSize>,
     /// Run on only this many of the targets, chosen at random.
     pub(crate) subset: Option<u64>,
+    #[serde(skip)]
+    pub(crate) idempotency: Option<IdempotencyKey>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -70,6 +73,7 @@ pub(crate) struct Plan {
     pub(super) parts: Vec<(PlannedPart, Option<PartStatus>)>,
     pub(super) spares: Spares,
     pub(super) ticket: Option<Ticket>,
+    pub(super) idempotency: Option<IdempotencyKey>,
     /// The audit log's entry, still without the jid.
     pub(super) entry: Option<audit::Entry>,
 }
@@ -271,7 +275,7 @@ pub(super) fn plan(
         has_spares: !spares.is_empty(),
         options: request.options,
     };
-    Ok(Plan { header, parts, spares, ticket: None, entry: None })
+    Ok(Plan { header, parts, spares, ticket: None, idempotency: request.idempotency, entry: None })
 }
 
 fn add_target(part: &mut PlannedPart, entity: &SelectedEntity<'_>) {

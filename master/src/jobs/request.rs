@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use brine_access::{Principal, Rights};
 use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
-use brine_runtime::ipc::ReplySink;
+use brine_runtime::ipc::{NotFound, ReplySink};
 use brine_runtime::spelling::counted;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::resource_states::StateCall;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::is_only_for_minions;
 use super::cancel::{Ticket, job_to_kill};
+use super::idempotency::Submission;
 use super::plan::{self, JobRequest, Plan};
 use super::resource_states::StateRule;
 use super::{JobHeader, JobViewer, Jobs, MAX_CALL_BYTES, Outcome};
@@ -46,6 +47,11 @@ impl Jobs {
         resolver: &Resolver,
         sink: ReplySink,
     ) -> Result<()> {
+        if let Some(key) = request.idempotency
+            && let Some(jid) = self.started_with(key).await?
+        {
+            return self.repeat_start(jid, &sink).await;
+        }
         let resolver = &resolver.limited_to(rights);
         let query = TargetQuery::evaluate(spec, resolver).await?.including_hidden();
         let listed = listed_ids(&query.target);
@@ -71,7 +77,10 @@ impl Jobs {
         let mut plan = self.prepare(principal, request, resolved).await?;
         (plan.header.unknown, plan.ticket) = (unknown, ticket);
         let header = plan.header.clone();
-        let (jid, pin) = self.submit(plan).await?;
+        let (jid, pin) = match self.submit_once(plan).await? {
+Submission::New(job) => job,
+Submission::Earlier(jid) => return self.repeat_start(jid, &sink).await,
+};
         sink.send(Progress::Started(jid, header.clone().into())).await?;
         if ticket.is_some() {
             self.stream_outcomes((jid, pin), header, &sink).await
@@ -111,23 +120,18 @@ impl Jobs {
         let detail = format!("{}: {}", meta.tgt_type, counted(*targets, "target"));
         plan.entry = Some(entry.target(&meta.tgt).detail(detail));
         plan.header.account = Some(principal.account());
-        match plan.header.skipped.values().sum() {
-            _ if plan.header.targets > 0 => Ok(plan),
+        let function = &plan.header.call.function;
+        let why = match plan.header.skipped.values().sum::<u64>() {
+            _ if plan.header.targets > 0 => return Ok(plan),
             0 => bail!(NoTargets),
-            _ if StateCall::of(&plan.header.call).is_some() => bail!(
-                "nothing was run: only resources match, and they get {} only if the target names \
-                 them by id or with T@",
-                plan.header.call.function
+            _ if StateCall::of(&plan.header.call).is_some() => format!(
+                "only resources match, and they get {function} only if the target names them by \
+                 id or with T@"
             ),
-            1 => bail!(
-                "nothing was run: the resource that matches does not have {}",
-                plan.header.call.function
-            ),
-            skipped => bail!(
-                "nothing was run: the {skipped} resources that match do not have {}",
-                plan.header.call.function
-            ),
-        }
+            1 => format!("the resource that matches does not have {function}"),
+            skipped => format!("the {skipped} resources that match do not have {function}"),
+        };
+        bail!(NotFound(format!("nothing was run: {why}")))
     }
 }
 

@@ -33,6 +33,16 @@ pub(crate) enum TargetStatus {
     Skipped(ResourceType),
 }
 
+impl TargetStatus {
+    pub(crate) fn state(&self) -> &'static str {
+        match self {
+            Self::Returned(..) => "returned",
+            Self::Missing(reason) => reason.state(),
+            Self::Skipped(_) => "skipped",
+        }
+    }
+}
+
 /// Parses a minion's return. Invalid JSON becomes an error string.
 pub(crate) fn parse_return(json: &[u8]) -> Value {
     text::decode(json)
@@ -43,6 +53,8 @@ pub(crate) fn parse_return(json: &[u8]) -> Value {
 pub(super) enum ReadMode {
     /// Yields each target's first outcome as it arrives.
     Live,
+    /// Yields the returns and failures as they arrive, and no target that may yet return.
+    Returns,
     /// Yields the returns so far, then the current status of every other target. `is_orphan` means
     /// that the origin master has left the cluster permanently.
     Final { is_orphan: bool },
@@ -63,7 +75,7 @@ pub(crate) struct Results {
     targets: u64,
     has_spares: bool,
     remaining: u64,
-    /// The labels to yield, if not all.
+    /// The labels that are still to be yielded, if not all.
     shown: Option<BTreeSet<String>>,
 }
 
@@ -105,7 +117,25 @@ impl Results {
     }
 
     pub(crate) fn is_complete(&self) -> bool {
-        self.remaining == 0
+        self.remaining == 0 || self.shown.as_ref().is_some_and(BTreeSet::is_empty)
+    }
+
+    /// Reads the reports again in another mode. No target is yielded twice.
+    pub(super) fn restart(&mut self, mode: ReadMode) {
+        (self.mode, self.next_report) = (mode, ReportCursor::default());
+    }
+
+    /// Visits all that [`next_page`](Self::next_page) yields for now.
+    pub(crate) fn for_each(
+        mut self,
+        mut visit: impl FnMut(String, TargetStatus) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            match self.next_page()? {
+                end if end.is_empty() => return Ok(()),
+                page => page.into_iter().try_for_each(|(label, status)| visit(label, status))?,
+            }
+        }
     }
 
     /// Reads the next page, blocking on the disk. An empty page means that there is nothing more
@@ -113,10 +143,10 @@ impl Results {
     pub(crate) fn next_page(&mut self) -> Result<Vec<Outcome>> {
         loop {
             let mut page = self.read_page()?;
-            let Some(shown) = self.shown.as_ref().filter(|_| !page.is_empty()) else {
+            let Some(shown) = self.shown.as_mut().filter(|_| !page.is_empty()) else {
                 return Ok(page);
             };
-            page.retain(|(label, _)| shown.contains(label));
+            page.retain(|(label, _)| shown.remove(label));
             if !page.is_empty() {
                 return Ok(page);
             }
@@ -135,7 +165,7 @@ impl Results {
             }
             if self.next_part.is_none() {
                 let mut next = self.next_report.clone();
-                view.reports(self.jid, (&mut next, self.mode != ReadMode::Live), |report| {
+                view.reports(self.jid, (&mut next, matches!(self.mode, ReadMode::Final { .. })), |report| {
                     self.apply_report(report, view, &mut page).map(|()| page.bytes < PAGE_BYTES)
                 })?;
                 self.next_report = next;

@@ -30,6 +30,10 @@ enum RowKind {
     Copy = 7,
     /// Another member has cancelled the job.
     Cancellation = 8,
+    /// In the group of an idempotency key: its job, or a member's claim on it.
+    Idempotency = 9,
+    /// The group of the job's idempotency key.
+    KeyGroup = 10,
 }
 
 pub(super) enum Write {
@@ -42,6 +46,9 @@ pub(super) enum Write {
     Claim(PartId, Option<InstanceId>),
     Piece(PartId, u32, u8, Vec<u8>),
     Cancellation(Jid),
+    /// A key's group, the row's name and its value.
+    Idempotency(Jid, Vec<u8>, Vec<u8>),
+    KeyGroup(Jid, Jid),
     /// Deletes the job on every member.
     Eviction(Jid),
 }
@@ -193,6 +200,20 @@ impl View<'_> {
         Ok(self.get(jid, RowKind::Claim, &[number])?.flatten())
     }
 
+    /// The rows in an idempotency key's group whose names start with `name`.
+    pub(super) fn idempotency_rows(self, of_key: Jid, name: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let (first, mut rows) = ([&key(RowKind::Idempotency, &[])[..], name].concat(), Vec::new());
+        self.0.range(&group(of_key), (&first, &[u8::MAX]), |key, value| {
+            rows.extend(key.starts_with(&first).then(|| value.to_vec()));
+            Ok(true)
+        })?;
+        Ok(rows)
+    }
+
+    pub(super) fn key_group(self, jid: Jid) -> Result<Option<Jid>> {
+        self.get(jid, RowKind::KeyGroup, &[])
+    }
+
     /// Concatenates the first `count` pieces of a target's return.
     pub(super) fn pieces(
         self,
@@ -249,6 +270,10 @@ impl Write {
                 (jid, key(RowKind::Piece, &[part, index, number.into()]), json)
             }
             Self::Cancellation(jid) => (jid, key(RowKind::Cancellation, &[]), Vec::new()),
+            Self::Idempotency(jid, name, row) => {
+                (jid, [key(RowKind::Idempotency, &[]), name].concat(), row)
+            }
+            Self::KeyGroup(jid, of_key) => (jid, key(RowKind::KeyGroup, &[]), codec::encode(&of_key)),
             Self::Eviction(jid) => return Change::evict(&group(jid)),
         };
         Change::put(&group(jid), &key, value)

@@ -12,7 +12,7 @@ mod plans;
 mod rejoining;
 mod removal;
 mod rotation;
-mod sharding;
+pub(crate) mod sharding;
 mod sources;
 
 use std::path::Path;

@@ -44,3 +44,4 @@ mod states;
 mod targeting;
 mod templates;
 mod visibility;
+mod v1;

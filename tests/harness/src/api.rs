@@ -142,6 +142,13 @@ impl Api {
         EventStream { status: answer.status, body: BufReader::new(reader) }
     }
 
+    /// Returns the status once the headers have arrived, and the body to read.
+    #[track_caller]
+    pub fn open(&self, method: &str, path: &str, body: &[u8]) -> (u16, Box<dyn Read + Send>) {
+        let (answer, reader) = self.send(method, path, body);
+        (answer.status, reader)
+    }
+
     #[track_caller]
     fn send(&self, method: &str, path: &str, body: &[u8]) -> (Answer, Box<dyn Read + Send>) {
         let defaults = [

@@ -11,7 +11,8 @@ pub(crate) struct Lossless(pub(crate) Value);
 
 impl Serialize for Lossless {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match self.0.is_plain() && self.0.get(ENCODED).is_none() {
+        // Only the socket's encoding is not human-readable.
+        match to.is_human_readable() || (self.0.is_plain() && self.0.get(ENCODED).is_none()) {
             true => self.0.serialize(to),
             false => json!({ENCODED: text::encode(&self.0)}).serialize(to),
         }
@@ -20,8 +21,8 @@ impl Serialize for Lossless {
 
 impl<'de> Deserialize<'de> for Lossless {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let value = Value::deserialize(from)?;
-        match value[ENCODED].as_str() {
+        let (is_encoded, value) = (!from.is_human_readable(), Value::deserialize(from)?);
+        match value[ENCODED].as_str().filter(|_| is_encoded) {
             Some(json) => text::decode(json).map(Self).map_err(de::Error::custom),
             None => Ok(Self(value)),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use brine_access::Denied;
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::daemon::blocking;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::listing::List;
 use super::{MapWriter, Need, Runner, RunnerContext};
 use crate::api::Master;
+use crate::api::typed::resources::{find, query};
 use crate::inventory::registry::ScopeStatus;
 use crate::minions::sources;
 use crate::query::fleet::{ScopeConflicts, TargetQuery};
@@ -77,26 +78,8 @@ impl Function<RunnerContext, ()> for ShowGrains {
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         run.reach().await?;
-        let (resolver, name) =
-            (run.master.resolver.clone(), format!("{}:{}", self.r#type, self.id));
-        let mut claims = blocking(move || resolver.find(&self.r#type, &self.id)).await?;
-        claims
-            .retain(|(scope, _)| self.minion.as_ref().is_none_or(|minion| *minion == scope.minion));
-        if run
-            .master
-            .resolver
-            .collector_status(true)
-            .sort_by_priority(&mut claims, |(scope, _)| scope)
-        {
-            claims.truncate(1);
-        }
-        let minions: Vec<_> = claims.iter().map(|(scope, _)| scope.minion.as_str()).collect();
-        ensure!(
-            minions.len() < 2,
-            "{name} is claimed by {}; choose with minion=ID",
-            minions.join(" and ")
-        );
-        run.reply(claims.pop().map(|(_, grains)| grains)).await
+        let claim = find(self.r#type, self.id, self.minion, &run.master.resolver).await?;
+        run.reply(claim.map(|(_, grains)| grains)).await
     }
 }
 
@@ -233,10 +216,5 @@ async fn build_query(
         tgt_type.unwrap_or(TargetKind::Compound),
         tgt.unwrap_or_else(|| "*".into()),
     );
-    let mut query = TargetQuery::evaluate(&spec, &run.master.resolver).await?.including_per_host();
-    // No id is empty, so only `T@minion` can name this one.
-    if spec.kind != TargetKind::Query && !query.target.names("", &ResourceType::minion()) {
-        query = query.and("not T@minion")?;
-    }
-    Ok(query)
+    query(&spec, &run.master.resolver).await
 }

@@ -1,21 +1,17 @@
 //! The runners `resource.query` and `resource.schema`.
 
-use std::collections::HashSet;
-use std::time::Duration;
-
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use brine_runtime::cli::UsageError;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
-use brine_runtime::ipc::ReplySink;
 use brine_runtime::terminal;
 use brine_sql::{Sink, TableSchema};
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
-use tokio::runtime::Handle;
 
 use super::layout::{Layout, Page, cell_text};
 use super::{Need, ReplyItem, Runner, RunnerContext};
+use crate::api::typed::sql::{RowSender, unique_names};
 use crate::inventory::history;
 use crate::query::fleet::{PIECE_BYTES, RowSink};
 
@@ -98,27 +94,20 @@ fn schema_entry(TableSchema { name, rows, columns }: TableSchema) -> (String, Va
 /// Formats rows, and sends them in pages from a blocking thread. The caller sends the last page.
 struct RowWriter {
     page: Page,
-    sink: ReplySink,
-    runtime: Handle,
-    /// How long the client may take to accept a page.
-    send_timeout: Duration,
+    sender: RowSender,
     /// For JSON Lines, each column's name as JSON.
     keys: Vec<String>,
-    has_sent: bool,
 }
 
 impl RowWriter {
     /// Each attempt at a query starts with a new writer.
     fn factory(format: Option<Layout>, run: &RunnerContext) -> impl Fn() -> Self + use<> {
         let layout = Layout::choose(format, run.wants_json);
-        let (sink, send_timeout) = (run.sink.clone(), run.master.resolver.sql.time);
+        let sender = RowSender::new(&run.sink, &run.master.resolver);
         move || Self {
             page: Page::new(layout),
-            sink: sink.clone(),
-            runtime: Handle::current(),
-            send_timeout,
+            sender: sender.clone(),
             keys: Vec::new(),
-            has_sent: false,
         }
     }
 
@@ -150,31 +139,16 @@ impl Sink for RowWriter {
             Layout::Table | Layout::Csv => row.into_iter().map(cell_text).collect(),
         };
         self.page.push(cells);
-        if self.page.bytes() < if self.has_sent { PIECE_BYTES } else { FIRST_PAGE_BYTES } {
+        if self.page.bytes() < if self.sender.has_sent { PIECE_BYTES } else { FIRST_PAGE_BYTES } {
             return Ok(());
         }
         let page = self.take_page()?;
-        self.has_sent = true;
-        let sending = async { tokio::time::timeout(self.send_timeout, self.sink.send(page)).await };
-        let sent = self.runtime.block_on(sending).ok();
-        sent.context("the query was stopped because its rows were not read; see query_timeout")?
+        self.sender.send(page)
     }
 }
 
 impl RowSink for RowWriter {
     fn has_sent(&self) -> bool {
-        self.has_sent
+        self.sender.has_sent
     }
-}
-
-/// Numbers a repeated name as SQLite does in a subquery (`id`, `id:1`), since a reader of JSON or
-/// CSV would keep only one of the columns.
-fn unique_names(names: &[String]) -> Vec<String> {
-    let (mut taken, mut seen): (HashSet<_>, _) = (names.iter().cloned().collect(), HashSet::new());
-    let unique = names.iter().map(|name| {
-        let mut numbered = (1..).map(|number| format!("{name}:{number}"));
-        let renamed = (!seen.insert(name)).then(|| numbered.find(|it| taken.insert(it.clone())));
-        renamed.flatten().unwrap_or_else(|| name.clone())
-    });
-    unique.collect()
 }

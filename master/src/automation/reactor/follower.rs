@@ -258,6 +258,7 @@ impl Follower<'_> {
             },
             batch: None,
             subset: None,
+            idempotency: None,
         };
         let job = ReactionJob {
             target,

@@ -13,13 +13,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use brine_matchers::TargetSpec;
 use brine_runtime::cli::{self, CommonFlags};
-use brine_runtime::config::Settings;
 use brine_runtime::output::OutputFlags;
 use brine_wire::Call;
 use brine_wire::value::{Map, Value, json};
 use clap::Parser;
 
 use self::sources::Item;
+use super::connection::{Connection, RemoteFlags};
 use super::job::{self, SOME_FAILED};
 use super::target_flags::TargetFlags;
 use crate::api::request::Request;
@@ -59,6 +59,8 @@ struct Flags {
     output: OutputFlags,
     #[command(flatten)]
     kind: TargetFlags,
+    #[command(flatten)]
+    remote: RemoteFlags,
 }
 
 /// For each minion, the map of the path that it wrote, or why it failed.
@@ -67,11 +69,12 @@ type Outcomes = BTreeMap<String, Result<Value, Value>>;
 pub fn main() -> Result<ExitCode> {
     let flags: Flags = cli::parse();
     let settings = flags.common.start_master_client()?;
+    let master = flags.remote.connection(&flags.common, &settings)?;
     let items = sources::list(&flags.sources, &flags.dest, flags.chunked)?;
     let mut printer = flags.output.open(None, settings.section()?)?;
     let timeout = flags.timeout.unwrap_or(settings.section::<ClientSettings>()?.timeout());
     let spec = flags.kind.spec(flags.target);
-    let sender = Sender { spec, timeout, is_chunked: flags.chunked, settings };
+    let sender = Sender { spec, timeout, is_chunked: flags.chunked, master };
 
     let mut sent = Vec::new();
     let finished = items.iter().try_for_each(|item| sender.send(item).map(|it| sent.push(it)));
@@ -112,7 +115,7 @@ struct Sender {
     spec: TargetSpec,
     timeout: Duration,
     is_chunked: bool,
-    settings: Settings,
+    master: Connection,
 }
 
 impl Sender {
@@ -155,7 +158,7 @@ impl Sender {
         let call = Call { function: RECEIVE_PIECE.into(), args: Vec::new(), kwargs };
         let request = Box::new(job::request(&self.spec, call, self.timeout));
         let (spec, ticket) = (self.spec.clone(), Some(Ticket(brine_wire::random())));
-        let mut replies = Request::Job { spec, request, ticket }.send(&self.settings)?;
+        let mut replies = self.master.send(&Request::Job { spec, request, ticket })?;
         let mut outcomes = Outcomes::new();
         while let Some(progress) = replies.next_item()? {
             let statuses = match progress {

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use brine_history::{Change, Cursor, CursorError, Log};
 use brine_runtime::clock::Timestamp;
+use brine_runtime::ipc::NotFound;
 use brine_wire::peer::history::{Base, Entry, Position};
 use brine_wire::value::{Value, json};
 use brine_wire::{Record, Scope};
@@ -126,7 +127,8 @@ impl History {
             }
             false => "it is another master's, or this one was wiped or restored;",
         };
-        Err(anyhow!("{}: {cause} read the inventory again, and start anew", CursorError::Unknown))
+        let why = format!("{}: {cause} read the inventory again, and start anew", CursorError::Unknown);
+        Err(NotFound(why).into())
     }
 }
 

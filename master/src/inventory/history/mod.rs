@@ -12,12 +12,13 @@ mod feed;
 mod replication;
 mod time;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use brine_history::TooEarly;
 use brine_runtime::clock::Timestamp;
+use brine_runtime::ipc::NotFound;
 use brine_wire::{Chunk, ChunkRef, Manifest, Scope};
 pub(crate) use chunks::Lost;
-pub(crate) use feed::{Since, row};
+pub(crate) use feed::{Feed, Since, row};
 pub(crate) use time::{format_time, parse_age, parse_any_time, parse_time};
 use tokio::runtime::Handle;
 
@@ -71,9 +72,10 @@ impl Version {
 }
 
 fn too_early(TooEarly { earliest }: TooEarly) -> anyhow::Error {
-    anyhow!(
+    let why = format!(
         "the history goes back only to {}; inventory_history_max_age and \
          inventory_history_max_bytes limit it",
         format_time(earliest)
-    )
+    );
+    NotFound(why).into()
 }

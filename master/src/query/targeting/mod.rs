@@ -13,6 +13,7 @@ mod entities;
 #[cfg(test)]
 mod equivalence;
 mod explain;
+mod first;
 #[cfg(test)]
 mod fixture;
 pub(crate) mod hints;

@@ -12,7 +12,7 @@ use crate::inventories::{
     chunk_files, colours, corrupt_file, from_file, relayed, vms, wait_for_colours,
 };
 
-pub(super) fn routed(route: &str) -> Value {
+pub(crate) fn routed(route: &str) -> Value {
     json!({"cluster_cache_routing": {"resource_grains": route}})
 }
 
@@ -26,7 +26,7 @@ fn source(fleet: &Fleet, name: &str, records: String) -> Value {
 /// Starts a minion of the first master with 3,000 red VMs, and waits until the ring has placed
 /// them.
 #[track_caller]
-pub(super) fn populate(fleet: &Fleet, masters: &[Master], copies: u64) -> Minion {
+pub(crate) fn populate(fleet: &Fleet, masters: &[Master], copies: u64) -> Minion {
     let minion = fleet.minion("edge", &[&masters[0]], source(fleet, "vms", vms(0..3000, "red")));
     settle(masters, 3000 * copies);
     minion

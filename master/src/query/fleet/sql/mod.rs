@@ -13,6 +13,7 @@ use brine_index::IsDamaged;
 use brine_runtime::cli::UsageError;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::config::Seconds;
+use brine_runtime::ipc::OverLimit;
 use brine_runtime::settings;
 use brine_sql::{Error, Limits, Sink, TableSchema};
 use tokio::runtime::Handle;
@@ -96,7 +97,7 @@ impl SqlLimits {
         work: impl FnOnce(&Budget) -> Result<T, Error> + Send + 'static,
     ) -> Result<T> {
         let slot = tokio::time::timeout(self.time, slots.clone().acquire_owned()).await;
-        let slot = slot.context("too many queries are running; see query_max_concurrent")??;
+        let slot = slot.map_err(|_| OverLimit("too many queries are running; see query_max_concurrent".into()))??;
         let cancel = CancelOnDrop(Arc::default());
         let budget =
             Budget { time: self.time, began: Instant::now(), is_cancelled: cancel.0.clone() };
@@ -116,8 +117,8 @@ impl SqlLimits {
         match error {
             Error::Query(why) => UsageError(why).into(),
             // The engine was given only the time that was left.
-            Error::Time(_) => anyhow!("{}; see the setting query_timeout", Error::Time(self.time)),
-            Error::Memory(_) => anyhow!("{error}; see the setting query_max_bytes"),
+            Error::Time(_) => OverLimit(format!("{}; see the setting query_timeout", Error::Time(self.time))).into(),
+            Error::Memory(_) => OverLimit(format!("{error}; see the setting query_max_bytes")).into(),
             Error::Other(error) => error,
             other => anyhow!("{other}"),
         }
