@@ -73,7 +73,8 @@ impl<'a> ChangeReader<'a> {
             None if follows => Since::Now,
             None => Since::Oldest,
         };
-        let filter = target.map(|it| ChangeFilter::new(&it, &master.nodegroups.get())).transpose()?;
+        let filter =
+            target.map(|it| ChangeFilter::new(&it, &master.nodegroups.get())).transpose()?;
         resolver.warn_if_no_reach(sink).await?;
         let reach = watch::Sender::new(resolver.hosts().await?);
         let wanted = (rtype.clone(), minion.clone(), filter.clone(), reach.subscribe());
@@ -131,11 +132,12 @@ impl<'a> ChangeReader<'a> {
             let (history, is_at_end) = (history.clone(), deltas.is_empty());
             let is_last = !follows && (is_at_end || feed.cursor.position().covers_all(&end));
             let reached = match feed.cursor.clone() {
- cursor if is_last => Reached::End(cursor),
- cursor => Reached::Cursor(cursor),
-};
+                cursor if is_last => Reached::End(cursor),
+                cursor => Reached::Cursor(cursor),
+            };
             let write = move || {
-                let written = deltas.iter().try_for_each(|it| writer.write_step(&history, it, &admitted));
+                let written =
+                    deltas.iter().try_for_each(|it| writer.write_step(&history, it, &admitted));
                 let reached = if written.is_ok() { reached } else { Reached::Failure };
                 writer.output.flush(reached).and(written).map(|()| writer)
             };

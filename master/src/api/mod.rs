@@ -20,8 +20,8 @@ pub(crate) mod salt_arguments;
 mod sessions;
 mod started_job;
 pub(crate) mod status;
-pub(crate) mod wheel;
 pub(crate) mod typed;
+pub(crate) mod wheel;
 
 use anyhow::Result;
 use brine_access::{Principal, Rights, Via};
@@ -123,7 +123,9 @@ async fn execute(
             master.audit.record(entry).await?;
             sink.send(viewer.cancel(jid).await?).await
         }
-        Request::Typed(request) => typed::execute(master, (&principal, &rights), request, sink).await,
+        Request::Typed(request) => {
+            typed::execute(master, (&principal, &rights), request, sink).await
+        }
         Request::Interrupt(ticket) => sink.send(jobs.interrupt(ticket).await?).await,
     }
 }

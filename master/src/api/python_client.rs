@@ -169,7 +169,8 @@ impl ClientJob {
         let batch = self.batch.map(|size| size.parse()).transpose();
         let batch = batch.map_err(|why: &str| anyhow!("batch: {why}"))?;
         let call = call(self.fun, self.arg.map(|it| it.0).unwrap_or_default(), self.kwarg);
-        let request = JobRequest { call, meta, options, batch, subset: self.subset, idempotency: None };
+        let request =
+            JobRequest { call, meta, options, batch, subset: self.subset, idempotency: None };
         Ok(Request::Job { spec, request: request.into(), ticket })
     }
 }

@@ -6,8 +6,8 @@ use brine_wire::{Call, PublicKey};
 use serde::{Deserialize, Serialize};
 
 use super::hook::Hook;
-use super::wheel::WheelCall;
 use super::typed::Typed;
+use super::wheel::WheelCall;
 use crate::audit::AuditQuery;
 use crate::jobs;
 use crate::minions::keys::{Action, ListedKey};

@@ -60,7 +60,11 @@ pub(super) struct Api {
 
 impl RemoteFlags {
     /// Checks the flags and reads their files. Nothing is sent yet.
-    pub(super) fn connection(&self, common: &CommonFlags, settings: &Settings) -> Result<Connection> {
+    pub(super) fn connection(
+        &self,
+        common: &CommonFlags,
+        settings: &Settings,
+    ) -> Result<Connection> {
         // Whoever names a configuration directory means its master, whatever the environment says.
         let by_default = || variable("BRINE_URL").filter(|_| common.config_dir.is_none());
         let Some(url) = self.url.clone().or_else(by_default) else {
@@ -130,7 +134,8 @@ impl Api {
     fn post(&self, request: &Request) -> Result<Box<dyn Read + Send>> {
         let post = self.agent.post(format!("{}{PATH}", self.url));
         let post = post.config().timeout_per_read(Some(SILENCE_TIMEOUT)).build();
-        let post = post.header("authorization", &self.authorization).header(RELEASE_HEADER, RELEASE);
+        let post =
+            post.header("authorization", &self.authorization).header(RELEASE_HEADER, RELEASE);
         let sent = post.content_type(FRAMES).send(&codec::encode(request)[..]);
         let response = sent.map_err(|error| self.describe_failure(error))?;
         if response.status().is_success() && response.body().mime_type() == Some(FRAMES) {

@@ -52,7 +52,10 @@ impl InterruptHandler {
     }
 
     fn cancel(&self, ticket: Ticket, master: &Connection) -> Result<CancelledJob> {
-        match (master.send::<CancelledJob>(&Request::Interrupt(ticket))?.only_item()?, self.jid.get()) {
+        match (
+            master.send::<CancelledJob>(&Request::Interrupt(ticket))?.only_item()?,
+            self.jid.get(),
+        ) {
             // A load balancer may have chosen another member, which does not know the ticket.
             (None, Some(&jid)) if master.is_remote() => {
                 Ok(Some((jid, master.send(&Request::Cancel(jid))?.only_item()?)))

@@ -9,7 +9,9 @@ use crate::api::request::Request;
 /// If the setting lists any client, then jobs, runners and keys each need one of their own there.
 /// Otherwise `/v1` would open what an operator had kept from HTTP.
 pub(super) fn check(settings: &ApiSettings, request: &Request) -> Result<(), HttpError> {
-    use ClientKind::{Local, LocalAsync, LocalBatch, LocalSubset, Runner, RunnerAsync, Wheel, WheelAsync};
+    use ClientKind::{
+        Local, LocalAsync, LocalBatch, LocalSubset, Runner, RunnerAsync, Wheel, WheelAsync,
+    };
     let (name, kinds): (_, &[ClientKind]) = match request {
         Request::Job { .. } => ("local", &[Local, LocalAsync, LocalBatch, LocalSubset]),
         Request::Run { .. } | Request::RunAsync(_) => ("runner", &[Runner, RunnerAsync]),

@@ -42,7 +42,8 @@ async fn carry(
     body: Bytes,
 ) -> Result<Response, HttpError> {
     let release = headers.get(RELEASE_HEADER).and_then(|it| it.to_str().ok()).unwrap_or("unknown");
-    let request = codec::decode::<Request>(&body).ok().filter(|_| series(release) == series(RELEASE));
+    let request =
+        codec::decode::<Request>(&body).ok().filter(|_| series(release) == series(RELEASE));
     let Some(request) = request else {
         let message = format!(
             "the master is of release {RELEASE}, and this client of {}; use a client of the \

@@ -63,7 +63,10 @@ impl IdempotencyKey {
     /// The writes that tie the key to its job.
     pub(super) fn started(self, jid: Jid) -> [Write; 2] {
         let row = codec::encode(&KeyRow::Started { jid, request: self.request });
-        [Write::Idempotency(self.group(), self.name.into(), row), Write::KeyGroup(jid, self.group())]
+        [
+            Write::Idempotency(self.group(), self.name.into(), row),
+            Write::KeyGroup(jid, self.group()),
+        ]
     }
 
     /// Every release reads a group's name as a jid. This one is from before 2006, so no job has it.

@@ -78,9 +78,9 @@ impl Jobs {
         (plan.header.unknown, plan.ticket) = (unknown, ticket);
         let header = plan.header.clone();
         let (jid, pin) = match self.submit_once(plan).await? {
-Submission::New(job) => job,
-Submission::Earlier(jid) => return self.repeat_start(jid, &sink).await,
-};
+            Submission::New(job) => job,
+            Submission::Earlier(jid) => return self.repeat_start(jid, &sink).await,
+        };
         sink.send(Progress::Started(jid, header.clone().into())).await?;
         if ticket.is_some() {
             self.stream_outcomes((jid, pin), header, &sink).await

@@ -165,9 +165,13 @@ impl Results {
             }
             if self.next_part.is_none() {
                 let mut next = self.next_report.clone();
-                view.reports(self.jid, (&mut next, matches!(self.mode, ReadMode::Final { .. })), |report| {
-                    self.apply_report(report, view, &mut page).map(|()| page.bytes < PAGE_BYTES)
-                })?;
+                view.reports(
+                    self.jid,
+                    (&mut next, matches!(self.mode, ReadMode::Final { .. })),
+                    |report| {
+                        self.apply_report(report, view, &mut page).map(|()| page.bytes < PAGE_BYTES)
+                    },
+                )?;
                 self.next_report = next;
             }
             if let ReadMode::Final { is_orphan } = self.mode

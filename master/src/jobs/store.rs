@@ -273,7 +273,9 @@ impl Write {
             Self::Idempotency(jid, name, row) => {
                 (jid, [key(RowKind::Idempotency, &[]), name].concat(), row)
             }
-            Self::KeyGroup(jid, of_key) => (jid, key(RowKind::KeyGroup, &[]), codec::encode(&of_key)),
+            Self::KeyGroup(jid, of_key) => {
+                (jid, key(RowKind::KeyGroup, &[]), codec::encode(&of_key))
+            }
             Self::Eviction(jid) => return Change::evict(&group(jid)),
         };
         Change::put(&group(jid), &key, value)

@@ -43,5 +43,5 @@ mod ssh;
 mod states;
 mod targeting;
 mod templates;
-mod visibility;
 mod v1;
+mod visibility;

@@ -25,7 +25,8 @@ fn api_cluster<const N: usize>(fleet: &Fleet, settings: Value) -> [Master; N] {
         master.start();
     }
     for master in &masters {
-        master.wait_for_answer(&["cluster.members"], |it| it["ready"] == true && it["planned"] == N);
+        master
+            .wait_for_answer(&["cluster.members"], |it| it["ready"] == true && it["planned"] == N);
     }
     masters
 }
@@ -77,7 +78,11 @@ fn the_inventory_is_paged_counted_and_queried_within_a_users_reach() {
     sources["resource_sources"]["disk"] =
         json!({"file": fleet.write("disks.jsonl", format!("{large}\n{}", vms(0..60, "grey")))});
     let _web = fleet.minion("web1", &[&master], sources);
-    let _db = fleet.minion("db1", &[&master], from_file(&fleet.write("db1.jsonl", vms(900..902, "blue"))));
+    let _db = fleet.minion(
+        "db1",
+        &[&master],
+        from_file(&fleet.write("db1.jsonl", vms(900..902, "blue"))),
+    );
     master.wait_for_count(json!({"disk": 61, "vm": 62}));
     let [admin, junior] = ["admin", "junior"].map(|user| Api::of(&master).login(user));
 
@@ -85,14 +90,23 @@ fn the_inventory_is_paged_counted_and_queried_within_a_users_reach() {
     let mut round = 0;
     let listed = all_pages(&admin, "/v1/resources?limit=17&fields=colour", || {
         round += 1;
-        register(&fleet, &master, "web1", vms(10..60 + round * 7, "red") + &vms(0..round % 2 * 10, "red"));
+        register(
+            &fleet,
+            &master,
+            "web1",
+            vms(10..60 + round * 7, "red") + &vms(0..round % 2 * 10, "red"),
+        );
     });
     let names = Vec::from_iter(column(&listed, "id").into_iter().zip(column(&listed, "type")));
     assert!(names.is_sorted_by(|a, b| a < b), "{names:?}");
-    for (id, rtype) in (10..60).flat_map(|n| ["disk", "vm"].map(|rtype| (format!("vm-{n}"), rtype))) {
+    for (id, rtype) in (10..60).flat_map(|n| ["disk", "vm"].map(|rtype| (format!("vm-{n}"), rtype)))
+    {
         assert!(names.contains(&(id, rtype.into())), "{names:?}");
     }
-    assert_eq!(listed[0], json!({"id": "a/b", "type": "disk", "minion": "web1", "grains": {"colour": null}}));
+    assert_eq!(
+        listed[0],
+        json!({"id": "a/b", "type": "disk", "minion": "web1", "grains": {"colour": null}})
+    );
     assert_eq!(column(&items(&admin, "/v1/resources?tgt=T@minion"), "id"), ["db1", "web1"]);
     assert_eq!(column(&items(&junior, "/v1/resources?tgt=T@minion"), "id"), ["web1"]);
 
@@ -102,7 +116,10 @@ fn the_inventory_is_paged_counted_and_queried_within_a_users_reach() {
     assert_error(junior.get("/v1/resources/vm/vm-900"), 404, "not_found", "vm-900");
     let teams = json!([{"value": "x", "count": 1}, {"value": null, "count": 60}]);
     assert_eq!(json!(items(&admin, "/v1/counts?tgt=T@disk&by=owner:team")), teams);
-    assert_eq!(json!(items(&admin, "/v1/counts?tgt=G@colour:blue")), json!([{"value": "vm", "count": 2}]));
+    assert_eq!(
+        json!(items(&admin, "/v1/counts?tgt=G@colour:blue")),
+        json!([{"value": "vm", "count": 2}])
+    );
     assert_eq!(json!(items(&junior, "/v1/counts?tgt=G@colour:blue")), json!([]));
     assert_eq!(column(&items(&admin, "/v1/schema"), "name"), ["disk", "minion", "vm"]);
 
@@ -117,7 +134,8 @@ fn the_inventory_is_paged_counted_and_queried_within_a_users_reach() {
     assert_eq!(many.json()["items"], Value::from_iter((1..=30000).map(|i| json!([i]))));
 
     let failing = format!("{numbers} SELECT json(iif(i < 30000, i, 'not JSON')) FROM n");
-    let (status, mut body) = admin.open("POST", "/v1/query", json!({"sql": failing}).to_string().as_bytes());
+    let (status, mut body) =
+        admin.open("POST", "/v1/query", json!({"sql": failing}).to_string().as_bytes());
     let mut text = String::new();
     assert!(status == 200 && body.read_to_string(&mut text).is_err(), "the connection is broken");
     assert!(serde_json::from_str::<Value>(&text).is_err());
@@ -129,7 +147,12 @@ fn the_inventory_is_paged_counted_and_queried_within_a_users_reach() {
     assert_error(admin.get("/v1/resources?limit=10001"), 400, "usage", "1 to 10000");
     assert_error(admin.get("/v1/resources?tgt=a+and"), 422, "invalid", "and");
     let next = admin.get("/v1/resources?limit=1").json()["next"].as_str().unwrap().to_owned();
-    assert_error(admin.get(&format!("/v1/resources?cursor={}", &next[..8])), 422, "invalid", "cursor");
+    assert_error(
+        admin.get(&format!("/v1/resources?cursor={}", &next[..8])),
+        422,
+        "invalid",
+        "cursor",
+    );
     assert_error(Api::of(&master).get("/v1/resources"), 401, "stranger", "token");
     assert_error(admin.get("/v1/nothing"), 404, "not_found", "route");
     let me = junior.get("/v1/whoami").ok().json();
@@ -151,8 +174,10 @@ fn a_sharded_inventory_is_paged_whole() {
 fn changes_and_events_resume_with_nothing_lost_or_doubled() {
     let fleet = Fleet::new();
     let mut master = fleet.api_master("m1", users(), json!({}));
-    let web = fleet.minion("web1", &[&master], from_file(&fleet.write("web1.jsonl", vms(0..5, "red"))));
-    let db = fleet.minion("db1", &[&master], from_file(&fleet.write("db1.jsonl", vms(9..10, "red"))));
+    let web =
+        fleet.minion("web1", &[&master], from_file(&fleet.write("web1.jsonl", vms(0..5, "red"))));
+    let db =
+        fleet.minion("db1", &[&master], from_file(&fleet.write("db1.jsonl", vms(9..10, "red"))));
     master.wait_for_count(json!({"vm": 6}));
     let [admin, junior] = ["admin", "junior"].map(|user| Api::of(&master).login(user));
 
@@ -183,7 +208,10 @@ fn changes_and_events_resume_with_nothing_lost_or_doubled() {
     };
     assert_eq!(resume(paths[0], change.id, "id"), ["vm-1", "vm-4"]);
     assert_eq!(resume(paths[1], event.id, "tag"), ["app/2", "app/3"]);
-    assert_eq!(column(&items(&admin, &format!("/v1/changes?type=vm&cursor={end}")), "change").len(), 4);
+    assert_eq!(
+        column(&items(&admin, &format!("/v1/changes?type=vm&cursor={end}")), "change").len(),
+        4
+    );
     let tags = column(&all_pages(&admin, "/v1/events?tag=app/*&limit=1", || {}), "tag");
     assert_eq!(tags, ["app/hidden", "app/1", "app/2", "app/3"]);
 

@@ -51,7 +51,8 @@ impl Function<RunnerContext, ()> for Changes {
             self.tgt.map(|it| TargetSpec::new(self.tgt_type.unwrap_or(TargetKind::Compound), it));
         let query = ChangeQuery { rtype: self.r#type, minion: self.minion, target, since };
         let caller = (&run.master, &run.master.resolver, &run.principal);
-        let reader = ChangeReader::open(query, self.follow == Some(true), caller, &run.sink).await?;
+        let reader =
+            ChangeReader::open(query, self.follow == Some(true), caller, &run.sink).await?;
         let mut page = Page::new(Layout::choose(self.format, run.wants_json));
         if page.layout != Layout::Jsonl {
             page.push(COLUMNS.map(str::to_owned).to_vec());

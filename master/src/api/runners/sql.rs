@@ -104,11 +104,7 @@ impl RowWriter {
     fn factory(format: Option<Layout>, run: &RunnerContext) -> impl Fn() -> Self + use<> {
         let layout = Layout::choose(format, run.wants_json);
         let sender = RowSender::new(&run.sink, &run.master.resolver);
-        move || Self {
-            page: Page::new(layout),
-            sender: sender.clone(),
-            keys: Vec::new(),
-        }
+        move || Self { page: Page::new(layout), sender: sender.clone(), keys: Vec::new() }
     }
 
     fn take_page(&mut self) -> Result<ReplyItem> {

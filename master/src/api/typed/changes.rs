@@ -57,7 +57,11 @@ struct BatchWriter {
 impl BatchWriter {
     fn take(&mut self, has_more: bool) -> ChangeBatch {
         self.bytes = 0;
-        ChangeBatch { changes: std::mem::take(&mut self.changes), cursor: self.cursor.clone(), has_more }
+        ChangeBatch {
+            changes: std::mem::take(&mut self.changes),
+            cursor: self.cursor.clone(),
+            has_more,
+        }
     }
 
     fn send(&mut self, has_more: bool) -> Result<()> {
@@ -109,7 +113,8 @@ pub(super) async fn send(
 ) -> Result<()> {
     let reader = ChangeReader::open(query, limit.is_none(), caller, &sink).await?;
     let cursor = reader.start().to_string();
-    let mut writer = BatchWriter { sink: sink.clone(), limit, changes: Vec::new(), bytes: 0, cursor };
+    let mut writer =
+        BatchWriter { sink: sink.clone(), limit, changes: Vec::new(), bytes: 0, cursor };
     if limit.is_none() {
         sink.send(writer.take(true)).await?;
     }

@@ -55,7 +55,9 @@ impl Return {
     fn new(target: String, status: TargetStatus) -> Self {
         let state = status.state().into();
         let (retcode, value, reason) = match status {
-            TargetStatus::Returned(retcode, json) => (Some(retcode), Some(parse_return(&json)), None),
+            TargetStatus::Returned(retcode, json) => {
+                (Some(retcode), Some(parse_return(&json)), None)
+            }
             TargetStatus::Missing(reason) => (None, None, Some(reason.to_string())),
             TargetStatus::Skipped(rtype) => {
                 (None, None, Some(format!("The type {rtype} does not have the function.")))
@@ -66,7 +68,11 @@ impl Return {
 }
 
 /// Looks up a job, and warns if what is known of it may be stale.
-pub(in crate::api) async fn look_up(jid: Jid, viewer: &JobViewer, sink: &ReplySink) -> Result<CachedJob> {
+pub(in crate::api) async fn look_up(
+    jid: Jid,
+    viewer: &JobViewer,
+    sink: &ReplySink,
+) -> Result<CachedJob> {
     let job = viewer.look_up(jid).await?;
     if job.is_stalled {
         let warning = format!(

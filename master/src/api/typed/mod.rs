@@ -65,7 +65,9 @@ impl Typed {
             Self::Schema => named("resource.schema"),
             Self::Changes(..) | Self::FollowChanges(_) => named("resource.changes"),
             Self::Job(jid) => named("jobs.list_job").detail(jid),
-            Self::Returns(jid, _) | Self::FollowReturns(jid) => named("jobs.lookup_jid").detail(jid),
+            Self::Returns(jid, _) | Self::FollowReturns(jid) => {
+                named("jobs.lookup_jid").detail(jid)
+            }
         }
     }
 }
@@ -96,9 +98,9 @@ pub(super) async fn execute(
         Typed::Counts { target, by } => resources::count(&target, by, resolver, sink).await,
         Typed::Query { sql, at } => sql::query(&sql, at, resolver, sink).await,
         Typed::Schema => {
- resolver.warn_if_no_reach(&sink).await?;
- sink.send(sql::schema(resolver).await?).await
-}
+            resolver.warn_if_no_reach(&sink).await?;
+            sink.send(sql::schema(resolver).await?).await
+        }
         Typed::Changes(query, limit) => {
             changes::send(query, Some(limit), (master, resolver, principal), sink).await
         }

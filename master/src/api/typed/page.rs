@@ -65,7 +65,10 @@ impl<Item> PageBuilder<Item> {
     pub(super) fn finish<Shown>(self, convert: fn(String, Item) -> Shown) -> Page<Shown> {
         let last = self.items.last_key_value().filter(|_| self.end.is_some());
         let next = last.map(|(key, _)| cursor_of(key));
-        Page { items: self.items.into_iter().map(|(key, (item, _))| convert(key, item)).collect(), next }
+        Page {
+            items: self.items.into_iter().map(|(key, (item, _))| convert(key, item)).collect(),
+            next,
+        }
     }
 }
 

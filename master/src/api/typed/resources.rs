@@ -74,7 +74,10 @@ pub(in crate::api) async fn find(
     }
     if claims.len() > 1 {
         let minions = Vec::from_iter(claims.iter().map(|(scope, _)| scope.minion.as_str()));
-        bail!(Ambiguous(format!("{name} is claimed by {}; choose with minion=ID", minions.join(" and "))));
+        bail!(Ambiguous(format!(
+            "{name} is claimed by {}; choose with minion=ID",
+            minions.join(" and ")
+        )));
     }
     Ok(claims.pop())
 }

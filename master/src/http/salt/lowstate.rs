@@ -181,7 +181,8 @@ impl Lowstate {
         // The master fills in the user.
         let (tgt, user) = (spec.text.clone(), String::new());
         let meta = JobMeta { tgt, tgt_type: kind.to_string(), user, dedup: None };
-        let request = JobRequest { call: self.job_call()?, meta, options, batch, subset, idempotency: None };
+        let request =
+            JobRequest { call: self.job_call()?, meta, options, batch, subset, idempotency: None };
         let ticket = (client != ClientKind::LocalAsync).then(|| Ticket(brine_wire::random()));
         Ok(Request::Job { spec, request: request.into(), ticket })
     }

@@ -112,11 +112,7 @@ fn with_json_type(body: Body) -> Response {
     ([(CONTENT_TYPE, JSON)], body).into_response()
 }
 
-pub(super) fn send<Item>(
-    http: &Http,
-    caller: &Caller,
-    request: impl Into<Request>,
-) -> Reply<Item> {
+pub(super) fn send<Item>(http: &Http, caller: &Caller, request: impl Into<Request>) -> Reply<Item> {
     http.client.send(caller.session.principal.clone(), request.into())
 }
 

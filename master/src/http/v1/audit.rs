@@ -53,6 +53,7 @@ pub(super) async fn list_audit(
         limit: input::limit(query.limit)?,
         oldest_first: false,
     });
-    let (AuditPage { entries, next }, warnings) = answer::only(send(&http, &caller, request)).await?;
+    let (AuditPage { entries, next }, warnings) =
+        answer::only(send(&http, &caller, request)).await?;
     Ok(answer::json(Paged { items: entries, next, warnings }))
 }

@@ -116,7 +116,8 @@ pub(super) async fn follow_events(
     InQuery(parameters): InQuery<Parameters>,
 ) -> Outcome {
     let last = input::header(&headers, "Last-Event-ID")?;
-    let parameters = Parameters { cursor: last.map(String::from).or(parameters.cursor), ..parameters };
+    let parameters =
+        Parameters { cursor: last.map(String::from).or(parameters.cursor), ..parameters };
     answer::events(&http, &caller, send(&http, &caller, parameters.request(true)), write).await
 }
 

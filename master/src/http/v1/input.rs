@@ -3,15 +3,15 @@
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
-use axum::http::request::Parts;
 use axum::http::HeaderMap;
+use axum::http::request::Parts;
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::clock::Timestamp;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::value::{Map, Value, from_value, text};
 use brine_wire::{Argument, Call};
-use serde::{Deserialize, Serialize};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
@@ -59,7 +59,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for InBody<T> {
 }
 
 fn json_object(bytes: &[u8]) -> Outcome<Value> {
-    let not_json = |why: &dyn std::fmt::Display| Failure::usage(format!("the body is not JSON: {why}"));
+    let not_json =
+        |why: &dyn std::fmt::Display| Failure::usage(format!("the body is not JSON: {why}"));
     let json = brine_runtime::text::decode(bytes).map_err(|why| not_json(&why))?;
     match text::parse(json).map_err(|why| not_json(&why))? {
         object if !object.is_object() => Err(Failure::usage("the body must be a JSON object")),
@@ -85,10 +86,13 @@ pub(super) struct TargetType(pub(super) TargetKind);
 impl PartialSchema for TargetType {
     fn schema() -> RefOr<Schema> {
         use TargetKind::{
-            Compound, Glob, Grain, GrainPcre, Ipcidr, List, Nodegroup, Pcre, Pillar, PillarPcre, Query,
+            Compound, Glob, Grain, GrainPcre, Ipcidr, List, Nodegroup, Pcre, Pillar, PillarPcre,
+            Query,
         };
-        let kinds =
-            [Glob, Pcre, List, Grain, GrainPcre, Pillar, PillarPcre, Ipcidr, Nodegroup, Compound, Query];
+        let kinds = [
+            Glob, Pcre, List, Grain, GrainPcre, Pillar, PillarPcre, Ipcidr, Nodegroup, Compound,
+            Query,
+        ];
         let names = kinds.map(|kind| kind.to_string());
         ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names)).into()
     }

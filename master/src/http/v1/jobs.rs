@@ -19,10 +19,7 @@ use crate::api::request::Request;
 use crate::api::typed::{Job, Return, Typed};
 use crate::http::caller::Caller;
 use crate::http::state::Http;
-use crate::jobs::{
-    BatchSize, IdempotencyKey, JobOptions, JobRequest,
-    Progress,
-};
+use crate::jobs::{BatchSize, IdempotencyKey, JobOptions, JobRequest, Progress};
 
 const DEFAULT_TIMEOUT: f64 = 5.0;
 const MIN_TIMEOUT: f64 = 0.5;
@@ -83,7 +80,9 @@ impl NewJob {
     fn request(self, idempotency: Option<IdempotencyKey>) -> Outcome<Request> {
         let seconds = |name: &str, value: f64, least: f64| match value {
             _ if (least..=MAX_SECONDS).contains(&value) => Ok(Duration::from_secs_f64(value)),
-            _ => Err(Failure::usage(format!("{name} must be from {least} to {MAX_SECONDS} seconds"))),
+            _ => {
+                Err(Failure::usage(format!("{name} must be from {least} to {MAX_SECONDS} seconds")))
+            }
         };
         let options = JobOptions {
             timeout: seconds("timeout", self.timeout.unwrap_or(DEFAULT_TIMEOUT), MIN_TIMEOUT)?,
@@ -103,7 +102,12 @@ impl NewJob {
         }
         let spec = TargetSpec::new(self.tgt_type.map(|it| it.0).unwrap_or_default(), self.tgt);
         // The decision fills this in.
-        let meta = JobMeta { tgt: String::new(), tgt_type: String::new(), user: String::new(), dedup: None };
+        let meta = JobMeta {
+            tgt: String::new(),
+            tgt_type: String::new(),
+            user: String::new(),
+            dedup: None,
+        };
         let (call, subset) = (input::call(self.fun, self.arg, self.kwarg), self.subset);
         let request = JobRequest { call, meta, options, batch, subset, idempotency };
         Ok(Request::Job { spec, request: request.into(), ticket: None })
@@ -129,7 +133,9 @@ pub(super) async fn start_job(
 ) -> Outcome {
     let key = input::header(&headers, "Idempotency-Key")?;
     if key.is_some_and(|key| key.len() > MAX_KEY_BYTES) {
-        return Err(Failure::usage(format!("Idempotency-Key is longer than {MAX_KEY_BYTES} bytes")));
+        return Err(Failure::usage(format!(
+            "Idempotency-Key is longer than {MAX_KEY_BYTES} bytes"
+        )));
     }
     let account = caller.session.principal.account();
     let key = key.map(|key| IdempotencyKey::new(&account, key, text_of(&job).as_bytes()));

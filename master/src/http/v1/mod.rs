@@ -17,7 +17,9 @@ use axum::body::Bytes;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use utoipa::OpenApi;
-use utoipa::openapi::security::{ApiKey, ApiKeyValue, Http as Scheme, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::security::{
+    ApiKey, ApiKeyValue, Http as Scheme, HttpAuthScheme, SecurityScheme,
+};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -69,7 +71,8 @@ pub(super) fn routes() -> Router<Http> {
 /// Adds the ways to send a token, and the errors that every operation can give.
 fn add_common_parts(description: &mut utoipa::openapi::OpenApi) {
     let components = description.components.get_or_insert_default();
-    components.add_security_scheme("bearer", SecurityScheme::Http(Scheme::new(HttpAuthScheme::Bearer)));
+    components
+        .add_security_scheme("bearer", SecurityScheme::Http(Scheme::new(HttpAuthScheme::Bearer)));
     let header = ApiKey::Header(ApiKeyValue::new("X-Auth-Token"));
     components.add_security_scheme("header", SecurityScheme::ApiKey(header));
     let errors = [("4XX", "The request was refused."), ("5XX", "The master could not answer.")];
@@ -77,7 +80,8 @@ fn add_common_parts(description: &mut utoipa::openapi::OpenApi) {
         for operation in path.get.iter_mut().chain(&mut path.post) {
             for (statuses, meaning) in errors {
                 let body = Content::new(Some(Ref::from_schema_name("Error")));
-                let response = ResponseBuilder::new().description(meaning).content(answer::JSON, body);
+                let response =
+                    ResponseBuilder::new().description(meaning).content(answer::JSON, body);
                 operation.responses.responses.insert(statuses.into(), response.build().into());
             }
         }

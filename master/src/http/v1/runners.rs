@@ -111,7 +111,8 @@ impl Document for RunnerReturn {
 
 impl PartialSchema for RunnerReturn {
     fn schema() -> RefOr<Schema> {
-        let object = ObjectBuilder::new().property("return", Object::with_type(SchemaType::AnyValue));
+        let object =
+            ObjectBuilder::new().property("return", Object::with_type(SchemaType::AnyValue));
         let object = object.property("warnings", Vec::<String>::schema());
         object.required("return").required("warnings").into()
     }

@@ -45,9 +45,14 @@ impl PartialSchema for Rows {
     fn schema() -> RefOr<Schema> {
         let row = ArrayBuilder::new().items(Object::with_type(SchemaType::AnyValue));
         let rows = ArrayBuilder::new().description(Some("Each row's values.")).items(row);
-        let members =
-            [("columns", Vec::<String>::schema()), ("items", rows.into()), ("warnings", Vec::<String>::schema())];
-        let add = |object: ObjectBuilder, (name, schema): (&str, RefOr<Schema>)| object.property(name, schema).required(name);
+        let members = [
+            ("columns", Vec::<String>::schema()),
+            ("items", rows.into()),
+            ("warnings", Vec::<String>::schema()),
+        ];
+        let add = |object: ObjectBuilder, (name, schema): (&str, RefOr<Schema>)| {
+            object.property(name, schema).required(name)
+        };
         members.into_iter().fold(ObjectBuilder::new(), add).into()
     }
 }

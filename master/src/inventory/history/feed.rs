@@ -127,7 +127,8 @@ impl History {
             }
             false => "it is another master's, or this one was wiped or restored;",
         };
-        let why = format!("{}: {cause} read the inventory again, and start anew", CursorError::Unknown);
+        let why =
+            format!("{}: {cause} read the inventory again, and start anew", CursorError::Unknown);
         Err(NotFound(why).into())
     }
 }

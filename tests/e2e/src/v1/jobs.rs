@@ -20,13 +20,19 @@ fn a_job_is_started_followed_paged_and_cancelled() {
     master.wait_for_count(json!({"dummy": 5}));
     let [admin, junior] = ["admin", "junior"].map(|user| Api::of(&master).login(user));
 
-    let call = json!({"tgt": "web1", "fun": "test.arg", "arg": ["a=1", "007"], "kwarg": {"k": [1]}});
+    let call =
+        json!({"tgt": "web1", "fun": "test.arg", "arg": ["a=1", "007"], "kwarg": {"k": [1]}});
     let own = start(&junior, &call);
     let returns = items(&junior, &format!("{own}/returns/stream"));
     assert_eq!([&returns[0]["target"], &returns[0]["state"]], ["web1", "returned"]);
     assert_eq!(returns[0]["return"]["args"], call["arg"]);
     assert_eq!(returns[0]["return"]["kwargs"]["k"], json!([1]));
-    assert_error(junior.post("/v1/jobs", &json!({"tgt": "*", "fun": "test.ping"})), 403, "denied", "");
+    assert_error(
+        junior.post("/v1/jobs", &json!({"tgt": "*", "fun": "test.ping"})),
+        403,
+        "denied",
+        "",
+    );
     let nobody = json!({"tgt": "nobody", "fun": "test.ping"});
     assert_error(admin.post("/v1/jobs", &nobody), 404, "no_targets", "No minions");
 
@@ -73,8 +79,12 @@ fn a_job_is_started_followed_paged_and_cancelled() {
     assert_eq!(run(&admin, "resource.count", json!({})).ok().json()["return"], json!({"dummy": 5}));
     let entries = run(&admin, "jobs.lookup_jid", json!({"arg": [wide.rsplit('/').next()]}));
     assert_eq!(entries.ok().json()["return"].as_object().unwrap().len(), 8);
-    let csv = run(&admin, "resource.query", json!({"kwarg": {"sql": "SELECT 'a\"' x", "format": "csv"}}));
-    assert_eq!(Vec::from_iter(csv.ok().json()["return"].as_str().unwrap().lines()), ["x", r#""a""""#]);
+    let csv =
+        run(&admin, "resource.query", json!({"kwarg": {"sql": "SELECT 'a\"' x", "format": "csv"}}));
+    assert_eq!(
+        Vec::from_iter(csv.ok().json()["return"].as_str().unwrap().lines()),
+        ["x", r#""a""""#]
+    );
     let started = run(&admin, "resource.count", json!({"async": true})).ok().json();
     let path = format!("/v1/jobs/{}/returns/stream", started["jid"].as_str().unwrap());
     assert!(json!(items(&admin, &path)).to_string().contains(r#"{"dummy":5}"#));
@@ -90,7 +100,8 @@ fn an_idempotency_key_starts_one_job_across_members_and_restarts() {
     let token = Api::of(&masters[0]).login("admin").token().to_owned();
     let apis = masters.each_ref().map(|master| Api::of(master).with_token(&token));
     let (notes, key) = (fleet.write("notes", ""), "Idempotency-Key");
-    let call = json!({"tgt": "web1", "fun": "cmd.run", "arg": [format!("echo >>{}", notes.display())]});
+    let call =
+        json!({"tgt": "web1", "fun": "cmd.run", "arg": [format!("echo >>{}", notes.display())]});
 
     let mut jobs = Vec::new();
     for name in ["a", "b", "c"] {

@@ -46,14 +46,18 @@ fn the_clients_work_over_tls_as_they_do_on_the_socket() {
         ("brine-cp", &["web1", &file, &format!("{file}.copy")]),
     ];
     for (name, arguments) in commands {
-        let [there, here] = [Outcome::of(&mut remote(name, arguments)), master.client(name, arguments)]
-            .map(|it| (it.code, it.stdout, it.stderr.replace(|c: char| c.is_ascii_digit(), "")));
+        let [there, here] =
+            [Outcome::of(&mut remote(name, arguments)), master.client(name, arguments)].map(|it| {
+                (it.code, it.stdout, it.stderr.replace(|c: char| c.is_ascii_digit(), ""))
+            });
         assert_eq!(there, here, "{name} {arguments:?}");
     }
 
     let (gate, notes) = (fleet.dir().join("gate"), fleet.write("notes", ""));
     let (shown_gate, shown_notes) = (gate.display(), notes.display());
-    let wait = format!("echo >>{shown_notes}; while [ -e {shown_notes} -a ! -e {shown_gate} ]; do sleep 0.02; done");
+    let wait = format!(
+        "echo >>{shown_notes}; while [ -e {shown_notes} -a ! -e {shown_gate} ]; do sleep 0.02; done"
+    );
     let mut batch = remote("brine", &["-b1", "*", "cmd.run", &wait]);
     let batch = batch.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the first target", || !std::fs::read(&notes).unwrap().is_empty());
@@ -66,11 +70,13 @@ fn the_clients_work_over_tls_as_they_do_on_the_socket() {
     let saved = fleet.write("token", format!("\u{feff}{limited}\r\n")).display().to_string();
     let authority = master.pki_dir().join("api.crt").display().to_string();
     Outcome::of(&mut ping(&["--token-file", &saved, "--ca-file", &authority])).ok();
-    Outcome::of(&mut remote("brine", &["--token-file", &saved, "db1", "test.ping"])).fails(1, "rule");
+    Outcome::of(&mut remote("brine", &["--token-file", &saved, "db1", "test.ping"]))
+        .fails(1, "rule");
     assert_eq!(master.answer(&["jobs.list_jobs", "user=token:ci"]).as_object().unwrap().len(), 1);
 
     let wrong = "0".repeat(64);
-    let refused = Outcome::of(ping(&[]).env("BRINE_TOKEN", &wrong)).fails(1, "did not accept the token");
+    let refused =
+        Outcome::of(ping(&[]).env("BRINE_TOKEN", &wrong)).fails(1, "did not accept the token");
     assert!(!refused.stderr.contains(&wrong));
     Outcome::of(&mut ping(&["--fingerprint", &wrong])).fails(1, "another fingerprint");
     Outcome::of(ping(&[]).env_remove("BRINE_FINGERPRINT")).fails(1, "no trusted authority");
@@ -90,11 +96,13 @@ fn the_environment_names_the_master_and_another_release_is_refused() {
     let admin = Api::of(&master).login("admin");
     let mut run = Command::new(program("brine-run"));
     run.args(["--out=json", "resource.query", "SELECT 1 one"]).env_clear().env("HOME", fleet.dir());
-    run.env("BRINE_URL", admin.url() + "/").env("BRINE_TOKEN_FILE", fleet.write("token", admin.token()));
+    run.env("BRINE_URL", admin.url() + "/")
+        .env("BRINE_TOKEN_FILE", fleet.write("token", admin.token()));
     assert_eq!(Outcome::of(&mut run).ok().json(), json!({"one": 1}));
     Outcome::of(run.env("BRINE_URL", admin.url() + "/other")).fails(1, "not as a Brine master");
     Outcome::of(run.env("BRINE_URL", "m1:8000")).fails(2, "must be like https://");
-    Outcome::of(run.env("BRINE_URL", format!("http://{}", fleet.free_address()))).fails(1, "no answer from");
+    Outcome::of(run.env("BRINE_URL", format!("http://{}", fleet.free_address())))
+        .fails(1, "no answer from");
     Outcome::of(run.arg("-c").arg(master.dir())).ok();
 
     let request = brine_wire::codec::encode("ListKeys");

@@ -97,7 +97,9 @@ impl SqlLimits {
         work: impl FnOnce(&Budget) -> Result<T, Error> + Send + 'static,
     ) -> Result<T> {
         let slot = tokio::time::timeout(self.time, slots.clone().acquire_owned()).await;
-        let slot = slot.map_err(|_| OverLimit("too many queries are running; see query_max_concurrent".into()))??;
+        let slot = slot.map_err(|_| {
+            OverLimit("too many queries are running; see query_max_concurrent".into())
+        })??;
         let cancel = CancelOnDrop(Arc::default());
         let budget =
             Budget { time: self.time, began: Instant::now(), is_cancelled: cancel.0.clone() };
@@ -117,8 +119,13 @@ impl SqlLimits {
         match error {
             Error::Query(why) => UsageError(why).into(),
             // The engine was given only the time that was left.
-            Error::Time(_) => OverLimit(format!("{}; see the setting query_timeout", Error::Time(self.time))).into(),
-            Error::Memory(_) => OverLimit(format!("{error}; see the setting query_max_bytes")).into(),
+            Error::Time(_) => {
+                OverLimit(format!("{}; see the setting query_timeout", Error::Time(self.time)))
+                    .into()
+            }
+            Error::Memory(_) => {
+                OverLimit(format!("{error}; see the setting query_max_bytes")).into()
+            }
             Error::Other(error) => error,
             other => anyhow!("{other}"),
         }

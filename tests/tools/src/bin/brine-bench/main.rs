@@ -3,6 +3,7 @@
 //!
 //! Every answer is checked, and a wrong one panics.
 
+mod api;
 mod chart;
 mod cluster;
 mod duckdb;
@@ -67,6 +68,7 @@ enum Group {
     Pillar,
     States,
     Python,
+    Api,
     Salt,
     Sqlite,
 }
@@ -95,6 +97,9 @@ struct Sizes {
     /// Overrides how many times `salt-call` tries a master that is down.
     salt_auth_tries: Option<u32>,
     events: u32,
+    /// How many event streams are open, and how long calls are sent to measure their rate.
+    api_streams: usize,
+    api_time: Duration,
     /// Repetitions for workloads that take seconds (`slow_runs`) and milliseconds (`quick_runs`).
     slow_runs: usize,
     quick_runs: usize,
@@ -118,6 +123,8 @@ const FULL: Sizes = Sizes {
     salt_pinged: 100,
     salt_auth_tries: None,
     events: 100_000,
+    api_streams: 500,
+    api_time: Duration::from_secs(5),
     slow_runs: 3,
     quick_runs: 21,
 };
@@ -134,6 +141,8 @@ const SMALL: Sizes = Sizes {
     salt_pinged: 3,
     salt_auth_tries: Some(1),
     events: 400,
+    api_streams: 5,
+    api_time: Duration::from_millis(200),
     slow_runs: 1,
     quick_runs: 1,
 };
@@ -169,6 +178,7 @@ fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
             Group::Pillar => ("Pillar", pillar::measure),
             Group::States => ("States", states::measure),
             Group::Python => ("Python", python::measure),
+            Group::Api => ("API", api::measure),
             Group::Salt => ("Beside Salt", vs_salt::measure),
             Group::Sqlite => ("Beside SQLite", sqlite::measure),
         };

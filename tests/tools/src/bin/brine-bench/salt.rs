@@ -99,6 +99,10 @@ impl Salt {
         self.spawn("salt-minion", self.dir.join(id));
     }
 
+    pub(crate) fn spawn_api(&mut self) {
+        self.spawn("salt-api", self.dir.clone());
+    }
+
     /// Starts new minions together and waits until they answer a job. Returns the seconds until the
     /// master had all their start events.
     pub(crate) fn sign_on(&mut self, minions: &[impl AsRef<str>]) -> f64 {
@@ -162,7 +166,8 @@ impl Salt {
     }
 
     fn spawn(&mut self, name: &str, dir: PathBuf) {
-        let log = File::create(dir.join("log")).expect("the log opens");
+        let log =
+            File::options().create(true).append(true).open(dir.join("log")).expect("the log opens");
         let mut command = command(name, &dir);
         command.stdout(log.try_clone().expect("the log opens")).stderr(log).process_group(0);
         self.daemons.push((dir, spawn_tied(command)));
