@@ -59,6 +59,7 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
         Request::Run { call, .. } | Request::RunAsync(call) | Request::RunWithJid(call, _) => {
             rights.runner(call, master.need_of(&call.function))
         }
+        Request::ListJobs(_) => rights.runner(&named("jobs.list_jobs"), Need::Granted),
         // Without full rights, a user gets only their own entries.
         Request::Audit(_) => Ok(()),
         // The answers are limited to the hosts that the user may see.

@@ -36,6 +36,7 @@ pub(crate) use sessions::{Session, SignIn};
 
 use crate::audit::{Entry, Kind};
 use crate::jobs::JobViewer;
+use crate::jobs::JobViewer;
 
 /// Decides whether `principal` may make a request, executes it, and sends the items of its reply to
 /// `sink`. Every denial is audited.
@@ -95,6 +96,12 @@ async fn execute(
         Request::RunAsync(call) => {
             let runner = RunnerCall { call, master: master.clone(), principal, rights };
             sink.send(runner.start().await?).await
+        }
+        Request::ListJobs(query) => {
+            let entry = Entry::new((&principal).into(), Kind::Request, "jobs.list_jobs");
+            master.audit.record(entry.read_only()).await?;
+            let viewer = JobViewer::new(&principal, &rights, resolver, jobs);
+            sink.send(jobs.list(query, &viewer).await?).await
         }
         Request::Audit(query) => {
             let entry = Entry::new((&principal).into(), Kind::Request, "audit.list");

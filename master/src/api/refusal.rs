@@ -29,6 +29,8 @@ pub(super) fn attempt(principal: &Principal, request: &Request) -> Entry {
         Request::Audit(_) => Entry::new(actor, Kind::Request, "audit.list"),
         Request::Cancel(jid) => Entry::new(actor, Kind::Request, "jobs.cancel").jid(*jid),
         Request::Typed(request) => request.entry(principal),
+        Request::ListJobs(_) => Entry::new(actor, Kind::Request, "jobs.list_jobs"),
+        Request::Audit(_) => Entry::new(actor, Kind::Request, "audit.list"),
         Request::ListKeys => Entry::new(actor, Kind::Request, "key.list_all"),
         Request::ConfirmKeys => Entry::new(actor, Kind::Key, "key.confirm_restore"),
         Request::Preview(spec) | Request::Explain(spec) => {

@@ -28,6 +28,8 @@ pub(crate) enum Request {
     RunAsync(Call),
     /// One [`AuditPage`](crate::audit::AuditPage).
     Audit(AuditQuery),
+    /// One [`jobs::JobList`].
+    ListJobs(jobs::JobQuery),
     /// Strings, each holding several newline-terminated labels.
     Preview(TargetSpec),
     /// One list of [`Explanation`](crate::query::fleet::Explanation)s.

@@ -1,6 +1,7 @@
 //! End-to-end tests of the manual's guarantees, with real processes.
 
 mod access;
+mod audit;
 mod bad_input;
 mod banks;
 mod beacons;
@@ -15,6 +16,7 @@ mod functions;
 mod git;
 mod history;
 mod inventories;
+mod job_cache;
 mod jobs;
 mod keys;
 mod layers;

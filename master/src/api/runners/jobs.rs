@@ -1,14 +1,12 @@
-//! The `jobs.*` runners.
+//! The `jobs.*` runners that show or cancel single jobs, and `jobs.active`.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
-use brine_matchers::Pattern;
 use brine_runtime::daemon::blocking;
 use brine_runtime::function::Function;
 use brine_runtime::ipc::NotFound;
 use brine_wire::minion::jobs::Jid;
-use brine_wire::peer::banks::Name;
 use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
@@ -20,9 +18,10 @@ use crate::jobs::{
 pub(super) const RUNNERS: &[Runner] = &[
     Runner::of::<Active>(Need::Granted),
     Runner::of::<Cancel>(Need::Granted),
+    Runner::of::<ExitSuccess>(Need::Granted),
     Runner::of::<ListJob>(Need::Granted),
-    Runner::of::<ListJobs>(Need::Granted),
     Runner::of::<LookupJid>(Need::Granted),
+    Runner::of::<PrintJob>(Need::Granted),
 ];
 
 /// The limit on per-target detail in a reply that is sent as one value.
@@ -83,67 +82,75 @@ impl Function<RunnerContext, ()> for ListJob {
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         let jid = parse_jid(&self.jid)?;
-        let CachedJob { header, results, .. } = look_up(jid, &run).await?;
-        let (mut job, summary) =
-            (describe(jid, &header), blocking(|| TargetSummary::of(results)).await?);
-        (job["jid"], job["Counts"]) = (jid.to_string().into(), json!(summary.counts));
-        let Some(targets) = summary.targets else {
-            run.sink
-                .warn("the job is too large to show target by target; use jobs.lookup_jid".into())
-                .await?;
-            return run.reply(job).await;
-        };
-        job["Minions"] = json!(Vec::from_iter(targets.keys()));
-        job["States"] = Map::from_iter(
-            targets.iter().map(|(label, status)| (label.clone(), state(status).into())),
-        )
-        .into();
-        let returns = targets.into_iter().filter_map(|(label, status)| {
-            let TargetStatus::Returned(retcode, json) = status else { return None };
-            Some((
-                label,
-                json!({"return": parse_return(&json), "retcode": retcode, "success": retcode == 0}),
-            ))
-        });
-        job["Result"] = Map::from_iter(returns).into();
+        let mut job = describe_with_returns(jid, &run).await?;
+        job["jid"] = jid.to_string().into();
         run.reply(job).await
     }
 }
 
 #[derive(Deserialize)]
-struct ListJobs {
-    search_function: Option<String>,
-    search_target: Option<String>,
+struct PrintJob {
+    jid: String,
 }
 
-impl Function<RunnerContext, ()> for ListJobs {
-    const NAME: &str = "jobs.list_jobs";
-    const HELP: &str = "Lists the jobs in the cache, or those whose function and target match comma-separated globs.";
+impl Function<RunnerContext, ()> for PrintJob {
+    const NAME: &str = "jobs.print_job";
+    const HELP: &str = "Shows what jobs.list_job does, under the jid.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
-        let matches_any = |globs: &Option<String>, text: &str| {
-            let matches = |glob: &str| Pattern::glob(glob.trim()).matches(text).unwrap_or(false);
-            globs.as_ref().is_none_or(|globs| globs.split(',').any(matches))
-        };
-        let mut next = Some(Name::new());
-        while let Some(from) = next {
-            let (all, mut jobs, viewer);
-            (all, next) = run.master.jobs.headers(from).await?;
-            (jobs, viewer) = (Vec::new(), run.job_viewer());
-            for (jid, header) in all {
-                jobs.extend(viewer.header(jid, header).await?.map(|seen| (jid, seen.header)));
-            }
-            jobs.retain(|(_, header)| {
-                matches_any(&self.search_function, &header.call.function)
-                    && matches_any(&self.search_target, &header.meta.tgt)
-            });
-            run.reply_with_map(move |entries| {
-                jobs.iter()
-                    .try_for_each(|(jid, it)| entries.add(jid.to_string(), describe(*jid, it)))
-            })
+        let job = describe_with_returns(parse_jid(&self.jid)?, &run).await?;
+        run.reply(Value::from(Map::from_iter([(self.jid, job)]))).await
+    }
+}
+
+pub(super) async fn describe_with_returns(jid: Jid, run: &RunnerContext) -> Result<Value> {
+    let CachedJob { header, results, .. } = look_up(jid, run).await?;
+    let (mut job, summary) =
+        (describe(jid, &header), blocking(|| TargetSummary::of(results)).await?);
+    job["Counts"] = json!(summary.counts);
+    let Some(targets) = summary.targets else {
+        run.sink
+            .warn("the job is too large to show target by target; use jobs.lookup_jid".into())
             .await?;
-        }
-        Ok(())
+        return Ok(job);
+    };
+    job["Minions"] = json!(Vec::from_iter(targets.keys()));
+    job["States"] =
+        Map::from_iter(targets.iter().map(|(label, status)| (label.clone(), state(status).into())))
+            .into();
+    let returns = targets.into_iter().filter_map(|(label, status)| {
+        let TargetStatus::Returned(retcode, json) = status else { return None };
+        Some((
+            label,
+            json!({"return": parse_return(&json), "retcode": retcode, "success": retcode == 0}),
+        ))
+    });
+    job["Result"] = Map::from_iter(returns).into();
+    Ok(job)
+}
+
+#[derive(Deserialize)]
+struct ExitSuccess {
+    jid: String,
+}
+
+impl Function<RunnerContext, ()> for ExitSuccess {
+    const NAME: &str = "jobs.exit_success";
+    const HELP: &str =
+        "Says for each target of a job whether it has returned with retcode 0, and not False.";
+
+    async fn run(self, run: RunnerContext) -> Result<()> {
+        let CachedJob { results, .. } = look_up(parse_jid(&self.jid)?, &run).await?;
+        let list = move |entries: &mut MapWriter| {
+            for_each(results, |label, status| match status {
+                TargetStatus::Returned(retcode, json) => {
+                    entries.add(label, (retcode == 0 && json != b"false").into())
+                }
+                TargetStatus::Missing(_) => entries.add(label, false.into()),
+                TargetStatus::Skipped(_) => Ok(()),
+            })
+        };
+        run.reply_with_map(list).await
     }
 }
 
@@ -256,11 +263,21 @@ fn state(status: &TargetStatus) -> &'static str {
     }
 }
 
-fn describe(jid: Jid, header: &JobHeader) -> Value {
-    json!({
+pub(super) fn describe(jid: Jid, header: &JobHeader) -> Value {
+    let mut job = json!({
         "Function": header.call.function, "Arguments": shown_arguments(&header.call), "Target": header.meta.tgt,
         "Target-type": header.meta.tgt_type, "User": header.meta.user, "StartTime": jid.format("%Y, %b %d %H:%M:%S.%6f"),
-    })
+    });
+    if let Some(metadata) = metadata(header) {
+        job["Metadata"] = metadata.clone();
+    }
+    job
+}
+
+/// The job's keyword argument `metadata`.
+pub(super) fn metadata(header: &JobHeader) -> Option<&Value> {
+    let keyword = header.call.kwargs.iter().find(|(name, _)| name == "metadata");
+    keyword.map(|(_, argument)| &argument.value)
 }
 
 fn parse_jid(text: &str) -> Result<Jid> {

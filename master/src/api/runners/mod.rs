@@ -34,12 +34,13 @@ macro_rules! runner_modules {
 }
 
 runner_modules! {
-    auth,
     audit,
+    auth,
     changes,
     cluster,
     custom,
     git,
+    job_lists,
     jobs,
     manage,
     mine,
