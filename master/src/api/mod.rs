@@ -36,7 +36,6 @@ pub(crate) use sessions::{Session, SignIn};
 
 use crate::audit::{Entry, Kind};
 use crate::jobs::JobViewer;
-use crate::jobs::JobViewer;
 
 /// Decides whether `principal` may make a request, executes it, and sends the items of its reply to
 /// `sink`. Every denial is audited.
