@@ -6,6 +6,7 @@ mod enabled;
 mod error;
 mod files;
 mod guard;
+mod hook;
 mod listener;
 mod oidc;
 mod salt;
@@ -15,6 +16,7 @@ mod stream;
 pub(crate) mod tunnel;
 mod uploads;
 mod v1;
+mod webhooks;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -110,6 +112,7 @@ fn routes(http: &Http) -> Router<Http> {
         .merge(oidc::routes())
         .merge(v1::routes())
         .merge(tunnel::routes())
+        .merge(hook::routes(&http.settings))
         .merge(files::routes(&http.settings))
         .fallback(async || HttpError::not_found("there is no such route"))
         .method_not_allowed_fallback(async || {

@@ -6,11 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use brine_http::CertificateFiles;
+use brine_matchers::Nodegroups;
 use brine_runtime::config::{OneOrMany, Settings};
 use brine_runtime::settings;
 use ipnet::IpNet;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+
+use super::webhooks::Webhooks;
 
 /// salt-api's options that only tune or log its web server.
 const IGNORED_OPTIONS: &str = "backlog collect_stats debug expire_responses log_access_file
@@ -68,6 +71,7 @@ struct Options {
     stats_disable_auth: Option<bool>,
     webhook_url: Option<String>,
     webhook_disable_auth: Option<bool>,
+    webhooks: Option<Webhooks>,
     app: Option<PathBuf>,
     app_path: Option<String>,
     r#static: Option<PathBuf>,
@@ -96,6 +100,7 @@ pub(crate) struct ApiSettings {
     /// Like the other paths, it starts with a slash and does not end with one.
     pub(super) webhook_url: String,
     pub(super) webhook_disable_auth: bool,
+    pub(super) webhooks: Webhooks,
     pub(super) app: Option<PathBuf>,
     pub(super) app_path: String,
     pub(super) static_dir: Option<PathBuf>,
@@ -105,7 +110,7 @@ pub(crate) struct ApiSettings {
 
 impl ApiSettings {
     /// `None` if the API is off.
-    pub(crate) fn read(settings: &Settings) -> Result<Option<Self>> {
+    pub(crate) fn read(settings: &Settings, nodegroups: &Nodegroups) -> Result<Option<Self>> {
         let Section { api, rest_cherrypy, rest_tornado, netapi_enable_clients } =
             settings.section()?;
         let all = [("api", api), ("rest_cherrypy", rest_cherrypy), ("rest_tornado", rest_tornado)];
@@ -138,6 +143,10 @@ impl ApiSettings {
             };
             texts.iter().flat_map(|texts| &texts.0).map(parse).collect()
         };
+        let webhooks = options.webhooks.unwrap_or_default();
+        webhooks
+            .check(options.webhook_disable_auth == Some(true), nodegroups)
+            .map_err(|(path, why)| invalid(&format!("webhooks.{path}"), &why))?;
         let mut taken = Vec::from_iter(FIXED_ROUTES.split(' ').map(str::to_owned));
         let mut path = |option: &str, chosen: Option<String>, default: &str| {
             route_path(chosen.as_deref().unwrap_or(default), &mut taken)
@@ -157,6 +166,7 @@ impl ApiSettings {
             stats_disable_auth: options.stats_disable_auth == Some(true),
             webhook_url: path("webhook_url", options.webhook_url, "hook")?,
             webhook_disable_auth: options.webhook_disable_auth == Some(true),
+            webhooks,
             app: file(options.app),
             // The application is always at `/` too.
             app_path: path("app_path", options.app_path.filter(|it| it != "/"), "app")?,
