@@ -1,12 +1,12 @@
 //! `/hook`: turns a request into an event, as salt-api does.
 
+use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::Router;
 use brine_access::{Origin, Principal, Via, Who};
 use brine_wire::value::{Map, Value};
 
@@ -21,8 +21,7 @@ use crate::api::request::Request;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// A header with one of these in its name may be a credential, and is left out of the event.
-const CREDENTIAL_WORDS: &str =
-    "api-key api_key apikey assertion auth cookie credential hmac jwt password secret signature token";
+const CREDENTIAL_WORDS: &str = "api-key api_key apikey assertion auth cookie credential hmac jwt password secret signature token";
 
 /// Headers that identify a delivery. They are not chosen for deduplication, and GitLab's is shared
 /// by the hooks that one event leads to, so they count only with the same path and body.
@@ -66,7 +65,12 @@ async fn hook(
 }
 
 /// A path that the settings define takes only its own secret, so that a rule can trust its tag.
-async fn sender(path: &str, parts: &Parts, body: &[u8], http: &Http) -> Result<Principal, HttpError> {
+async fn sender(
+    path: &str,
+    parts: &Parts,
+    body: &[u8],
+    http: &Http,
+) -> Result<Principal, HttpError> {
     let Address(from) = Address::of(parts);
     let as_hook = |name: &str| {
         Principal::new(Who::Hook { name: name.into() }, Via::Hook, Origin::Address(from))
@@ -77,7 +81,8 @@ async fn sender(path: &str, parts: &Parts, body: &[u8], http: &Http) -> Result<P
                 http.client.record_stranger(&format!("{name}: {why}"), Via::Hook, from);
                 return Err(HttpError::stranger(why));
             }
-            let principal = Principal { limits: Vec::from_iter(webhook.perms.clone()), ..as_hook(name) };
+            let principal =
+                Principal { limits: Vec::from_iter(webhook.perms.clone()), ..as_hook(name) };
             if webhook.has_secret() {
                 caller::protect(parts, &principal)?;
             }

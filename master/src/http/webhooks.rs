@@ -82,7 +82,8 @@ impl Webhook {
         let secrets = Vec::from_iter(self.github_secret.iter().chain(&self.gitlab_token));
         match secrets[..] {
             [] if !may_lack_secret => {
-                Err("it needs github_secret or gitlab_token, unless webhook_disable_auth is true".into())
+                Err("it needs github_secret or gitlab_token, unless webhook_disable_auth is true"
+                    .into())
             }
             [secret] if secret.expose().trim().is_empty() => Err("its secret is empty".into()),
             [_, _] => Err("it takes github_secret or gitlab_token, not both".into()),

@@ -45,5 +45,6 @@ mod ssh;
 mod states;
 mod targeting;
 mod templates;
+mod tokens;
 mod v1;
 mod visibility;
