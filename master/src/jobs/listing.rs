@@ -44,7 +44,7 @@ pub(crate) struct JobQuery {
     pub(crate) limit: usize,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum JobOutcome {
     Running,
@@ -60,7 +60,7 @@ pub(crate) struct JobList {
     pub(crate) next: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub(crate) struct ListedJob {
     pub(crate) jid: String,
     pub(crate) time: String,

@@ -11,6 +11,7 @@ use brine_wire::value::{Map, Value, json};
 use serde::Deserialize;
 
 use super::{MapWriter, Need, ReplyItem, Runner, RunnerContext};
+use crate::api::typed;
 use crate::jobs::{
     CachedJob, JobHeader, NoReturn, Results, TargetStatus, parse_return, shown_arguments,
 };
@@ -47,7 +48,7 @@ impl Function<RunnerContext, ()> for LookupJid {
         run.sink.send(ReplyItem::ReturnsOf(header.call.function)).await?;
         let list = move |entries: &mut MapWriter| {
             let mut missing = BTreeMap::<_, u64>::new();
-            for_each(results, |label, status| match status {
+            results.for_each(|label, status| match status {
                 TargetStatus::Returned(_, json) => entries.add(label, parse_return(&json)),
                 TargetStatus::Missing(reason) if self.missing => {
                     entries.add(label, reason.to_string().into())
@@ -115,9 +116,10 @@ pub(super) async fn describe_with_returns(jid: Jid, run: &RunnerContext) -> Resu
         return Ok(job);
     };
     job["Minions"] = json!(Vec::from_iter(targets.keys()));
-    job["States"] =
-        Map::from_iter(targets.iter().map(|(label, status)| (label.clone(), state(status).into())))
-            .into();
+    job["States"] = Map::from_iter(
+        targets.iter().map(|(label, status)| (label.clone(), status.state().into())),
+    )
+    .into();
     let returns = targets.into_iter().filter_map(|(label, status)| {
         let TargetStatus::Returned(retcode, json) = status else { return None };
         Some((
@@ -142,7 +144,7 @@ impl Function<RunnerContext, ()> for ExitSuccess {
     async fn run(self, run: RunnerContext) -> Result<()> {
         let CachedJob { results, .. } = look_up(parse_jid(&self.jid)?, &run).await?;
         let list = move |entries: &mut MapWriter| {
-            for_each(results, |label, status| match status {
+            results.for_each(|label, status| match status {
                 TargetStatus::Returned(retcode, json) => {
                     entries.add(label, (retcode == 0 && json != b"false").into())
                 }
@@ -220,8 +222,8 @@ impl TargetSummary {
     fn of(results: Results) -> Result<Self> {
         let (mut summary, mut bytes) =
             (Self { counts: BTreeMap::new(), targets: Some(BTreeMap::new()) }, 0);
-        for_each(results, |label, status| {
-            *summary.counts.entry(state(&status)).or_default() += 1;
+        results.for_each(|label, status| {
+            *summary.counts.entry(status.state()).or_default() += 1;
             bytes += TARGET_OVERHEAD
                 + if let TargetStatus::Returned(_, json) = &status { json.len() } else { 0 };
             summary.targets.take_if(|_| bytes > MAX_DETAIL_BYTES);
@@ -233,34 +235,7 @@ impl TargetSummary {
 }
 
 async fn look_up(jid: Jid, run: &RunnerContext) -> Result<CachedJob> {
-    let record = run.job_viewer().look_up(jid).await?;
-    if record.is_stalled {
-        let warning = format!(
-            "the master that runs job {jid} is unreachable: returns are still accepted, and other states are as it last saw them"
-        );
-        run.sink.warn(warning).await?;
-    }
-    Ok(record)
-}
-
-fn for_each(
-    mut results: Results,
-    mut visit: impl FnMut(String, TargetStatus) -> Result<()>,
-) -> Result<()> {
-    loop {
-        match results.next_page()? {
-            end if end.is_empty() => return Ok(()),
-            page => page.into_iter().try_for_each(|(label, status)| visit(label, status))?,
-        }
-    }
-}
-
-fn state(status: &TargetStatus) -> &'static str {
-    match status {
-        TargetStatus::Returned(..) => "returned",
-        TargetStatus::Missing(reason) => reason.state(),
-        TargetStatus::Skipped(_) => "skipped",
-    }
+    typed::jobs::look_up(jid, &run.job_viewer(), &run.sink).await
 }
 
 pub(super) fn describe(jid: Jid, header: &JobHeader) -> Value {

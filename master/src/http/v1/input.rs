@@ -17,7 +17,7 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::failure::{Failure, Outcome};
 use crate::api::typed::Paging;
-use crate::inventory::history::parse_time;
+use crate::inventory::history::parse_any_time;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 10_000;
@@ -120,7 +120,7 @@ pub(super) fn paging(cursor: Option<String>, count: Option<usize>) -> Outcome<Pa
 }
 
 pub(super) fn time(text: Option<String>) -> Outcome<Option<Timestamp>> {
-    Ok(text.as_deref().map(parse_time).transpose()?)
+    Ok(text.as_deref().map(parse_any_time).transpose()?)
 }
 
 pub(super) fn jid(text: &str) -> Outcome<Jid> {

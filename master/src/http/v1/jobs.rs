@@ -19,7 +19,10 @@ use crate::api::request::Request;
 use crate::api::typed::{Job, Return, Typed};
 use crate::http::caller::Caller;
 use crate::http::state::Http;
-use crate::jobs::{BatchSize, IdempotencyKey, JobOptions, JobRequest, Progress};
+use crate::jobs::{
+    BatchSize, IdempotencyKey, JobList, JobOptions, JobOutcome, JobQuery, JobRequest, ListedJob,
+    Progress,
+};
 
 const DEFAULT_TIMEOUT: f64 = 5.0;
 const MIN_TIMEOUT: f64 = 0.5;
@@ -147,6 +150,51 @@ pub(super) async fn start_job(
     let started = StartedJob { jid: jid.to_string(), targets: header.targets, unknown, warnings };
     let location = [(LOCATION, format!("/v1/jobs/{jid}"))];
     Ok((StatusCode::ACCEPTED, location, answer::json(started)).into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ListParameters {
+    /// A glob.
+    user: Option<String>,
+    /// A glob.
+    fun: Option<String>,
+    /// A glob on the target's text.
+    tgt: Option<String>,
+    /// An age such as `24h`, or a time.
+    since: Option<String>,
+    /// An age or a time.
+    until: Option<String>,
+    #[param(inline)]
+    outcome: Option<JobOutcome>,
+    cursor: Option<String>,
+    #[param(minimum = 1, maximum = 10000, default = 100)]
+    limit: Option<usize>,
+}
+
+/// Lists the job cache, newest first.
+#[utoipa::path(
+    get, path = "/v1/jobs", tag = "jobs", params(ListParameters),
+    responses((status = 200, description = "One page.", body = Paged<ListedJob>))
+)]
+pub(super) async fn list_jobs(
+    State(http): State<Http>,
+    caller: Caller,
+    InQuery(query): InQuery<ListParameters>,
+) -> Outcome {
+    let request = Request::ListJobs(JobQuery {
+        user: query.user,
+        fun: query.fun,
+        target: query.tgt,
+        since: input::time(query.since)?,
+        until: input::time(query.until)?,
+        outcome: query.outcome,
+        cursor: query.cursor,
+        limit: input::limit(query.limit)?,
+    });
+    let (JobList { jobs, next }, warnings) = answer::only(send(&http, &caller, request)).await?;
+    Ok(answer::json(Paged { items: jobs, next, warnings }))
 }
 
 /// Gives a job, with the number of its targets in each state.

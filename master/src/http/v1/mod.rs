@@ -51,7 +51,7 @@ pub(super) fn routes() -> Router<Http> {
         .routes(routes!(sql::get_schema))
         .routes(routes!(changes::list_changes))
         .routes(routes!(changes::follow_changes))
-        .routes(routes!(jobs::start_job))
+        .routes(routes!(jobs::list_jobs, jobs::start_job))
         .routes(routes!(jobs::get_job))
         .routes(routes!(jobs::list_returns))
         .routes(routes!(jobs::follow_returns))

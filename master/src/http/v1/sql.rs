@@ -7,10 +7,11 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::answer::{self, Document, Lines, List, Listed, send, text_of};
 use super::failure::Outcome;
-use super::input::{self, InBody};
+use super::input::InBody;
 use crate::api::typed::{RowBatch, Table, Typed};
 use crate::http::caller::Caller;
 use crate::http::state::Http;
+use crate::inventory::history::parse_time;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -69,7 +70,11 @@ pub(super) async fn run_query(
     caller: Caller,
     InBody(body): InBody<Statement>,
 ) -> Outcome {
-    let reply = send(&http, &caller, Typed::Query { sql: body.sql, at: input::time(body.at)? });
+    let reply = send(
+        &http,
+        &caller,
+        Typed::Query { sql: body.sql, at: body.at.as_deref().map(parse_time).transpose()? },
+    );
     answer::document(&http, &caller, reply, Rows::default()).await
 }
 
