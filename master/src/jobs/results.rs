@@ -226,6 +226,10 @@ impl Results {
                 return Ok(());
             }
             Report::Status(_, PartStatus::Missing(reason)) => TargetStatus::Missing(reason),
+            // The reason names the claimants, of which some may be hidden.
+            Report::Status(_, PartStatus::Refused(_)) if self.shown.is_some() => {
+                failure(format!("ERROR: this {rtype} is claimed by several minions"))
+            }
             Report::Status(_, PartStatus::Refused(why)) => failure(why),
             Report::Status(_, PartStatus::Unsupported) if planned.named => failure(format!(
                 "'{}' is not available for resources of type {rtype}.{}",

@@ -1,6 +1,7 @@
 //! What a user with limited rules sees. Everything that is hidden from them contains [`MARKER`].
 
 mod jobs;
+mod streams;
 
 use brine_harness::{Fleet, Master, Minion, Outcome, require, wait_until};
 use brine_runtime::clock::Timestamp;
