@@ -2,10 +2,11 @@
 """A small Brine driver: it keeps a note for each resource, for as long as it runs.
 
 resource_sources:
-  vm: {file: vms.csv, driver: [python3, driver.py]}
+  vm: {file: vms.csv, driver: [python3, driver.py], driver_states: [note.present]}
 
 brine -C T@vm note.set 'due for an upgrade'
 brine -C T@vm note.get
+brine -C T@vm state.single note.present note source=salt://note.txt
 """
 
 import json
@@ -40,7 +41,25 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def note_present(request: Request) -> dict[str, Any]:
+    """The state note.present: the note is the text of the file `source`."""
+    old = notes.get(request["id"])
+    new = request["files"][request["kwargs"]["source"]]["text"]
+    if old == new:
+        return {"result": True, "changes": {}, "comment": "The note is correct"}
+    changes = {"old": old, "new": new}
+    if request["test"]:
+        return {"result": None, "changes": changes, "comment": "The note would be set"}
+    notes[request["id"]] = new
+    return {"result": True, "changes": changes, "comment": "The note was set"}
+
+
 def answer(request: Request) -> dict[str, Any]:
+    if "state" in request:
+        try:
+            return {"return": note_present(request)}
+        except KeyError:
+            return {"error": "`source` must be a text file on the file server"}
     function = FUNCTIONS.get(request["function"])
     if function is None:
         return {"unsupported": True}

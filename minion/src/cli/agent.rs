@@ -98,7 +98,7 @@ async fn serve(mut agent: Agent, mut orders: UnboundedReceiver<Order>) -> Result
             tokio::select! {
                 outcome = &mut work => break Some(outcome),
                 Some(_) = orders.recv() => break None,
-                () = sleep(heartbeat) => _ = manager.send(&FromAgent::Alive),
+                () = sleep(heartbeat) => drop(manager.send(&FromAgent::Alive)),
             }
         };
         drop(work);

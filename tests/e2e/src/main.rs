@@ -32,6 +32,7 @@ mod python;
 mod reactor;
 mod register_calls;
 mod registration;
+mod resource_states;
 mod salt_api;
 mod salt_package;
 mod salt_settings;

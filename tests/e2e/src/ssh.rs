@@ -1,6 +1,7 @@
 //! The hosts of a roster, against a real `sshd` that each test starts on loopback.
 
 mod servers;
+mod states;
 
 use std::fs;
 use std::net::{SocketAddr, TcpListener, TcpStream};

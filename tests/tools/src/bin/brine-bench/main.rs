@@ -23,6 +23,7 @@ mod report;
 mod salt;
 mod scale;
 mod sqlite;
+mod ssh;
 mod states;
 mod targeting;
 mod vs_salt;

@@ -54,6 +54,20 @@ impl Salt {
         Some(salt)
     }
 
+    /// Returns a function that runs `salt-ssh`, asserts success, and returns the results by id.
+    /// `None` if `BRINE_BENCH_SALT` is not set.
+    pub(crate) fn over_ssh(
+        fleet: &Fleet,
+        settings: Value,
+        roster: &Path,
+    ) -> Option<impl Fn(&[&str]) -> Value + use<>> {
+        std::env::var_os(SALT_DIR_VAR)?;
+        let dir = fleet.dir().join("salt-ssh");
+        let own = json!({"roster_file": roster, "ssh_log_file": dir.join("log")});
+        configure("master", &dir, &[settings, own]);
+        Some(move |arguments: &[&str]| answer(command("salt-ssh", &dir).arg("--static"), arguments))
+    }
+
     /// Starts a master, subscribes to its events, and waits until it is idle.
     pub(crate) fn master(fleet: &Fleet, settings: Value) -> Self {
         let mut salt = Self::spawn_master(fleet, settings);

@@ -1,15 +1,17 @@
-//! Benchmarks a highstate that makes no changes.
+//! Benchmarks a state run that makes no changes, on a minion and over ssh.
 
 use brine_harness::{Fleet, write_tree};
 use serde_json::{Value, json};
 
 use crate::Sizes;
 use crate::measure::{repeat, timed};
-use crate::report::Target::{AtMost, Unset};
-use crate::report::{Baseline, MS, Report, SECONDS};
+use crate::report::Target::{AtLeast, AtMost, Unset};
+use crate::report::{Baseline, MS, Report, SECONDS, TIMES, median};
 use crate::salt::Salt;
+use crate::ssh::Sshd;
 
 const FILES: usize = 100;
+const TOP: &str = "base: {'*': [app], 'T@ssh': [app]}";
 const APPLY: [&str; 4] = ["-t", "120", "web", "state.apply"];
 
 pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
@@ -17,7 +19,7 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let [states, pillar, work] = ["states", "pillar", "work"].map(|name| fleet.dir().join(name));
     write_tree(&states, tree());
     let values = json!({"app": {"folder": work, "port": 8000, "peers": ["a", "b", "c"]}});
-    write_tree(&pillar, [("top.sls", "base: {'*': [app]}"), ("app.sls", &values.to_string())]);
+    write_tree(&pillar, [("top.sls", TOP), ("app.sls", &values.to_string())]);
     let roots = json!({"file_roots": {"base": [states]}, "pillar_roots": {"base": [pillar]}});
     let master = fleet.master("m1", roots.clone());
     let minion = fleet.minion("web", &[&master], json!({}));
@@ -39,10 +41,33 @@ pub(crate) fn measure(sizes: &Sizes, report: &mut Report) {
     let seconds = time(sizes.quick_runs, &|| minion.answer(&["state.apply"]));
     report.row("… by `brine-call`", &seconds, MS, Unset);
     // Salt also finds nothing to change, which shows that it renders the same files.
-    if let Some(salt) = Salt::start(&fleet, roots, &["web"]) {
+    if let Some(salt) = Salt::start(&fleet, roots.clone(), &["web"]) {
         salt.job(&APPLY);
         let seconds = time(sizes.slow_runs, &|| salt.job(&APPLY)["web"].take());
         let what = format!("Apply {FILES} templated files, no change");
+        report.compare_and_chart(Baseline::Salt, &what, SECONDS, &brine, &seconds);
+    }
+
+    let Some(sshd) = Sshd::start(&fleet) else {
+        return report.note("States over ssh are left out, because there is no `sshd`.".into());
+    };
+    let roster = sshd.roster(&fleet, "host");
+    let sources = json!({"resource_sources": {"ssh": {"roster": roster}}});
+    let _gateway = fleet.minion("gateway", &[&master], sources);
+    master.wait_for_count(json!({"ssh": 1}));
+    let apply = || master.job(&["-t", "120", "host", "state.apply", "app"])["host"].take();
+    // The first run copies the agent, and writes the host's id in the files.
+    let (first, _) = timed(apply);
+    let what = format!("Apply {FILES} templated files over ssh, no change");
+    let brine = time(sizes.quick_runs, &apply);
+    report.row(&what, &brine, MS, Unset);
+    report.row("… the first run, which copies the agent and writes them", &[first], MS, Unset);
+    if let Some(salt_ssh) = Salt::over_ssh(&fleet, roots, &roster) {
+        let apply = || salt_ssh(&["host", "state.apply", "app"])["host"].take();
+        apply();
+        let seconds = time(sizes.slow_runs, &apply);
+        let speed = median(&seconds) / median(&brine);
+        report.row("… its speed, as a multiple of `salt-ssh`'s", &[speed], TIMES, AtLeast(10.0));
         report.compare_and_chart(Baseline::Salt, &what, SECONDS, &brine, &seconds);
     }
 }
@@ -63,6 +88,6 @@ fn tree() -> Vec<(String, String)> {
     let body = "host = {{ grains.id }}\nport = {{ pillar.app.port + offset }}
 {% for peer in pillar.app.peers %}peer = {{ peer }}\n{% endfor %}";
     let templates = (0..FILES).map(|n| (format!("app/{n}.jinja"), format!("# file {n}\n{body}")));
-    let rest = [("top.sls".into(), "base: {'*': [app]}".into()), ("app/init.sls".into(), sls)];
+    let rest = [("top.sls".into(), TOP.into()), ("app/init.sls".into(), sls)];
     templates.chain(rest).collect()
 }
