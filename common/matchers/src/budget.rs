@@ -7,20 +7,29 @@ use super::error::SpanError;
 
 const BYTES: usize = 64 << 20;
 
-/// The remaining bytes. Each pattern is charged an estimate before it is compiled.
-pub(super) struct Budget(usize);
+/// Each pattern is charged an estimate before it is compiled.
+#[derive(Clone)]
+pub struct Budget {
+    limit: usize,
+    left: usize,
+}
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(BYTES)
+        Self::new(BYTES)
     }
 }
 
 impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        Self { limit: bytes, left: bytes }
+    }
+
     /// Charges `bytes`. `span` locates the pattern in the error.
     pub(super) fn spend(&mut self, bytes: usize, span: Range<usize>) -> Result<(), SpanError> {
-        self.0 = self.0.checked_sub(bytes).ok_or_else(|| {
-            SpanError::new(span, "its patterns compile to more than the limit of 64 MiB")
+        self.left = self.left.checked_sub(bytes).ok_or_else(|| {
+            let limit = self.limit >> 20;
+            SpanError::new(span, format!("its patterns compile to more than the limit of {limit} MiB"))
         })?;
         Ok(())
     }

@@ -32,6 +32,7 @@ mod words;
 use brine_wire::value::Map;
 use brine_wire::{MinionId, ResourceType};
 
+pub use budget::Budget;
 pub use error::{MatchError, TargetError};
 pub use grain::{GrainTest, Tail};
 pub use names::Names;

@@ -27,7 +27,12 @@ impl Pattern {
 
     /// Compiles a Python regex, anchored at the start of the text.
     pub fn python_regex(text: &str) -> Result<Self, String> {
-        Self::regex(text, &mut Budget::default()).map_err(|error| SpanError::from(error).reason)
+        Self::python_regex_within(text, &mut Budget::default())
+    }
+
+    /// Like [`python_regex`](Self::python_regex), for patterns that share a limit on their memory.
+    pub fn python_regex_within(text: &str, budget: &mut Budget) -> Result<Self, String> {
+        Self::regex(text, budget).map_err(|error| SpanError::from(error).reason)
     }
 
     pub(super) fn glob_within(text: &str, budget: &mut Budget) -> Result<Self, SpanError> {

@@ -1,6 +1,6 @@
 //! The patterns for functions, arguments and users. Each covers a whole text.
 
-use brine_matchers::Pattern;
+use brine_matchers::{Budget, Pattern};
 
 /// The ways in which people write "every function".
 const EVERYTHING: &[&str] = &[".*", "^.*", ".*$", "^.*$", ".+", r".*\..*"];
@@ -10,14 +10,13 @@ const EVERYTHING: &[&str] = &[".*", "^.*", ".*$", "^.*$", ".+", r".*\..*"];
 pub(crate) struct WholeRegex(Pattern);
 
 impl WholeRegex {
-    pub(crate) fn new(text: &str) -> Result<Self, String> {
-        let compile = |text: &str| {
-            Pattern::python_regex(text).map_err(|why| format!("this is not a regex: {why}"))
-        };
+    pub(crate) fn new(text: &str, budget: &mut Budget) -> Result<Self, String> {
+        let explain = |why: String| format!("this regex cannot be used: {why}");
         // Compiled alone first, so that `a)|(b` cannot escape from the group.
-        compile(text)?;
+        Pattern::python_regex_within(text, &mut budget.clone()).map_err(explain)?;
         let (flags, rest) = text.split_at(flags_length(text));
-        compile(&format!(r"{flags}(?:{rest})\Z")).map(Self)
+        let whole = Pattern::python_regex_within(&format!(r"{flags}(?:{rest})\Z"), budget);
+        whole.map(Self).map_err(explain)
     }
 
     /// A regex that backtracks too much admits nothing.
@@ -38,25 +37,29 @@ fn flags_length(text: &str) -> usize {
 #[derive(Debug, Clone)]
 pub(crate) enum FunctionPattern {
     Everything,
+    Literal(String),
     Regex(WholeRegex),
 }
 
 impl FunctionPattern {
     /// `has_module` says whether the pattern is for `module.function`, and not `function` alone.
-    pub(crate) fn new(text: &str, has_module: bool) -> Result<Self, String> {
+    pub(crate) fn new(text: &str, has_module: bool, budget: &mut Budget) -> Result<Self, String> {
+        let is_word = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match text {
             _ if EVERYTHING.contains(&text) => Ok(Self::Everything),
             "" => Err("a function's pattern cannot be empty".into()),
             _ if text.starts_with('*') => {
                 Err("a function's pattern is a regex, so write `.*` and not `*`".into())
             }
-            _ => WholeRegex::new(&as_intended(text, has_module)).map(Self::Regex),
+            _ if text.splitn(1 + usize::from(has_module), '.').all(is_word) => Ok(Self::Literal(text.into())),
+            _ => WholeRegex::new(&as_intended(text, has_module), budget).map(Self::Regex),
         }
     }
 
     pub(crate) fn matches(&self, name: &str) -> bool {
         match self {
             Self::Everything => true,
+            Self::Literal(literal) => literal == name,
             // A name with a comma could be taken for several functions.
             Self::Regex(regex) => !name.contains(',') && regex.matches(name),
         }
@@ -141,7 +144,7 @@ impl UserPattern {
     pub(crate) fn new(text: &str) -> Result<Self, String> {
         const SIGNS: &[&str] = &[".*", ".+", "]+", "(", "|", "^", "{", r"\.", r"\w+", r"\d+"];
         match SIGNS.iter().any(|sign| text.contains(sign)) {
-            true => WholeRegex::new(text).map(Self::Regex),
+            true => WholeRegex::new(text, &mut Budget::default()).map(Self::Regex),
             false => Ok(Self::Glob(Pattern::glob(text))),
         }
     }
@@ -161,7 +164,7 @@ pub(crate) struct BarredPattern(Pattern, Option<WholeRegex>);
 
 impl BarredPattern {
     pub(crate) fn new(text: &str) -> Result<Self, String> {
-        let regex = match WholeRegex::new(text) {
+        let regex = match WholeRegex::new(text, &mut Budget::default()) {
             Err(why) if text.contains(['(', ')', '\\']) => return Err(why),
             regex => regex.ok(),
         };

@@ -3,15 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-use brine_matchers::Nodegroups;
+use anyhow::{Result, anyhow, ensure};
+use brine_matchers::{Budget, Nodegroups};
 use brine_runtime::yaml::Node;
 use brine_wire::value::Value;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::rule::Rule;
-use crate::{hosts, syntax};
+use crate::{Rights, hosts, syntax};
+
+/// Every member keeps the compiled patterns of every token.
+const COMPILED_BYTES: usize = 2 << 20;
 
 /// It is serialized as it was written.
 #[derive(Clone, Default)]
@@ -19,7 +22,7 @@ pub struct Perms(pub(crate) Arc<[Rule]>);
 
 impl Perms {
     pub fn parse(list: &Value) -> Result<Self> {
-        let rules = syntax::rules(&Node::from(list), &|_| "perms".to_owned());
+        let rules = syntax::rules(&Node::from(list), Budget::new(COMPILED_BYTES), &|_| "perms".to_owned());
         rules.map(|rules| Self(rules.into())).map_err(|why| anyhow!("{}", why.problem))
     }
 
@@ -30,6 +33,28 @@ impl Perms {
                 return Err(anyhow!("{}: {why}", rule.source));
             }
         }
+        Ok(())
+    }
+
+    /// Like [`check`](Self::check), for the `perms` that a user with `rights` gives a token.
+    pub fn check_for(&self, rights: &Rights, nodegroups: &Nodegroups) -> Result<()> {
+        let targets = Vec::from_iter(self.0.iter().filter_map(Rule::target));
+        // Together they have the limits of one target.
+        if !targets.is_empty() {
+            let all = format!("( {} )", targets.join(" ) or ( "));
+            if let Err(why) = hosts::parse(&all, nodegroups) {
+                return Err(anyhow!("the targets in perms: {why}"));
+            }
+        }
+        self.check(nodegroups)?;
+        // What the token is refused would show what the pillar holds.
+        let tests_pillar =
+            |text: &&str| hosts::parse(text, nodegroups).is_ok_and(|it| it.needs_pillar());
+        ensure!(
+            !targets.iter().any(tests_pillar)
+                || rights.hosts_for_function("pillar.items") == rights.reach(),
+            "a target in perms may test pillar only if you may run pillar.items on all your hosts"
+        );
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use brine_matchers::Nodegroups;
+use brine_matchers::{Budget, Nodegroups};
 use brine_runtime::config::Settings;
 use brine_runtime::settings;
 use brine_runtime::yaml::{MapEntry, Node, Position};
@@ -162,7 +162,7 @@ fn grant(entry: &MapEntry, path: &str, settings: &Settings) -> Parsed<Grant> {
         None => Holder::Users(UserPattern::new(name).map_err(|why| error(&entry.key, why))?),
     };
     let source = |at: Position| format!("{}: {path}.{name}", settings.location(at));
-    Ok(Grant { holder, perms: Perms(syntax::rules(&entry.value, &source)?.into()) })
+    Ok(Grant { holder, perms: Perms(syntax::rules(&entry.value, Budget::default(), &source)?.into()) })
 }
 
 fn barred(list: &Node) -> Parsed<Vec<BarredPattern>> {

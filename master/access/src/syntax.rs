@@ -1,5 +1,6 @@
 //! Parses a list of rules in Salt's syntax. What Salt would skip in silence is an error.
 
+use brine_matchers::Budget;
 use brine_runtime::yaml::{Content, MapEntry, Node, Position};
 use brine_wire::value::Value;
 
@@ -7,7 +8,7 @@ use crate::arguments::{ArgumentLimits, ValueLimit};
 use crate::patterns::{FunctionPattern, WholeRegex};
 use crate::rule::{FunctionRule, Kind, Rule, Subject};
 
-/// Each pattern is compiled and kept in memory, and users write the `perms` of their tokens.
+/// Each request is matched against the patterns, and users write the `perms` of their tokens.
 const MAX_PATTERNS: usize = 1000;
 const MAX_PATTERN_BYTES: usize = 1000;
 
@@ -51,8 +52,8 @@ pub(crate) fn text(node: &Node) -> Parsed<&str> {
 }
 
 /// `source` describes where a rule is.
-pub(crate) fn rules(list: &Node, source: &dyn Fn(Position) -> String) -> Parsed<Vec<Rule>> {
-    let mut parser = Parser { patterns: 0 };
+pub(crate) fn rules(list: &Node, budget: Budget, source: &dyn Fn(Position) -> String) -> Parsed<Vec<Rule>> {
+    let mut parser = Parser { patterns: 0, budget };
     let mut rules = Vec::new();
     for node in members(list) {
         let (subject, functions) = parser.rule(node)?;
@@ -63,6 +64,7 @@ pub(crate) fn rules(list: &Node, source: &dyn Fn(Position) -> String) -> Parsed<
 
 struct Parser {
     patterns: usize,
+    budget: Budget,
 }
 
 impl Parser {
@@ -130,7 +132,7 @@ impl Parser {
         if pattern.starts_with('@') {
             return Err(error(name, "`@MODULE` is a rule of its own, and cannot be below another"));
         }
-        let name = FunctionPattern::new(pattern, has_module).map_err(|why| error(name, why))?;
+        let name = FunctionPattern::new(pattern, has_module, &mut self.budget).map_err(|why| error(name, why))?;
         Ok(FunctionRule { name, limits })
     }
 
@@ -162,7 +164,7 @@ impl Parser {
     fn value(&mut self, node: &Node) -> Parsed<ValueLimit> {
         match &node.content {
             Content::Scalar(Value::String(_)) => {
-                let regex = WholeRegex::new(self.pattern(node)?);
+                let regex = WholeRegex::new(self.pattern(node)?, &mut self.budget);
                 regex.map(ValueLimit::Regex).map_err(|why| error(node, why))
             }
             Content::Scalar(Value::Null) => self.count(node).map(|()| ValueLimit::Any),

@@ -174,8 +174,8 @@ publisher_acl_blacklist: {users: ['^(?!a).*$'], modules: ['cmd.*', test.echo]}",
 #[test]
 fn a_malformed_rule_is_reported_with_its_line() {
     for (rule, problem) in [
-        ("'test.('", "not a regex"),
-        ("'a)|(b'", "not a regex"),
+        ("'test.('", "regex cannot be used"),
+        ("'a)|(b'", "regex cannot be used"),
         ("'*'", "write `.*`"),
         ("'@jobs.active'", "expected a module"),
         ("{a: [x.y], b: [x.y]}", "second key"),
@@ -200,4 +200,16 @@ fn a_stored_principal_keeps_its_limits() {
     let limits = vec![perms("[{'web*': [{a.b: {args: [1]}}]}, '@jobs']")];
     let principal = Principal { limits, ..user("ann", &["ops"]) };
     assert_eq!(codec::decode::<Principal>(&codec::encode(&principal)).unwrap(), principal);
+}
+
+#[test]
+fn a_tokens_perms_are_bounded_and_reveal_no_pillar() {
+    let large = Perms::parse(&json!([r"a.\w{10}", r"b.\w{10}", r"c.\w{10}", r"d.\w{10}"]));
+    assert!(large.unwrap_err().to_string().contains("limit of 2 MiB"));
+    let check = |own: &str, given: &str| perms(given).check_for(&rights(own), &Nodegroups::default());
+    let by_pillar = "[{'I@password:a*': [test.ping]}, {db: [test.ping]}]";
+    assert!(check("[{'web*': ['.*']}]", by_pillar).is_ok());
+    assert!(check("[{'web*': ['.*']}, test.ping]", by_pillar).is_err());
+    assert!(check("[test.ping]", "[{'G@os:a*': [test.ping]}]").is_ok());
+    assert!(check("[test.ping]", "[{'a ) or ( b': [test.ping]}]").is_err());
 }

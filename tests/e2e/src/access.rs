@@ -161,7 +161,7 @@ fn a_reload_changes_the_rules_at_once_unless_one_is_malformed() {
     assert_eq!(master.preview(&["*"]), ["web1"]);
 
     reload(&mut master, json!({"publisher_acl": {"nobody": ["test.("]}}));
-    master.wait_for_log("publisher_acl: this is not a regex");
+    master.wait_for_log("publisher_acl: this regex cannot be used");
     master.client("brine-master", &["--check-config"]).fails(1, "master, line ");
     run(&master, &ping).ok();
 
