@@ -60,6 +60,9 @@ impl Jobs {
             let viewer = JobViewer::new(principal, rights, resolver, self);
             let cancel = async {
                 viewer.check_cancel(jid).await?;
+                // This comes before the job, and so before the job's own entry.
+                let entry = Entry::new(principal.into(), Kind::Request, "jobs.cancel");
+                self.audit.record(entry.jid(jid)).await?;
                 self.cancel(jid).await
             };
             if let Err(error) = cancel.await {
