@@ -29,7 +29,10 @@ impl Budget {
     pub(super) fn spend(&mut self, bytes: usize, span: Range<usize>) -> Result<(), SpanError> {
         self.left = self.left.checked_sub(bytes).ok_or_else(|| {
             let limit = self.limit >> 20;
-            SpanError::new(span, format!("its patterns compile to more than the limit of {limit} MiB"))
+            SpanError::new(
+                span,
+                format!("its patterns compile to more than the limit of {limit} MiB"),
+            )
         })?;
         Ok(())
     }

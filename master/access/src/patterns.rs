@@ -44,14 +44,18 @@ pub(crate) enum FunctionPattern {
 impl FunctionPattern {
     /// `has_module` says whether the pattern is for `module.function`, and not `function` alone.
     pub(crate) fn new(text: &str, has_module: bool, budget: &mut Budget) -> Result<Self, String> {
-        let is_word = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_word = |text: &str| {
+            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
         match text {
             _ if EVERYTHING.contains(&text) => Ok(Self::Everything),
             "" => Err("a function's pattern cannot be empty".into()),
             _ if text.starts_with('*') => {
                 Err("a function's pattern is a regex, so write `.*` and not `*`".into())
             }
-            _ if text.splitn(1 + usize::from(has_module), '.').all(is_word) => Ok(Self::Literal(text.into())),
+            _ if text.splitn(1 + usize::from(has_module), '.').all(is_word) => {
+                Ok(Self::Literal(text.into()))
+            }
             _ => WholeRegex::new(&as_intended(text, has_module), budget).map(Self::Regex),
         }
     }

@@ -22,7 +22,8 @@ pub struct Perms(pub(crate) Arc<[Rule]>);
 
 impl Perms {
     pub fn parse(list: &Value) -> Result<Self> {
-        let rules = syntax::rules(&Node::from(list), Budget::new(COMPILED_BYTES), &|_| "perms".to_owned());
+        let rules =
+            syntax::rules(&Node::from(list), Budget::new(COMPILED_BYTES), &|_| "perms".to_owned());
         rules.map(|rules| Self(rules.into())).map_err(|why| anyhow!("{}", why.problem))
     }
 

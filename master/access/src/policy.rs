@@ -162,7 +162,10 @@ fn grant(entry: &MapEntry, path: &str, settings: &Settings) -> Parsed<Grant> {
         None => Holder::Users(UserPattern::new(name).map_err(|why| error(&entry.key, why))?),
     };
     let source = |at: Position| format!("{}: {path}.{name}", settings.location(at));
-    Ok(Grant { holder, perms: Perms(syntax::rules(&entry.value, Budget::default(), &source)?.into()) })
+    Ok(Grant {
+        holder,
+        perms: Perms(syntax::rules(&entry.value, Budget::default(), &source)?.into()),
+    })
 }
 
 fn barred(list: &Node) -> Parsed<Vec<BarredPattern>> {

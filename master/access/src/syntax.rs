@@ -52,7 +52,11 @@ pub(crate) fn text(node: &Node) -> Parsed<&str> {
 }
 
 /// `source` describes where a rule is.
-pub(crate) fn rules(list: &Node, budget: Budget, source: &dyn Fn(Position) -> String) -> Parsed<Vec<Rule>> {
+pub(crate) fn rules(
+    list: &Node,
+    budget: Budget,
+    source: &dyn Fn(Position) -> String,
+) -> Parsed<Vec<Rule>> {
     let mut parser = Parser { patterns: 0, budget };
     let mut rules = Vec::new();
     for node in members(list) {
@@ -132,7 +136,8 @@ impl Parser {
         if pattern.starts_with('@') {
             return Err(error(name, "`@MODULE` is a rule of its own, and cannot be below another"));
         }
-        let name = FunctionPattern::new(pattern, has_module, &mut self.budget).map_err(|why| error(name, why))?;
+        let name = FunctionPattern::new(pattern, has_module, &mut self.budget)
+            .map_err(|why| error(name, why))?;
         Ok(FunctionRule { name, limits })
     }
 

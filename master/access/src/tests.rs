@@ -206,7 +206,8 @@ fn a_stored_principal_keeps_its_limits() {
 fn a_tokens_perms_are_bounded_and_reveal_no_pillar() {
     let large = Perms::parse(&json!([r"a.\w{10}", r"b.\w{10}", r"c.\w{10}", r"d.\w{10}"]));
     assert!(large.unwrap_err().to_string().contains("limit of 2 MiB"));
-    let check = |own: &str, given: &str| perms(given).check_for(&rights(own), &Nodegroups::default());
+    let check =
+        |own: &str, given: &str| perms(given).check_for(&rights(own), &Nodegroups::default());
     let by_pillar = "[{'I@password:a*': [test.ping]}, {db: [test.ping]}]";
     assert!(check("[{'web*': ['.*']}]", by_pillar).is_ok());
     assert!(check("[{'web*': ['.*']}, test.ping]", by_pillar).is_err());

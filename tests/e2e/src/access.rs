@@ -1,5 +1,7 @@
 //! Access rules, for other users of the master's host with their real user ids.
 
+mod table;
+
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;

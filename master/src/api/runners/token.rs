@@ -46,7 +46,9 @@ impl Function<RunnerContext, ()> for Create {
             bail!(UsageError(format!("a token's name has {rule}")));
         }
         let lifetime = parse_ttl(ttl.as_deref().unwrap_or(DEFAULT_TTL))?;
-        perms.check_for(&run.rights, &run.master.nodegroups.get()).map_err(|why| UsageError(format!("{why:#}")))?;
+        perms
+            .check_for(&run.rights, &run.master.nodegroups.get())
+            .map_err(|why| UsageError(format!("{why:#}")))?;
         let is_empty = run.rights.clone().within(vec![perms.clone()]).is_empty();
         ensure!(!is_empty, UsageError("perms is empty, so the token could do nothing".into()));
 
