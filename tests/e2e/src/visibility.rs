@@ -93,8 +93,8 @@ impl User<'_> {
 
     #[track_caller]
     fn preview(&self, target: &str) -> String {
-        let outcome = self.run(&["brine", "--preview", "-C", target]);
-        Vec::from_iter(outcome.stdout.lines()).join(" ")
+        let outcome = self.run(&["brine", "--preview-target", "--out=json", "-C", target]);
+        serde_json::from_value::<Vec<String>>(outcome.ok().json()).unwrap().join(" ")
     }
 }
 
@@ -132,7 +132,7 @@ fn check_inventory(fleet: &Fleet, masters: &[&Master]) {
 
     // Each of these would name something hidden, as it does for root.
     for words in [
-        &["brine", "--preview", "-C", "G@zzgrain:1"][..],
+        &["brine", "--preview-target", "-C", "G@zzgrain:1"][..],
         &["brine", "-C", "G@zzgrain:1", "test.ping"],
         &["brine-run", "resource.count", "tgt=T@package and G@zzkey:1"],
         &["brine-run", "resource.query", "SELECT zzkey FROM package"],
@@ -142,7 +142,7 @@ fn check_inventory(fleet: &Fleet, masters: &[&Master]) {
         &["brine-run", "resource.changes", "minion=zz-db"],
         &["brine-run", "resource.changes"],
         &["brine-run", "resource.status"],
-        &["brine", "--preview", "-Q", "SELECT id FROM minion"],
+        &["brine", "--preview-target", "-Q", "SELECT id FROM minion"],
     ] {
         let root = master.client(words[0], &words[1..]);
         assert!([root.stdout, root.stderr].concat().contains(MARKER), "{words:?}");
