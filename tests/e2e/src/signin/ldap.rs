@@ -116,11 +116,12 @@ fn users_bind_directly_or_after_a_search_and_get_the_directory_s_name_and_groups
         (json!({"ca_file": null}), json!(503)),
         (json!({"no_verify": true}), alice("disk.*")),
     ] {
-        reconfigure(&mut master, prefixed(settings.clone()));
+        master.configure(prefixed(settings.clone()));
+        master.restart();
         assert_eq!(outcome(&master, "ldap", "alice", "secret"), expected, "{settings}");
     }
-    assert!(master.log().contains("cannot bind as auth.ldap.binddn"));
-    assert!(!master.log().contains("-secret"));
+    let log = fs::read_to_string(master.log_path()).unwrap();
+    assert!(log.contains("cannot bind as auth.ldap.binddn") && !log.contains("-secret"));
 
     drop(directory);
     assert_eq!(outcome(&master, "ldap", "alice", "wrong"), 503);
