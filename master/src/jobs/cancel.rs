@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use brine_runtime::arguments::compound;
 use brine_runtime::daemon::blocking;
+use brine_runtime::ipc::Unavailable;
 use brine_transport::CallError;
 use brine_wire::Call;
 use brine_wire::minion::jobs::Jid;
@@ -69,10 +70,10 @@ impl Jobs {
             }
         }
         self.store.0.wait_replicated(&receipt, Copies::All, REPLICATION_TIMEOUT).await;
-        bail!(
+        bail!(Unavailable(format!(
             "the master that runs job {jid} is unreachable; the cancellation is stored, and takes \
              effect when that master is back"
-        )
+        )))
     }
 
     /// Cancels a job that this master runs.

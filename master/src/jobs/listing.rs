@@ -173,24 +173,19 @@ fn matches(glob: &Option<Pattern>, text: &str) -> bool {
 }
 
 impl ListedJob {
-    fn of(jid: Jid, header: JobHeader, mut results: Results) -> Result<Self> {
+    fn of(jid: Jid, header: JobHeader, results: Results) -> Result<Self> {
         let (mut succeeded, mut failed, mut running) = (0, 0, 0);
-        loop {
-            let page = results.next_page()?;
-            if page.is_empty() {
-                break;
-            }
-            for (_, status) in page {
-                match status {
-                    TargetStatus::Returned(0, _) => succeeded += 1,
-                    TargetStatus::Missing(
-                        NoReturn::Running | NoReturn::Waiting | NoReturn::Queued,
-                    ) => running += 1,
-                    TargetStatus::Returned(..) | TargetStatus::Missing(_) => failed += 1,
-                    TargetStatus::Skipped(_) => {}
+        results.for_each(|_, status| {
+            match status {
+                TargetStatus::Returned(0, _) => succeeded += 1,
+                TargetStatus::Missing(NoReturn::Running | NoReturn::Waiting | NoReturn::Queued) => {
+                    running += 1
                 }
+                TargetStatus::Returned(..) | TargetStatus::Missing(_) => failed += 1,
+                TargetStatus::Skipped(_) => {}
             }
-        }
+            Ok(())
+        })?;
         let outcome = match (running, failed) {
             (0, 0) => JobOutcome::Succeeded,
             (0, _) => JobOutcome::Failed,

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use brine_access::{Principal, Rights};
 use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
-use brine_runtime::ipc::{NotFound, ReplySink};
+use brine_runtime::ipc::{NotFound, OverLimit, ReplySink};
 use brine_runtime::spelling::counted;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::resource_states::StateCall;
@@ -102,7 +102,9 @@ impl Jobs {
         let bytes = codec::encode(&request).len();
         ensure!(
             bytes <= MAX_CALL_BYTES,
-            "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
+            OverLimit(format!(
+                "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
+            ))
         );
         let Self { sync_digest, connections, epochs, .. } = self.clone();
         let states =

@@ -14,7 +14,7 @@ use crate::cluster::sharding::{populate, routed};
 use crate::inventories::{from_file, vms};
 
 fn users() -> Value {
-    json!({"admin": [".*", "@runner", "@wheel", "@jobs"], "junior": [{"web*": ["test.*"]}]})
+    json!({"admin": [".*", "@runner", "@wheel", "@jobs"], "junior": [{"M@web1": ["test.*"]}]})
 }
 
 /// A cluster whose members each have an API.
@@ -72,11 +72,11 @@ fn register(fleet: &Fleet, master: &Master, minion: &str, records: String) {
 #[test]
 fn the_inventory_is_paged_counted_and_queried_within_a_users_reach() {
     let fleet = Fleet::new();
-    let master = fleet.api_master("m1", users(), json!({"query_timeout": 3}));
-    let large = r#"{"id": "a/b", "size": 18446744073709551616, "owner": {"team": "x"}}"#;
+    let master = fleet.api_master("m1", users(), json!({}));
+    let nested = r#"{"id": "a/b", "owner": {"team": "x"}}"#;
     let mut sources = from_file(&fleet.write("web1.jsonl", vms(0..60, "red")));
     sources["resource_sources"]["disk"] =
-        json!({"file": fleet.write("disks.jsonl", format!("{large}\n{}", vms(0..60, "grey")))});
+        json!({"file": fleet.write("disks.jsonl", format!("{nested}\n{}", vms(0..60, "grey")))});
     let _web = fleet.minion("web1", &[&master], sources);
     let _db = fleet.minion(
         "db1",
@@ -110,8 +110,7 @@ fn the_inventory_is_paged_counted_and_queried_within_a_users_reach() {
     assert_eq!(column(&items(&admin, "/v1/resources?tgt=T@minion"), "id"), ["db1", "web1"]);
     assert_eq!(column(&items(&junior, "/v1/resources?tgt=T@minion"), "id"), ["web1"]);
 
-    let one = admin.get("/v1/resources/disk/a%2Fb").ok().body;
-    assert!(one.contains(r#""size":18446744073709551616"#), "{one}");
+    assert_eq!(admin.get("/v1/resources/disk/a%2Fb").ok().json()["grains"]["owner"]["team"], "x");
     admin.get("/v1/resources/vm/vm-900").ok();
     assert_error(junior.get("/v1/resources/vm/vm-900"), 404, "not_found", "vm-900");
     let teams = json!([{"value": "x", "count": 1}, {"value": null, "count": 60}]);
@@ -162,7 +161,9 @@ fn the_inventory_is_paged_counted_and_queried_within_a_users_reach() {
 #[test]
 fn a_sharded_inventory_is_paged_whole() {
     let fleet = Fleet::new();
-    let masters = api_cluster::<2>(&fleet, routed("ring"));
+    let mut settings = routed("ring");
+    settings["cluster_ring_replicas"] = 1.into();
+    let masters = api_cluster::<2>(&fleet, settings);
     let _minion = populate(&fleet, &masters, 1);
     let listed = all_pages(&Api::of(&masters[1]).login("admin"), "/v1/resources?limit=700", || {});
     let expected = BTreeSet::from_iter((0..3000).map(|n| format!("vm-{n}")));

@@ -27,7 +27,7 @@ use crate::jobs::{
 const DEFAULT_TIMEOUT: f64 = 5.0;
 const MIN_TIMEOUT: f64 = 0.5;
 const MAX_SECONDS: f64 = 31_622_400.0;
-const MAX_SUBSET: u64 = 1_000_000_000;
+const MAX_SUBSET: f64 = 1e9;
 const MAX_KEY_BYTES: usize = 255;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -57,8 +57,8 @@ pub(super) struct NewJob {
     /// Starts no further targets of a batch once one has failed.
     failhard: Option<bool>,
     /// Runs on only this many of the targets, chosen at random.
-    #[schema(minimum = 1, maximum = 1000000000)]
-    subset: Option<u64>,
+    #[schema(value_type = Option<u64>, minimum = 1, maximum = 1000000000)]
+    subset: Option<f64>,
 }
 
 /// The most targets that run at a time: a number, or a share such as `25%`.
@@ -98,8 +98,11 @@ impl NewJob {
             Batch::Text(text) => text.parse(),
         });
         let batch = batch.transpose().map_err(|why| Failure::invalid(format!("batch: {why}")))?;
-        if self.subset.is_some_and(|count| !(1..=MAX_SUBSET).contains(&count)) {
-            return Err(Failure::usage(format!("subset must be from 1 to {MAX_SUBSET}")));
+        // To JSON Schema, 3.0 is an integer too.
+        if self.subset.is_some_and(|it| it.fract() != 0.0 || !(1.0..=MAX_SUBSET).contains(&it)) {
+            return Err(Failure::usage(format!(
+                "subset must be a whole number from 1 to {MAX_SUBSET}"
+            )));
         } else if batch.is_none() && (options.failhard || !options.batch_wait.is_zero()) {
             return Err(Failure::invalid("failhard and batch_wait need batch"));
         }
@@ -111,7 +114,8 @@ impl NewJob {
             user: String::new(),
             dedup: None,
         };
-        let (call, subset) = (input::call(self.fun, self.arg, self.kwarg), self.subset);
+        let (call, subset) =
+            (input::call(self.fun, self.arg, self.kwarg), self.subset.map(|it| it as u64));
         let request = JobRequest { call, meta, options, batch, subset, idempotency };
         Ok(Request::Job { spec, request: request.into(), ticket: None })
     }

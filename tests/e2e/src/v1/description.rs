@@ -34,6 +34,7 @@ fn schemathesis_finds_nothing_with_all_its_checks() {
         .arg("run")
         .arg(api.url() + "/v1/openapi.json");
     run.args(["--header", &format!("Authorization: Bearer {}", api.token())]);
+    run.args(["--header", &format!("X-Auth-Token: {}", api.token())]);
     run.args(["--checks=all", "--seed=22", "--max-examples=10", "--generation-database=none"]);
     // These two never end.
     run.arg("--exclude-path-regex=^/v1/(events|changes)/stream$");

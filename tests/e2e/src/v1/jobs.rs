@@ -33,6 +33,10 @@ fn a_job_is_started_followed_paged_and_cancelled() {
         "denied",
         "",
     );
+    let wide_integer = br#"{"tgt": "web1", "fun": "test.arg", "arg": [[18446744073709551616]]}"#;
+    let jid = junior.request("POST", "/v1/jobs", wide_integer).ok().json()["jid"].take();
+    let echoed = junior.get(&format!("/v1/jobs/{}/returns/stream", jid.as_str().unwrap())).body;
+    assert!(echoed.contains("[18446744073709551616]"), "{echoed}");
     let nobody = json!({"tgt": "nobody", "fun": "test.ping"});
     assert_error(admin.post("/v1/jobs", &nobody), 404, "no_targets", "No minions");
 
