@@ -115,7 +115,7 @@ const ROUTES: &[(&str, &str, [u16; 3])] = &[
     ("GET /login", "", [200, 200, 200]),
     ("POST /login", WRONG_PASSWORD, [401, 401, 401]),
     ("GET /login/oidc", "", [404, 404, 404]),
-    ("GET /login/oidc/callback", "", [401, 401, 401]),
+    ("GET /login/oidc/callback", "", [404, 404, 404]),
     ("POST /logout", "", [401, 200, 200]),
     ("GET /minions", "", [401, 401, 200]),
     ("POST /minions", JOB, [401, 401, 202]),
