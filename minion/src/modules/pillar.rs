@@ -12,7 +12,7 @@ use crate::exec::pillar::{current, fresh, is_masked, refresh};
 use crate::exec::{CallContext, PILLAR_FAILURE, functions};
 
 functions! {
-    impl Get, Item, Items, Keys, Ls, Refresh, Revision;
+    impl Get, Item, Items, Keys, Ls, Obfuscate, Refresh, Revision;
 }
 
 #[derive(Deserialize)]
@@ -43,6 +43,40 @@ impl Function<CallContext, Return> for Items {
         }
         Ok(Return::ok(values))
     }
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Obfuscate(Item);
+
+impl Function<CallContext, Return> for Obfuscate {
+    const NAME: &str = "pillar.obfuscate";
+    const HELP: &str = "Like pillar.items, with each value replaced by its type, such as `<str>`.";
+
+    async fn run(self, ctx: CallContext) -> Result<Return> {
+        let Self(item) = self;
+        let pillar = fresh(&ctx, item.pillarenv.clone()).await?;
+        let mut values = match item.is_empty() {
+            true => Value::from(pillar.values.clone()),
+            false => item.lookup(&pillar.values, false),
+        };
+        replace_by_types(&mut values);
+        Ok(Return::ok(values))
+    }
+}
+
+/// The names are those of Python's types.
+fn replace_by_types(value: &mut Value) {
+    let name = match value {
+        Value::Array(members) => return members.iter_mut().for_each(replace_by_types),
+        Value::Object(entries) => return entries.values_mut().for_each(replace_by_types),
+        Value::Null => "<NoneType>",
+        Value::Bool(_) => "<bool>",
+        Value::Number(number) if number.is_f64() => "<float>",
+        Value::Number(_) => "<int>",
+        Value::String(_) => "<str>",
+    };
+    *value = name.into();
 }
 
 impl Function<CallContext, Return> for Item {

@@ -98,6 +98,10 @@ fn answers_are_masked_unless_asked_and_a_default_never_is() {
         (&["pillar.get", "db:hosts", "[z]", "merge=True", "unmask=True"], json!(["z", "a"])),
         (&["pillar.keys", "db"], json!(["password", "port", "hosts", "unset"])),
         (&["pillar.ls"], json!(["db"])),
+        (
+            &["pillar.obfuscate"],
+            json!({"db": {"password": "<str>", "port": "<int>", "hosts": ["<str>"], "unset": "<NoneType>"}}),
+        ),
         (&["config.get", "db:port"], json!(MASK)),
         (&["config.get", "db:port", "unmask=True"], json!(1)),
     ] {
