@@ -7,10 +7,17 @@ use brine_runtime::{text as encoding, yaml};
 use brine_wire::limits;
 use brine_wire::value::{Map, Value, text};
 use libyaml_safer::{Scanner, TokenData};
+use tokio::sync::Semaphore;
 
 use super::caller;
 use super::error::HttpError;
 use super::uploads::SMALL_BYTES;
+
+/// Parsing YAML takes a hundred times its size in memory.
+const MAX_YAML_BYTES: usize = 256 << 10;
+
+/// Limits the threads and the memory that large bodies take, also those of clients that have left.
+static PARSERS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
@@ -40,7 +47,14 @@ impl Format {
         match body.len() {
             0 => Ok(Value::Null),
             1..=SMALL_BYTES => self.parse_now(&body),
-            _ => blocking(move || self.parse_now(&body)).await,
+            size if self == Self::Yaml && size > MAX_YAML_BYTES => {
+                let why = format!("a YAML body has at most {MAX_YAML_BYTES} bytes; send JSON");
+                return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, "limit", why));
+            }
+            _ => {
+                let permit = PARSERS.acquire().await;
+                blocking(move || (self.parse_now(&body), permit).0).await
+            }
         }
         .map_err(HttpError::usage)
     }

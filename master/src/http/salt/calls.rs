@@ -9,6 +9,7 @@ use brine_access::{Principal, Via};
 use brine_wire::value::{Value, json};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, select_all};
+use tokio::sync::Semaphore;
 
 use super::answer::Accept;
 use super::clients;
@@ -17,6 +18,7 @@ use crate::api::Session;
 use crate::http::caller::{self, Address, Caller};
 use crate::http::error::HttpError;
 use crate::http::state::Http;
+use crate::http::uploads::SMALL_BYTES;
 
 /// Who makes a call. There is no session if the call came with a password.
 type Sender = (Principal, Option<Session>);
@@ -37,9 +39,9 @@ pub(super) async fn run(
     parts: Parts,
     body: Bytes,
 ) -> Result<Response, HttpError> {
-    let mut calls = Vec::new();
-    for mut lowstate in Lowstate::read_all(&parts.headers, body).await? {
-        calls.push((authenticate(&http, &parts, &mut lowstate).await?, lowstate));
+    let calls = read_authenticated(&http, &parts, body).await?;
+    if calls.is_empty() {
+        Caller::required(&parts, &http).await?;
     }
     answer(http, &parts.headers, calls, false).await
 }
@@ -104,8 +106,27 @@ pub(super) async fn job(
     answer.await
 }
 
+/// Reads lowstates that may carry their own credentials, and authenticates each.
+pub(super) async fn read_authenticated(
+    http: &Http,
+    parts: &Parts,
+    body: Bytes,
+) -> Result<Vec<(Sender, Lowstate)>, HttpError> {
+    // A parsed body is many times its size, and a stranger's is held while its password is checked.
+    static LARGE_BODIES: Semaphore = Semaphore::const_new(2);
+    let _permit = match body.len() > SMALL_BYTES {
+        true => LARGE_BODIES.acquire().await.ok(),
+        false => None,
+    };
+    let mut calls = Vec::new();
+    for mut lowstate in Lowstate::read_all(&parts.headers, body).await? {
+        calls.push((authenticate(http, parts, &mut lowstate).await?, lowstate));
+    }
+    Ok(calls)
+}
+
 /// Authenticates a lowstate by its token or its password, or else by the request's token.
-pub(super) async fn authenticate(
+async fn authenticate(
     http: &Http,
     parts: &Parts,
     lowstate: &mut Lowstate,

@@ -12,7 +12,7 @@ use brine_runtime::clock::Timestamp;
 use brine_wire::value::{Value, json};
 
 use super::answer::Accept;
-use super::calls::authenticate;
+use super::calls::read_authenticated;
 use super::clients;
 use super::lowstate::{Action, Lowstate};
 use crate::http::caller::Caller;
@@ -39,9 +39,9 @@ pub(super) async fn generate(
     parts: Parts,
     body: Bytes,
 ) -> Result<Response, HttpError> {
-    let first = Lowstate::read_all(&parts.headers, body).await?.into_iter().next();
-    let mut lowstate = first.ok_or_else(|| HttpError::usage("the list is empty"))?;
-    let (principal, _) = authenticate(&http, &parts, &mut lowstate).await?;
+    let first = read_authenticated(&http, &parts, body).await?.into_iter().next();
+    let ((principal, _), mut lowstate) =
+        first.ok_or_else(|| HttpError::usage("the list is empty"))?;
     let id: Option<String> = lowstate.take("mid", "text")?.or(lowstate.take("id_", "text")?);
     let id = id.ok_or_else(|| HttpError::usage("`mid` is missing"))?;
     lowstate.set("fun", "key.gen_accept");

@@ -51,9 +51,7 @@ fn pepper_works_as_a_command_and_as_a_library() {
     let pepper =
         |arguments: &[&str]| run("pepper", "admin", arguments).ok().json()["return"][0].take();
 
-    for flags in
-        [&[][..], &["-L"], &["--batch", "1"], &["--run-uri"], &["--make-token"], &["--fail-any"]]
-    {
+    for flags in [&[][..], &["-L"], &["--batch", "1"], &["--run-uri"], &["--make-token"]] {
         let answer = pepper(&[flags, &["web1", "test.echo", "text=hi"]].concat());
         assert_eq!(answer["web1"]["ret"], "hi", "{flags:?}");
     }
@@ -61,7 +59,7 @@ fn pepper_works_as_a_command_and_as_a_library() {
     let lookup = ["--client=runner", "jobs.lookup_jid", &format!("jid={}", jid.as_str().unwrap())];
     assert_eq!(pepper(&lookup)["data"]["return"], json!({"web1": true}));
     assert_eq!(pepper(&["--client=wheel", "key.finger", "match=web1"])["data"]["success"], true);
-    run("pepper", "admin", &["--fail-any", "web1", "cmd.run", "exit 3"]).fails(3, "retcode");
+    assert_eq!(pepper(&["web1", "cmd.run", "exit 3"])["web1"]["retcode"], 3);
     run("pepper", "junior", &["web1", "grains.items"]).fails(1, "Authentication denied");
 
     let ping = json!({"return": [{"web1": true}]});

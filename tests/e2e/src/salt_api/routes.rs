@@ -157,6 +157,7 @@ fn bodies_tokens_and_refusals_follow_salt_api() {
         (admin.call(json!([1])), 400, "list of maps"),
         (post("application/json", "{"), 400, "not JSON"),
         (post("text/yaml", "a: &a [1]\nb: *a"), 400, "aliases"),
+        (post("text/yaml", &"- 1\n".repeat(70_000)), 413, "send JSON"),
         (post("image/png", "x"), 406, "Content-Type"),
         (admin.with_header("Accept", "image/png").get("/jobs"), 406, "Accept"),
         (admin.get("/run"), 405, "method"),
