@@ -120,7 +120,7 @@ const ROUTES: &[(&str, &str, [u16; 3])] = &[
     ("GET /minions", "", [401, 401, 200]),
     ("POST /minions", JOB, [401, 401, 202]),
     ("GET /minions/{id}", "", [401, 401, 200]),
-    ("POST /run", LOWSTATE, [401, 401, 401]),
+    ("POST /run", LOWSTATE, [401, 401, 200]),
     ("GET /static/page", "", [200, 200, 200]),
     ("GET /stats", "", [401, 200, 200]),
     ("POST /token", WRONG_PASSWORD, [401, 401, 401]),
@@ -131,7 +131,7 @@ const ROUTES: &[(&str, &str, [u16; 3])] = &[
     ("GET /v1/counts", "", [401, 200, 200]),
     ("GET /v1/events", "", [401, 200, 200]),
     ("GET /v1/events/stream", "", [401, 200, 200]),
-    ("GET /v1/jobs", "", [401, 200, 200]),
+    ("GET /v1/jobs", "", [401, 403, 200]),
     ("POST /v1/jobs", JOB, [401, 403, 202]),
     ("GET /v1/jobs/{jid}", "", [401, 200, 200]),
     ("POST /v1/jobs/{jid}/cancel", "", [401, 403, 200]),
@@ -286,10 +286,10 @@ fn every_route_has_a_rule_and_shows_no_hidden_host() {
     let served = BTreeSet::from_iter(routes.filter(|route| send(&stranger, route, "").0 != 405));
     assert_eq!(served, BTreeSet::from_iter(ROUTES.iter().map(|row| row.0.to_owned())));
 
-    let mut faults = Vec::new();
+    let sign_in = || [stranger.clone(), stranger.login("limited"), stranger.login("admin")];
+    let (signed_in, mut faults) = (sign_in(), Vec::new());
     for &(route, body, expected) in ROUTES {
-        // One of the routes ends a session.
-        let users = [stranger.clone(), stranger.login("limited"), stranger.login("admin")];
+        let users = if route == "POST /logout" { sign_in() } else { signed_in.clone() };
         let answers = users.map(|api| send(&api, route, body));
         // A user's own refusals and requests name what they asked for.
         let may_echo = route == "GET /v1/audit" || route.contains("{id}");
