@@ -11,7 +11,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::rule::Rule;
-use crate::{Rights, hosts, syntax};
+use crate::{hosts, syntax};
 
 /// Every member keeps the compiled patterns of every token.
 const COMPILED_BYTES: usize = 2 << 20;
@@ -37,8 +37,8 @@ impl Perms {
         Ok(())
     }
 
-    /// Like [`check`](Self::check), for the `perms` that a user with `rights` gives a token.
-    pub fn check_for(&self, rights: &Rights, nodegroups: &Nodegroups) -> Result<()> {
+    /// Like [`check`](Self::check), for the `perms` that a user gives a token.
+    pub(crate) fn check_given(&self, may_test_pillar: bool, nodegroups: &Nodegroups) -> Result<()> {
         let targets = Vec::from_iter(self.0.iter().filter_map(Rule::target));
         // Together they have the limits of one target.
         if !targets.is_empty() {
@@ -52,8 +52,7 @@ impl Perms {
         let tests_pillar =
             |text: &&str| hosts::parse(text, nodegroups).is_ok_and(|it| it.needs_pillar());
         ensure!(
-            !targets.iter().any(tests_pillar)
-                || rights.hosts_for_function("pillar.items") == rights.reach(),
+            may_test_pillar || !targets.iter().any(tests_pillar),
             "a target in perms may test pillar only if you may run pillar.items on all your hosts"
         );
         Ok(())

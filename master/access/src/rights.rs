@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use brine_matchers::Nodegroups;
 use brine_runtime::arguments::compound;
 use brine_runtime::terminal::sanitize;
 use brine_wire::Call;
@@ -152,6 +153,11 @@ impl Rights {
 }
 
 impl Perms {
+    /// Fails unless a user with `rights` may give these to a token.
+    pub fn check_for(&self, rights: &Rights, nodegroups: &Nodegroups) -> anyhow::Result<()> {
+        self.check_given(rights.hosts_for_function("pillar.items") == rights.reach(), nodegroups)
+    }
+
     /// The rules that admit a function of this job on their targets.
     pub fn admitting_job(&self, call: &Call) -> Vec<&Rule> {
         let calls = simple_calls(call);
