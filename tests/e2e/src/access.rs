@@ -8,7 +8,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use brine_harness::{Fleet, Master, Minion, Outcome, program, require, spawn_tied, wait_until};
+use brine_harness::{
+    Fleet, Master, Minion, Outcome, program, require, spawn_tied, wait_until, write_tree,
+};
 use nix::unistd::{Group, Uid, User};
 use serde_json::{Value, json};
 
@@ -134,6 +136,46 @@ fn a_job_runs_only_if_the_rules_admit_all_that_its_target_resolves_to() {
     assert_eq!(check(&["web1", "cmd.run", "echo a", "cwd=/"])["allowed"], false);
     assert_eq!(check(&["@runner", "jobs.active"])["rules"][0]["rule"], "@runner");
     assert_eq!(check(&["@runner", "cluster.add"])["allowed"], false);
+}
+
+#[test]
+fn rules_on_pillar_and_grains_hold_on_a_sharded_inventory_and_in_custom_runners() {
+    require!(Uid::effective().is_root(), "root");
+    require!(fs::exists("/usr/bin/python3").unwrap(), "python3");
+    let fleet = Fleet::new();
+    let runner = "def run(tgt):\n    return __salt__['salt.execute'](tgt, 'test.ping')\n";
+    let files = [
+        ("pillar/top.sls", "base: {web1: [gold]}"),
+        ("pillar/gold.sls", "tier: gold"),
+        ("states/_runners/ping.py", runner),
+    ];
+    write_tree(fleet.dir(), files);
+    let masters: [Master; 3] = fleet.cluster(json!({
+        "cluster_cache_routing": {"resource_grains": "ring", "grains": "ring"},
+        "cluster_ring_replicas": 1,
+        "pillar_roots": {"base": [fleet.dir().join("pillar")]},
+        "file_roots": {"base": [fleet.dir().join("states")]},
+        "runner_python": true,
+        "publisher_acl": {
+            "nobody": [{"I@tier:gold": ["test.ping"]}, {"T@vm and G@id:vm1": ["test.ping"]}, "@ping", {"@salt": ["execute"]}],
+            "daemon": [{"G@role:web": ["test.ping"]}, "@runner"],
+        },
+    }));
+    let master = &masters[0];
+    let _hosts = hosts(&fleet, master);
+    master.job(&["-C", "T@minion", "saltutil.refresh_pillar"]);
+    wait_until("the pillar", || master.preview(&["-I", "tier:gold"]) == ["web1"]);
+    let run = |user, words: &[&str]| Outcome::of(&mut command_of(user, &fleet, master, words));
+    let ping = |user, target| run(user, &["brine", "-s", "--out=json", "-C", target, "test.ping"]);
+
+    assert_eq!(ids(ping("nobody", "L@web1,vm1,web1/bash")), "vm1 web1 web1/bash");
+    assert_eq!(ids(ping("daemon", "web* and T@package")), "web1/bash web2/bash");
+    for (user, target) in [("nobody", "web*"), ("nobody", "web2/bash"), ("daemon", "T@vm")] {
+        ping(user, target).fails(1, "permission denied");
+    }
+    assert_eq!(ids(run("nobody", &["brine-run", "--out=json", "ping.run", "web1"])), "web1");
+    run("nobody", &["brine-run", "ping.run", "web2"]).fails(1, "permission denied");
+    run("daemon", &["brine-run", "ping.run", "web1"]).fails(1, "a rule that names it");
 }
 
 #[test]
