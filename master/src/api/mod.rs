@@ -106,7 +106,7 @@ async fn execute(
             let entry = Entry::new((&principal).into(), Kind::Request, "audit.list");
             master.audit.record(entry.read_only()).await?;
             if query.cursor.is_none()
-                && let Some(warning) = master.audit.catch_up().await
+                && let Some(warning) = master.audit.catch_up(rights.is_full()).await
             {
                 sink.warn(warning).await?;
             }

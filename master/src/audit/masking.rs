@@ -48,6 +48,9 @@ const SECRET_POSITIONS: [(&str, usize); 22] = [
 /// The keywords that stand for those positional arguments, here or in a call that is passed on.
 const VALUE_KEYWORDS: &str = "val value arg args m_args job_args files";
 
+/// After this many secrets the rest of a text is hidden, which bounds the work.
+const MAX_SECRETS: usize = 64;
+
 /// The arguments in Salt's list form, without their secrets.
 pub(crate) fn masked_arguments(call: &Call) -> Vec<Value> {
     masked_call(call).as_list()
@@ -130,18 +133,26 @@ pub(super) fn masked_text(text: &str) -> String {
         None => text.to_owned(),
     };
     let text = if text.contains("://") { url::without_credentials(&text) } else { text };
-    let (mut shown, mut rest) = (String::new(), text.as_str());
-    while let Some(start) = rest.find(is_in_name) {
+    // Names inside a secret count too, since quotes can make its end uncertain.
+    let (mut shown, mut rest, mut shown_to, mut secrets) = (String::new(), text.as_str(), 0, 0);
+    while shown_to < text.len()
+        && let Some(start) = rest.find(is_in_name)
+    {
         let end = rest[start..].find(|c| !is_in_name(c)).map_or(rest.len(), |it| start + it);
         let name = &rest[start..end];
-        shown.push_str(&rest[..end]);
         rest = &rest[end..];
-        if let Some(value) = value_after(name, rest) {
-            shown.extend([&rest[..rest.len() - value.len()], MASK]);
-            rest = &value[secret_length(name, value)..];
+        let Some(value) = value_after(name, rest) else { continue };
+        let value_start = text.len() - value.len();
+        if value_start >= shown_to {
+            shown.extend([&text[shown_to..value_start], MASK]);
         }
+        secrets += 1;
+        let fills_line = rest[..rest.len() - value.len()].contains(':');
+        let length =
+            if secrets < MAX_SECRETS { secret_length(value, fills_line) } else { value.len() };
+        shown_to = shown_to.max(value_start + length);
     }
-    shown + rest
+    shown + &text[shown_to..]
 }
 
 /// The text from the start of the secret on, if one follows `name`.
@@ -164,11 +175,12 @@ fn value_after<'a>(name: &str, rest: &'a str) -> Option<&'a str> {
     (is_secret && !value.is_empty()).then_some(value)
 }
 
-fn secret_length(name: &str, value: &str) -> usize {
+/// A secret is a shell's word, a string in JSON, or else with `fills_line` the rest of its line.
+fn secret_length(value: &str, fills_line: bool) -> usize {
     if value.starts_with(['{', '[', '|', '>']) {
         return value.len();
     }
-    let is_header = ["authorization", "cookie"].iter().any(|it| name.eq_ignore_ascii_case(it));
+    let is_quoted = value.starts_with(['"', '\'']);
     let (mut quote, mut is_escaped) = (None::<char>, false);
     let is_end = |c: char| {
         match quote {
@@ -176,7 +188,8 @@ fn secret_length(name: &str, value: &str) -> usize {
             _ if c == '\\' => is_escaped = true,
             Some(open) => quote = Some(open).filter(|open| *open != c),
             None if matches!(c, '"' | '\'') => quote = Some(c),
-            None => return if is_header { c == '\n' } else { c.is_whitespace() },
+            None if fills_line && !is_quoted => return c == '\n',
+            None => return c.is_whitespace() || (fills_line && matches!(c, ',' | '}')),
         }
         false
     };

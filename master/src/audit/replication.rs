@@ -56,11 +56,13 @@ impl Audit {
     }
 
     /// Makes the log current for a listing. Returns a warning if it may lack a member's entries.
-    pub(crate) async fn catch_up(&self) -> Option<String> {
+    /// Only a reader who sees strangers ends the counting of their repeats early.
+    pub(crate) async fn catch_up(&self, sees_strangers: bool) -> Option<String> {
         let copy = |peer: Peer| async move {
             timeout(CATCH_UP_TIMEOUT, self.copy_from(&peer, false)).await?
         };
-        let (_, (_, absent)) = tokio::join!(self.flush(), self.0.cluster.broadcast(copy));
+        let written = self.commit(Command { flushes: sees_strangers, ..Command::default() });
+        let (_, (_, absent)) = tokio::join!(written, self.0.cluster.broadcast(copy));
         (!absent.is_empty()).then(|| {
             format!("the latest entries of {absent} may be missing: no answer, or no audit log")
         })

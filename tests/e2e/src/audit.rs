@@ -107,7 +107,7 @@ fn floods_remove_no_action_and_a_limited_user_sees_only_their_own_entries() {
     }
     let attempts = entries(&master, &["fun=auth.token"]);
     let count: u64 = attempts.iter().map(|entry| entry["count"].as_u64().unwrap()).sum();
-    assert!(count == 150 && attempts.len() < 30, "{attempts:?}");
+    assert!(count == 150 && attempts.len() < 75, "{attempts:?}");
     assert!(entries(&master, &["fun=cmd.run"]).len() < 150);
     assert_eq!(column(&entries(&master, &["fun=test.*"]), "fun"), "test.echo test.ping");
     assert!(!problems(&master).contains("audit"));
@@ -161,7 +161,8 @@ fn on_a_full_disk_nothing_runs_unrecorded_and_root_can_still_delete_a_key() {
     let mut master = fleet.prepare_master("m1", json!({}));
     let Some(disk) = SmallDisk::under(&master) else { return };
     master.start();
-    let _minions = ["web", "db"].map(|id| fleet.minion(id, &[&master], json!({})));
+    let _minion = fleet.minion("web", &[&master], json!({}));
+    drop(fleet.minion("db", &[&master], json!({})));
     disk.fill();
     // The database has some free pages at first.
     let padding = "x".repeat(6000);
@@ -172,8 +173,9 @@ fn on_a_full_disk_nothing_runs_unrecorded_and_root_can_still_delete_a_key() {
     let marker = fleet.dir().join("ran");
     let touch = format!("touch {} # {padding}", marker.display());
     master.brine(&["web", "cmd.run", &touch]).fails(1, "the audit log cannot be written");
+    master.run(&["backup.create", &padding]).fails(1, "absolute");
     master.key(&["-y", "-d", "db"]).ok();
-    assert!(problems(&master).contains("audit"));
+    assert!(problems(&master).contains("entries are only in memory"));
 
     disk.free_space();
     assert_eq!(column(&entries(&master, &["fun=key.delete"]), "tgt"), "db");

@@ -250,7 +250,8 @@ fn under_each_route_any_member_reads_a_job_that_takes_several_batches() {
         let value = "x".repeat(5 << 20);
         m1.job(&["a", "cmd.run", &format!("cat {}", fleet.write("value", &value).display())]);
         for master in [&m2, &m3] {
-            let jobs = master.wait_for_answer(&["jobs.list_jobs"], |jobs| *jobs != json!({}));
+            let list = ["jobs.list_jobs", "search_function=cmd.run"];
+            let jobs = master.wait_for_answer(&list, |jobs| *jobs != json!({}));
             let jid = jobs.as_object().unwrap().keys().next().unwrap();
             assert!(master.answer(&["jobs.lookup_jid", jid]) == json!({"a": value}), "{route}");
         }

@@ -3,11 +3,12 @@
 use brine_harness::{Fleet, Master, Outcome, wait_for};
 use serde_json::{Value, json};
 
-/// The functions of the listed jobs, oldest first.
+/// The functions of the listed jobs, oldest first, without the runners that the harness calls.
 fn functions(master: &Master, filters: &[&str]) -> String {
     let jobs = master.answer(&[&["jobs.list_jobs"], filters].concat());
     let jobs = jobs.as_object().unwrap().values();
-    Vec::from_iter(jobs.map(|job| job["Function"].as_str().unwrap())).join(" ")
+    let functions = jobs.map(|job| job["Function"].as_str().unwrap());
+    Vec::from_iter(functions.filter(|name| !name.starts_with("runner."))).join(" ")
 }
 
 fn last_run(master: &Master, function: &str) -> (String, Value) {
@@ -120,7 +121,8 @@ fn jobs_are_found_by_user_time_function_target_and_metadata() {
     let latest = master.answer(&["jobs.list_jobs_filter", "10"]);
     let jids = Vec::from_iter(latest.as_array().unwrap().iter().map(|job| job["JID"].clone()));
     let all = master.answer(&["jobs.list_jobs"]);
-    assert_eq!(json!(jids), json!(Vec::from_iter(all.as_object().unwrap().keys().skip(1))));
+    let all = Vec::from_iter(all.as_object().unwrap().keys());
+    assert_eq!(json!(jids), json!(all[all.len() - 10..]));
     let failed = last_run(&master, "cmd.run").0;
     assert_eq!(master.answer(&["jobs.exit_success", &failed]), json!({"web": false}));
     assert_eq!(master.answer(&["jobs.exit_success", &jid]), json!({"db": true}));

@@ -111,7 +111,8 @@ fn a_cluster_has_each_run_once() {
     let minion = fleet.minion("web", &members.each_ref(), json!({"schedule": schedule}));
     let count = |jobs: &Value| jobs.as_object().unwrap().len();
     (0..3).for_each(|_| run_job(&minion, "count"));
-    members[2].wait_for_answer(&["jobs.list_jobs"], |jobs| count(jobs) >= 3);
+    members[2]
+        .wait_for_answer(&["jobs.list_jobs", "search_function=cmd.*"], |jobs| count(jobs) >= 3);
     for member in &members {
         wait_until("the events", || returns(member, "count").len() >= 3);
         assert_eq!(returns(member, "count").len(), 3);

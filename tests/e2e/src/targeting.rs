@@ -79,7 +79,7 @@ fn a_malformed_target_runs_nothing_and_an_empty_one_can_be_explained() {
     let (expression, mark) =
         refused.lines().zip(refused.lines().skip(1)).find(|(_, mark)| mark.contains('^')).unwrap();
     assert!(mark.find('^') >= expression.find("G@env"), "{refused}");
-    assert_eq!(master.answer(&["jobs.list_jobs"]), json!({}));
+    assert_eq!(master.answer(&["jobs.list_jobs", "search_function=test.*"]), json!({}));
 
     let explained = master
         .brine(&["--explain", "--out=json", "-C", "G@env:prod and G@role:d* and G@role:*b*"])

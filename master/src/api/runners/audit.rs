@@ -54,7 +54,7 @@ impl Function<RunnerContext, ()> for List {
             jid: jid.transpose()?,
             ..AuditQuery::default()
         };
-        if let Some(warning) = run.master.audit.catch_up().await {
+        if let Some(warning) = run.master.audit.catch_up(run.rights.is_full()).await {
             run.sink.warn(warning).await?;
         }
         let Some(layout) = self.format else {
