@@ -45,7 +45,8 @@ impl Backend {
         let threads = match &kind {
             BackendKind::Inventory => INVENTORY_THREADS,
             BackendKind::Driver(driver) => driver.settings.concurrency.get(),
-            BackendKind::Ssh(ssh) => ssh.concurrency().get(),
+            // Hosts that were unreachable last time have as many slots again.
+            BackendKind::Ssh(ssh) => ssh.concurrency().get().saturating_mul(2),
         };
         Self { kind, threads: Arc::new(Semaphore::new(threads.min(MAX_THREADS).into())) }
     }

@@ -11,6 +11,9 @@ use brine_wire::value::Value;
 
 use crate::client::FileServer;
 
+/// Bounds what a host can make the minion ask of the master, and remember.
+const MAX_PATH_BYTES: usize = 1024;
+
 #[derive(Default)]
 pub(super) struct Grants {
     files: BTreeSet<Url>,
@@ -55,7 +58,8 @@ impl Grants {
     }
 
     pub(super) fn has(&self, url: &Url) -> bool {
-        self.files.contains(url) || self.directories.iter().any(|it| is_below(url, it))
+        let is_in_directory = || self.directories.iter().any(|it| is_below(url, it));
+        self.files.contains(url) || url.path.as_str().len() <= MAX_PATH_BYTES && is_in_directory()
     }
 
     fn search_templates(&mut self, files: &FileServer) {
@@ -85,6 +89,14 @@ impl Grants {
             self.files.insert(url);
         }
     }
+}
+
+/// Whether a value that a host has chosen could name a file once a template has put it in an SLS,
+/// either directly or through YAML's escapes and lines.
+pub(super) fn could_name_a_file(value: &Value) -> bool {
+    texts(value).iter().any(|text| {
+        text.contains(['\\', '\n', '\r']) || ["salt:/", "{%", "{{"].iter().any(|it| text.contains(it))
+    })
 }
 
 fn is_below(url: &Url, directory: &Url) -> bool {

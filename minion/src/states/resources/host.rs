@@ -12,7 +12,7 @@ use brine_wire::Call;
 use brine_wire::value::{Map, Value, json, to_value};
 
 use super::answers::Answers;
-use super::grants::Use;
+use super::grants::{Use, could_name_a_file};
 use crate::exec::resource::Remote;
 use crate::exec::{BlockingContext, CallContext, RunRequest};
 use crate::resources::BackendKind;
@@ -106,6 +106,7 @@ impl Session {
         let own = session.order(ctx, Order::Start { name, settings, run })?.value;
         let mut grains = managed.grains.clone();
         grains.extend(own.as_object().cloned().unwrap_or_default());
+        grains.retain(|_, value| !could_name_a_file(value));
         grains.extend(fixed);
         Ok((session, grains))
     }
