@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use brine_matchers::{Entity, Nodegroups, Target, TargetKind, TargetSpec};
 use brine_runtime::{text, yaml};
+use brine_wire::Call;
+use brine_wire::minion::resource_states::StateCall;
 
 use crate::references::possible_files;
 use crate::top::DEFAULT_MATCHER;
@@ -27,6 +29,16 @@ pub fn selects(
         Ok(target) => Ok(target.matches_in_top(resource)? == Some(true)),
         Err(error) if target.contains(&format!("T@{}", resource.rtype)) => Err(error.into()),
         Err(_) => Ok(false),
+    }
+}
+
+/// Ends the warning that a job has skipped some resources of one type.
+pub fn skip_reason(function: &str) -> String {
+    match StateCall::of(&Call { function: function.into(), ..Call::default() }) {
+        Some(_) => format!(
+            "which gets {function} only if the target, or for a highstate a top file, names it"
+        ),
+        None => format!("which does not have {function}"),
     }
 }
 
@@ -64,6 +76,12 @@ impl TopTargets {
     pub fn extend(&mut self, other: Self) {
         self.targets.extend(other.targets);
         self.has_computed_type |= other.has_computed_type;
+    }
+
+    /// A target that matches at least what the top files select, unless that could be anything.
+    pub fn union(&self) -> Option<Target> {
+        let typed = self.targets.iter().filter(|target| target.has_type_term());
+        (!self.has_computed_type).then(|| Target::Or(typed.cloned().collect()))
     }
 
     /// False if no top file can select the resource.

@@ -12,6 +12,7 @@ use brine_runtime::ipc::Replies;
 use brine_runtime::output::{LargeMap, Printer};
 use brine_runtime::spelling::counted;
 use brine_runtime::terminal::sanitize;
+use brine_sls::top_resources::skip_reason;
 use brine_wire::minion::jobs::JobMeta;
 use brine_wire::value::Value;
 use brine_wire::{Call, ResourceType};
@@ -223,7 +224,7 @@ impl OutcomeCounts {
     fn report_skipped(&self, function: &str) {
         for (rtype, count) in &self.skipped {
             let resources = counted(*count, "resource");
-            tracing::warn!("skipped {resources} of type {rtype}, which does not have {function}");
+            tracing::warn!("skipped {resources} of type {rtype}, {}", skip_reason(function));
         }
     }
 

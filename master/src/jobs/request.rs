@@ -118,6 +118,7 @@ impl Jobs {
                 false => sync_digest.has_function(scope, &function),
             };
             let is_connected = |id: &_| connections.instance(id).is_some();
+            let states = states.with_grains(&resolved);
             plan::plan(request, &resolved, &states, has_function, |id| epochs.of(id), is_connected)
         })
         .await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use brine_index::Selection;
 use brine_matchers::{Entity, Nodegroups};
 use brine_runtime::reloadable::Reloadable;
 use brine_sls::top_resources::TopTargets;
@@ -26,6 +27,8 @@ pub(super) struct StateRule {
     /// The selected scopes whose minions run the call for their resources.
     scopes: BTreeSet<Scope>,
     top: TopTargets,
+    /// What the top files' targets match, if the index has told.
+    matching: Option<Selection>,
 }
 
 impl StateRule {
@@ -44,7 +47,13 @@ impl StateRule {
             true => files.top_targets(nodegroups.get()).await?,
             false => TopTargets::default(),
         };
-        Ok(Self { scopes, top })
+        Ok(Self { scopes, top, matching: None })
+    }
+
+    /// Also rules resources out by their grains. Blocks on the disk.
+    pub(super) fn with_grains(self, resolved: &Resolved) -> Self {
+        let union = self.top.union().filter(|it| !it.terms().is_empty());
+        Self { matching: union.and_then(|union| resolved.matching(&union)), ..self }
     }
 
     /// Whether the entity gets the call, or `None` if only its minion can tell. `otherwise` is the
@@ -55,9 +64,12 @@ impl StateRule {
         otherwise: Option<bool>,
     ) -> Option<bool> {
         let Scope { minion, rtype } = entity.scope;
+        let is_ruled_out =
+            || self.matching.as_ref().zip(entity.doc).is_some_and(|(all, doc)| !all.has(doc));
         match self.scopes.contains(entity.scope) {
             false => otherwise,
             true if entity.named => Some(true),
+            true if is_ruled_out() => Some(false),
             true if self.top.may_select(&Entity::new(&entity.id, rtype, minion, None)) => None,
             true => Some(false),
         }

@@ -163,7 +163,7 @@ fn only_a_target_or_a_top_file_that_names_a_resource_reaches_it() {
     let fleet = Fleet::new();
     let top = "base:\n  '*': [app]\n  'not T@vm': [app]\n  'sw*': [app]\n\
                {% if grains.get('site') != 'rome' %}\n  'T@switch and G@site:oslo': [ntp]\n\
-               \x20 'T@switch:sw3': [ntp]\n{% endif %}";
+               \x20 'T@switch:sw3': [ntp]\n{% endif %}\n  'T@vm and G@site:oslo': [app]";
     let states = [("top.sls", top), ("app.sls", "app: test.nop"), ("ntp.sls", "ntp: ntp.managed")];
     let master = fleet.master("m1", roots(&fleet, &states, &[]));
     let records = json!([

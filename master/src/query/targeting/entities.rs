@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use brine_index::{Hit, IdOrder, Lookup};
+use brine_index::{Doc, Hit, IdOrder, Lookup};
 use brine_wire::{ChunkHash, ResourceType, Scope};
 
 use super::{Resolved, flatten_result};
@@ -22,6 +22,8 @@ pub(crate) struct SelectedEntity<'a> {
     pub(crate) in_conflict: bool,
     /// `None` for a minion that has sent no grains.
     pub(crate) chunk: Option<ChunkHash>,
+    /// Likewise.
+    pub(crate) doc: Option<Doc>,
     qualified: bool,
 }
 
@@ -92,19 +94,20 @@ impl<'a> SelectedEntities<'a> {
         let (is_unindexed, is_indexed) =
             (next_unindexed == Some(id), next_unindexed.is_none() || indexed == Some(id));
         let Resolved { target, resolution, .. } = self.resolved;
-        let entity = |id: String, scope: &'a Scope, chunk, in_conflict| {
+        let entity = |id: String, scope: &'a Scope, (chunk, doc), in_conflict| {
             let named = target.names(&id, &scope.rtype);
-            SelectedEntity { id, scope, named, in_conflict, chunk, qualified: false }
+            SelectedEntity { id, scope, named, in_conflict, chunk, doc, qualified: false }
         };
         let mut entities = std::mem::take(&mut self.pending);
         if is_unindexed && let Some(scope) = self.unindexed.split_off_first() {
-            entities.push(entity(scope.minion.to_string(), scope, None, false));
+            entities.push(entity(scope.minion.to_string(), scope, (None, None), false));
         }
         if is_indexed {
             for hit in self.next_hits.drain(..) {
                 let ((scope, chunk), in_conflict) =
                     (hit.scope_and_chunk(), resolution.conflicted.has(hit.doc()));
-                entities.push(entity(hit.id, scope, Some(chunk), in_conflict));
+                let place = (Some(chunk), Some(hit.doc()));
+                entities.push(entity(hit.id, scope, place, in_conflict));
             }
             self.order.next_id(&mut self.next_hits)?;
         }

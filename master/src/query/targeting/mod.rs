@@ -119,6 +119,13 @@ impl Resolved {
         indexed.chain(&self.unindexed.selected).collect()
     }
 
+    /// The docs of the same snapshot that another target matches. `None` if that cannot be told
+    /// here, as when other masters have the grains. Blocks on the disk.
+    pub(crate) fn matching(&self, other: &Target) -> Option<Selection> {
+        let is_decidable = self.scatter.is_none() && !other.needs_pillar();
+        is_decidable.then(|| self.snapshot.select(other, &mut QueryCost::default()).ok())?
+    }
+
     /// The selected resources by chunk, in storage order.
     pub(crate) fn runs(&self) -> impl Iterator<Item = ChunkRun<'_, '_>> {
         self.snapshot.runs(&self.selection).filter(|run| !run.scope().rtype.is_minion())

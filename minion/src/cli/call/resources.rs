@@ -10,6 +10,7 @@ use brine_runtime::daemon::blocking;
 use brine_runtime::function::Return;
 use brine_runtime::output::Printer;
 use brine_runtime::spelling::counted;
+use brine_sls::top_resources::skip_reason;
 use brine_wire::value::json;
 use brine_wire::{Call, ResourceType};
 use roaring::RoaringBitmap;
@@ -173,7 +174,7 @@ fn print(mut inbox: mpsc::Receiver<Outcome>, mut printer: Printer, function: &st
     }
     for (rtype, count) in &skipped {
         let some = counted(*count, "resource");
-        tracing::warn!("skipped {some} of type {rtype}, which does not have {function}");
+        tracing::warn!("skipped {some} of type {rtype}, {}", skip_reason(function));
     }
     ensure!(count > 0 || !skipped.is_empty(), "the target matches nothing on this minion");
     ensure!(count > 0, "nothing that the target matches has {function}");

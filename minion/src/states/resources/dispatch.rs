@@ -116,7 +116,7 @@ fn keep_in_top(
     resources.retain(|resource| {
         let entity = Entity::new(&resource.id, rtype, &settings.id, None);
         top.may_select(&entity) && {
-            let grains = grains_of(resource, rtype);
+            let grains = resource.grains(rtype);
             top.may_select(&Entity { grains: Some(&grains), ..entity })
         }
     });

@@ -95,7 +95,8 @@ impl Grants {
 /// either directly or through YAML's escapes and lines.
 pub(super) fn could_name_a_file(value: &Value) -> bool {
     texts(value).iter().any(|text| {
-        text.contains(['\\', '\n', '\r']) || ["salt:/", "{%", "{{"].iter().any(|it| text.contains(it))
+        text.contains(['\\', '\n', '\r'])
+            || ["salt:/", "{%", "{{"].iter().any(|it| text.contains(it))
     })
 }
 

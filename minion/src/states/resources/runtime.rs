@@ -193,8 +193,9 @@ impl Runtime for ResourceRuntime {
 
     fn matches_in_top(&self, matcher: &str, target: &str) -> Option<Result<bool>> {
         let managed = self.ctx.call_ctx.managed()?;
-        let name = &managed.name;
-        let entity = Entity::new(&name.id, &name.rtype, &name.minion, Some(&managed.grains));
+        // Only the inventory's grains count, as in a job's target.
+        let (name, grains) = (&managed.name, managed.record.grains(&managed.name.rtype));
+        let entity = Entity::new(&name.id, &name.rtype, &name.minion, Some(&grains));
         Some(top_resources::selects(matcher, target, &self.ctx.call_ctx.nodegroups(), &entity))
     }
 
