@@ -19,13 +19,15 @@ use super::EventLog;
 
 const MAX_BATCHES: usize = 32;
 
-/// The task pauses this long for each stream after a batch, so that many streams get few and large
-/// batches and leave the CPU to jobs.
-const PAUSE_PER_STREAM: Duration = Duration::from_micros(200);
+/// The task pauses this long for each stream after a batch, and the streams take the batch in turn
+/// during the pause. Many streams thus get few and large batches, and no job waits behind them all.
+const PAUSE_PER_STREAM: Duration = Duration::from_micros(400);
 
 /// Consecutive events.
 pub(crate) struct Batch<Notes> {
     after: u64,
+    /// How many streams were following when it was read for all of them.
+    streams: usize,
     pub(crate) events: Vec<LoggedEvent>,
     pub(crate) until: LogCursor,
     /// What the streams work out about the events, once for all of them.
@@ -44,6 +46,8 @@ pub(crate) struct Reader<Notes> {
     /// `None` if the reader stops at `initial_end`.
     latest: Option<watch::Receiver<Latest<Notes>>>,
     initial_end: u64,
+    /// Decides its turn among the streams.
+    place: usize,
     pub(crate) cursor: LogCursor,
 }
 
@@ -96,7 +100,8 @@ impl<Notes: Send + Sync + 'static> Tail<Notes> {
             });
             sender.subscribe()
         });
-        Reader { store, log_end, latest, initial_end: log.end(), cursor }
+        let place = u32::from_le_bytes(brine_wire::random()) as usize;
+        Reader { store, log_end, latest, initial_end: log.end(), place, cursor }
     }
 
     /// Ends when the last stream does. After a failure, it ends the streams.
@@ -121,7 +126,7 @@ impl<Notes: Send + Sync + 'static> Tail<Notes> {
                 end = more => end,
             };
             let Some(end) = end else { break };
-            let batch = match read(&store, position, end).await {
+            let batch = match read(&store, position, end, latest.receiver_count()).await {
                 Ok(batch) => batch,
                 Err(error) => {
                     tracing::warn!("cannot read the event log for streams: {error:#}");
@@ -133,9 +138,8 @@ impl<Notes: Send + Sync + 'static> Tail<Notes> {
                 batches.drain(..batches.len().saturating_sub(MAX_BATCHES - 1));
                 batches.push_back(batch);
             });
-            let pause = PAUSE_PER_STREAM * latest.receiver_count() as u32;
-            if position == end && pause >= Duration::from_millis(1) {
-                tokio::time::sleep(pause).await;
+            if position == end {
+                pause_for(latest.receiver_count()).await;
             }
         }
         *self.0.locked() = None;
@@ -159,16 +163,37 @@ impl<Notes: Send + Sync + 'static> Reader<Notes> {
             }
         };
         let batch = match shared {
-            Some(batch) => batch,
-            None => read(&self.store, position, last).await?,
+            Some(batch) => {
+                let is_latest = self.latest.as_ref().is_some_and(|latest| {
+                    latest.borrow().back().is_some_and(|back| Arc::ptr_eq(back, &batch))
+                });
+                if is_latest {
+                    pause_for(self.place % batch.streams.max(1)).await;
+                }
+                batch
+            }
+            None => read(&self.store, position, last, 0).await?,
         };
         self.cursor = batch.until;
         Ok(Some(batch))
     }
 }
 
-async fn read<Notes>(store: &Arc<Store>, after: u64, last: u64) -> Result<Arc<Batch<Notes>>> {
+async fn read<Notes>(
+    store: &Arc<Store>,
+    after: u64,
+    last: u64,
+    streams: usize,
+) -> Result<Arc<Batch<Notes>>> {
     let store = store.clone();
     let Span { events, until } = blocking(move || store.read_span(after, last)).await?;
-    Ok(Arc::new(Batch { after, events, until, notes: OnceCell::new() }))
+    Ok(Arc::new(Batch { after, streams, events, until, notes: OnceCell::new() }))
+}
+
+async fn pause_for(streams: usize) {
+    let pause = PAUSE_PER_STREAM * streams as u32;
+    // A timer cannot wait for less.
+    if pause >= Duration::from_millis(1) {
+        tokio::time::sleep(pause).await;
+    }
 }
