@@ -157,7 +157,7 @@ fn rules_on_pillar_and_grains_hold_on_a_sharded_inventory_and_in_custom_runners(
         "file_roots": {"base": [fleet.dir().join("states")]},
         "runner_python": true,
         "publisher_acl": {
-            "nobody": [{"I@tier:gold": ["test.ping"]}, {"T@vm and G@id:vm1": ["test.ping"]}, "@ping", {"@salt": ["execute"]}],
+            "nobody": [{"I@tier:gold": ["test.ping"]}, {"T@vm and G@resource_id:vm1": ["test.ping"]}, "@ping", {"@salt": ["execute"]}],
             "daemon": [{"G@role:web": ["test.ping"]}, "@runner"],
         },
     }));
