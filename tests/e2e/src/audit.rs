@@ -1,6 +1,6 @@
 //! The audit log.
 
-use brine_harness::{Api, Fleet, Master, SmallDisk, wait_for};
+use brine_harness::{Api, Fleet, Master, SmallDisk, wait_for, wait_until};
 use serde_json::{Value, json};
 
 fn entries(master: &Master, filters: &[&str]) -> Vec<Value> {
@@ -173,9 +173,11 @@ fn on_a_full_disk_nothing_runs_unrecorded_and_root_can_still_delete_a_key() {
     let marker = fleet.dir().join("ran");
     let touch = format!("touch {} # {padding}", marker.display());
     master.brine(&["web", "cmd.run", &touch]).fails(1, "the audit log cannot be written");
-    master.run(&["backup.create", &padding]).fails(1, "absolute");
+    wait_until("an entry to wait for the disk", || {
+        master.run(&["backup.create", &padding]).fails(1, "absolute");
+        problems(&master).contains("entries are only in memory")
+    });
     master.key(&["-y", "-d", "db"]).ok();
-    assert!(problems(&master).contains("entries are only in memory"));
 
     disk.free_space();
     assert_eq!(column(&entries(&master, &["fun=key.delete"]), "tgt"), "db");
