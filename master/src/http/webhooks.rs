@@ -8,7 +8,8 @@ use brine_matchers::Nodegroups;
 use brine_runtime::config::Secret;
 use brine_wire::peer::tokens::TokenHash;
 use ring::hmac;
-use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 
 use super::caller;
 
@@ -18,13 +19,18 @@ use super::caller;
 pub(super) struct Webhooks(BTreeMap<String, Webhook>);
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(super) struct Webhook {
+    #[serde(default, deserialize_with = "present")]
     github_secret: Option<Secret>,
+    #[serde(default, deserialize_with = "present")]
     gitlab_token: Option<Secret>,
     /// The rights of its reactions. Without it they have the reactor's.
     #[serde(default, deserialize_with = "present")]
     pub(super) perms: Option<Perms>,
+    /// With this the hook is read as a map, whose null values reach [`present`]. A struct's would be
+    /// skipped.
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 impl Webhooks {
@@ -79,6 +85,9 @@ impl Webhook {
     }
 
     fn check(&self, may_lack_secret: bool, nodegroups: &Nodegroups) -> Result<(), String> {
+        if let Some(name) = self.unknown.keys().next() {
+            return Err(format!("a hook takes github_secret, gitlab_token and perms, not {name}"));
+        }
         let secrets = Vec::from_iter(self.github_secret.iter().chain(&self.gitlab_token));
         match secrets[..] {
             [] if !may_lack_secret => {
@@ -98,7 +107,7 @@ impl Webhook {
     }
 }
 
-/// `perms:` with nothing after it must not mean full rights.
-fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Perms>, D::Error> {
-    Perms::deserialize(from).map(Some)
+/// A key with nothing after it must not mean full rights, or no secret.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }

@@ -94,13 +94,17 @@ keys: wheel.key.list_all
     for (webhook, error) in [
         (json!({"perms": ["test.ping"]}), "it needs github_secret or gitlab_token"),
         (json!({"gitlab_token": ""}), "its secret is empty"),
-        (json!({"gitlab_token": "a", "perms": null}), "perms"),
+        (json!({"gitlab_token": "a", "perms": null}), "webhooks.ci"),
+        (json!({"gitlab_token": null}), "webhooks.ci.gitlab_token"),
+        (json!({"gitlab_token": "a", "perm": ["a.b"]}), "not perm"),
         (json!({"gitlab_token": "a", "perms": [{"N@none": ["a.b"]}]}), "none"),
     ] {
         let mut options = master.setting("api").clone();
         options["webhooks"] = json!({"ci": webhook});
         master.configure(json!({"api": options}));
-        master.client("brine-master", &[]).fails(1, error);
+        master.spawn();
+        master.wait_for_log(error);
+        assert_eq!(master.wait_for_exit(), Some(1));
     }
 }
 
