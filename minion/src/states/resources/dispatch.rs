@@ -78,7 +78,7 @@ pub(crate) async fn dispatch(
             let mut outcome = match run_one(ctx, call).await {
                 Ok(outcome) => outcome,
                 Err(error) if error.is::<NotInTop>() => return true,
-                Err(error) => Return::failure(format!("ERROR: {error:#}")),
+                Err(error) => host::failure(error),
             };
             secrets::mask(&mut outcome.value);
             let _ = returns.send((index, outcome)).await;

@@ -61,7 +61,7 @@ impl Remote for HostRemote {
     }
 
     fn apply(&self, ctx: &BlockingContext, run: &CompiledRun) -> Option<Result<Return>> {
-        Some(self.session.locked().apply(ctx, run, self.queue))
+        Some(Ok(self.session.locked().apply(ctx, run, self.queue).unwrap_or_else(failure)))
     }
 }
 
@@ -173,6 +173,11 @@ impl Session {
             self.agent.add_waste(std::mem::take(&mut self.answers.waste)).context(lost)?;
         }
     }
+}
+
+/// The return for a failure outside the compiler. A list of errors would be shown as a failure to compile.
+pub(super) fn failure(error: anyhow::Error) -> Return {
+    Return::failure(format!("ERROR: {error:#}"))
 }
 
 fn default_environment(ctx: &BlockingContext) -> Result<String> {

@@ -8,7 +8,7 @@ use brine_runtime::python;
 use brine_states::{CompiledRun, Options, Selection, StateCommand, StateError, execute};
 
 use super::driver::DriverRemote;
-use super::host::HostRemote;
+use super::host::{HostRemote, failure};
 use super::runtime::ResourceRuntime;
 use crate::exec::resource::Remote;
 use crate::exec::{BlockingContext, CallContext, PILLAR_FAILURE, RunRequest, SnapshotError};
@@ -105,7 +105,10 @@ fn run(
     }
     if has_states {
         let remote: Box<dyn Remote> = match &managed.backend.kind {
-            BackendKind::Ssh(_) => Box::new(HostRemote::for_run(&runtime.ctx, &request, queue)?),
+            BackendKind::Ssh(_) => match HostRemote::for_run(&runtime.ctx, &request, queue) {
+                Ok(host) => Box::new(host),
+                Err(error) => return Ok(failure(error)),
+            },
             BackendKind::Driver(_) | BackendKind::Inventory => Box::new(DriverRemote),
         };
         managed.remote.get_or_init(|| remote);
