@@ -117,7 +117,9 @@ fn custom_runners_run_jobs_runners_and_modules_as_their_caller() {
     assert_eq!(master.answer(&["saltutil.sync_runners"]), json!(["runners.extra"]));
 
     minion.call(&["event.send", "site/check"]).ok();
-    let (_, reaction) = wait_for("the reaction", || master.events("salt/run/*/ret").pop());
+    let (_, reaction) = wait_for("the reaction", || {
+        master.events("salt/run/*/ret").into_iter().find(|(_, body)| body["user"] == "Reactor")
+    });
     assert_eq!(reaction["return"], results_of_jobs());
     assert_eq!(master.events("salt/run/*/progress")[0].1["number"], 21);
     let jobs = master.answer(&["jobs.list_jobs", "search_function=test.echo"]);
