@@ -122,6 +122,10 @@ async fn execute(
         Request::ReactionJob(job) => {
             jobs.run_reaction((&principal, &rights), *job, resolver, sink).await
         }
+        Request::Targets(request) => {
+            jobs.resolve_targets((&principal, &rights), *request, resolver, sink).await
+        }
+        Request::KeyedJob(job) => jobs.run_keyed((&principal, &rights), *job, resolver, sink).await,
         Request::Cancel(jid) => {
             let entry = Entry::new((&principal).into(), Kind::Request, "jobs.cancel").jid(jid);
             let viewer = JobViewer::new(&principal, &rights, resolver, jobs);

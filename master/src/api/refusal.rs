@@ -19,6 +19,10 @@ pub(super) fn attempt(principal: &Principal, request: &Request) -> Entry {
         Request::ReactionJob(job) => {
             Entry::of_call(actor, Kind::Job, &job.request.call).target(&job.target.text)
         }
+        Request::Targets(job) => Entry::of_call(actor, Kind::Job, &job.call).target(&job.spec.text),
+        Request::KeyedJob(job) => {
+            Entry::of_call(actor, Kind::Job, &job.call).target(&job.spec.text)
+        }
         Request::Run { call, .. } | Request::RunAsync(call) | Request::RunWithJid(call, _) => {
             Entry::of_call(actor, Kind::Runner, call)
         }

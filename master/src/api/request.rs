@@ -63,6 +63,12 @@ pub(crate) enum Request {
     /// not carry this.
     #[serde(skip)]
     ReactionJob(Box<jobs::ReactionJob>),
+    /// One [`jobs::ResolvedTargets`]. The socket does not carry this.
+    #[serde(skip)]
+    Targets(Box<jobs::TargetsRequest>),
+    /// Lists of [`jobs::Outcome`]s, with one for each target. The socket does not carry this.
+    #[serde(skip)]
+    KeyedJob(Box<jobs::KeyedJob>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ use brine_wire::MemberId;
 use brine_wire::value::Map;
 
 use super::files::Files;
-use super::git::GitView;
+use super::git::{Commits, GitView};
 
 settings! {
     pub(crate) struct RunnerOptions {
@@ -99,6 +99,10 @@ impl MasterPython {
 
     pub(super) async fn git(&self) -> Result<Option<Arc<GitView>>> {
         self.files.git(None).await
+    }
+
+    pub(super) async fn git_at(&self, commits: &Commits) -> Result<Option<Arc<GitView>>> {
+        self.files.at(commits).await?.git(None).await
     }
 
     /// The modules of these kinds, at the commits of `git`. Blocks.

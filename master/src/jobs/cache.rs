@@ -35,13 +35,14 @@ impl Jobs {
         self.open_jobs_of(|origin| !relay::has_left_cluster(origin, &self.cluster)).await
     }
 
-    /// A member's jobs that still have unstarted targets. Reactions are excluded, because every
-    /// member starts those itself.
+    /// A member's jobs that still have unstarted targets. Reactions other than batches are
+    /// excluded, because every member starts those itself.
     pub(crate) async fn unstarted_jobs_of(&self, member: StoreId) -> Result<Vec<Jid>> {
         let mut jobs = Vec::new();
         for jid in self.open_jobs_of(|origin| origin == member).await? {
             let CachedJob { header, results, .. } = self.look_up(jid).await?;
-            if header.meta.dedup.is_none() && blocking(|| results.has_unstarted()).await? {
+            let is_only_here = header.meta.reaction().is_none() || header.batch.is_some();
+            if is_only_here && blocking(|| results.has_unstarted()).await? {
                 jobs.push(jid);
             }
         }
@@ -49,12 +50,16 @@ impl Jobs {
     }
 
     async fn open_jobs_of(&self, origin_matches: impl Fn(StoreId) -> bool) -> Result<Vec<Jid>> {
+        let open = self.open_states().await?.into_iter();
+        Ok(open.filter(|(_, it)| origin_matches(it.origin)).map(|(jid, _)| jid).collect())
+    }
+
+    pub(super) async fn open_states(&self) -> Result<Vec<(Jid, JobState)>> {
         let (mut open, mut next) = (Vec::new(), Some(Name::new()));
         while let Some(from) = next {
             let jobs;
             (jobs, next) = self.store.job_states(from).await?;
-            let is_open = |it: &JobState| it.is_open && origin_matches(it.origin);
-            open.extend(jobs.into_iter().filter(|(_, it)| is_open(it)).map(|(jid, _)| jid));
+            open.extend(jobs.into_iter().filter(|(_, it)| it.is_open));
         }
         Ok(open)
     }

@@ -48,7 +48,7 @@ impl Jobs {
     /// there is no such job.
     pub(super) async fn cancel(&self, jid: Jid) -> Result<Option<u64>> {
         let Some((_pin, _, job_state)) = self.find(jid).await? else { return Ok(None) };
-        if job_state.origin == self.store_id {
+        if job_state.origin == self.store_id && !self.has_moved(jid, &job_state) {
             return self.cancel_local(jid).await.map(Some);
         }
         if !job_state.is_open || relay::has_left_cluster(job_state.origin, &self.cluster) {
@@ -70,9 +70,11 @@ impl Jobs {
             }
         }
         self.store.0.wait_replicated(&receipt, Copies::All, REPLICATION_TIMEOUT).await;
+        let takeover =
+            if job_state.tenure.is_some() { ", or another takes the job over" } else { "" };
         bail!(Unavailable(format!(
             "the master that runs job {jid} is unreachable; the cancellation is stored, and takes \
-             effect when that master is back"
+             effect when that master is back{takeover}"
         )))
     }
 
@@ -85,10 +87,13 @@ impl Jobs {
     /// Cancels the job with this ticket. If it has not been submitted yet, it is rejected when it
     /// arrives.
     pub(crate) async fn interrupt(&self, ticket: Ticket) -> Result<CancelledJob> {
-        self.worker
-            .call(|reply| Command::Interrupt(ticket, reply))
-            .await
-            .map_err(|why| anyhow!(why))
+        let cancelled = self.worker.call(|reply| Command::Interrupt(ticket, reply)).await;
+        match cancelled.map_err(|why| anyhow!(why))? {
+            Some((jid, _)) if self.ownership.is_superseded(jid, self.ownership.first()) => {
+                Ok(self.cancel(jid).await?.map(|targets| (jid, targets)))
+            }
+            cancelled => Ok(cancelled),
+        }
     }
 
     /// Applies cancellations that other members stored while this one was unreachable. Jobs that

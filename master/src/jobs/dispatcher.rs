@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::WarnOnce;
 use brine_transport::Responder;
@@ -25,11 +25,13 @@ use super::job::Job;
 use super::job_events::{self, PendingEvent};
 use super::local_runs::LocalRuns;
 use super::plan::Plan;
+use super::relay::copy_writes;
 use super::report::{Report, is_within_limit};
 use super::runner_jobs::{self, Update};
 use super::schedule::Presence;
 use super::store::{Store, group};
 use crate::cluster::banks::{Copies, Pin, Receipt};
+use crate::cluster::ownership::{Owner, Ownership};
 use crate::events::EventLog;
 use crate::metrics;
 use crate::minions::keys::Epochs;
@@ -61,6 +63,10 @@ pub(super) enum Command {
     ListCancellable(oneshot::Sender<Vec<Jid>>),
     /// Unpauses the jobs that were open at startup.
     Resume,
+    /// Goes on with another member's job.
+    Adopt(Jid, Owner, oneshot::Sender<Result<(), String>>),
+    /// Whether a quorum has just told this member of every takeover.
+    Quorum(bool),
 }
 
 type CancelReply = oneshot::Sender<Result<CancelledJob, String>>;
@@ -72,6 +78,15 @@ type SubmitReply = oneshot::Sender<Result<(Jid, Pin), String>>;
 pub(super) enum Claimant {
     Minion(Responder),
     Peer(Responder),
+}
+
+impl Claimant {
+    fn send(self, dispatches: Result<Option<Vec<JobDispatch>>>) {
+        match self {
+            Self::Minion(to) => to.finish::<Claim>(dispatches.map(Option::unwrap_or_default)),
+            Self::Peer(to) => to.finish::<RelayClaim>(dispatches),
+        }
+    }
 }
 
 /// Each dispatch with the numbers of its parts. `None` if even the first part did not fit in the
@@ -117,6 +132,9 @@ pub(super) struct JobDeps {
     pub(super) runtime: Handle,
     pub(super) open_reactions: watch::Sender<super::OpenReactions>,
     pub(super) eviction: Eviction,
+    pub(super) ownership: Ownership,
+    /// Whether an open job can be taken over.
+    pub(super) needs_quorum: watch::Sender<bool>,
 }
 
 pub(super) struct Dispatcher {
@@ -134,6 +152,8 @@ pub(super) struct Dispatcher {
     /// Jobs loaded from disk stay paused until [`Command::Resume`].
     is_resumed: bool,
     early_interrupts: VecDeque<Ticket>,
+    /// The tickets of the latest jobs that other members have taken over.
+    moved: VecDeque<(Ticket, Jid)>,
     /// The total size of the open jobs' large returns.
     open_bytes: u64,
     /// The instance and number of each minion daemon's latest claim.
@@ -166,6 +186,7 @@ impl Dispatcher {
             is_loaded: false,
             is_resumed: false,
             early_interrupts: VecDeque::new(),
+            moved: VecDeque::new(),
             open_bytes: 0,
             last_claims: HashMap::new(),
             last_tick: now,
@@ -211,6 +232,11 @@ impl Dispatcher {
                 tracing::warn!("cannot fire a job's event: {error:#}");
             }
         }
+        for (jid, job) in self.jobs.extract_if(.., |_, job| job.has_moved) {
+            tracing::info!("another master has taken over job {jid}");
+            self.moved.truncate(MAX_EARLY_INTERRUPTS);
+            job.ticket.into_iter().for_each(|ticket| self.moved.push_front((ticket, jid)));
+        }
         for (jid, job) in self.jobs.extract_if(.., |_, job| job.schedule.is_finished()) {
             match job.schedule.has_lost() {
                 true => self
@@ -219,6 +245,8 @@ impl Dispatcher {
                 false => self.awaiting_late_returns.remove(&jid),
             };
         }
+        let needs_quorum = self.jobs.values().any(|job| job.owner(self.deps.store_id).is_some());
+        self.deps.needs_quorum.send_if_modified(|it| std::mem::replace(it, needs_quorum) != *it);
         metrics::JOBS_OPEN.set(self.jobs.len() as u64);
         let open = super::OpenReactions::from_jobs(self.jobs.values());
         self.deps.open_reactions.send_if_modified(|known| std::mem::replace(known, open) != *known);
@@ -295,8 +323,34 @@ impl Dispatcher {
                 self.jobs.values_mut().for_each(|job| job.schedule.set_paused(false));
                 return None;
             }
+            Command::Adopt(jid, owner, reply) => {
+                match Job::adopt((jid, owner), &self.store, now, &mut self.pending_events) {
+                    Ok(job) => self.jobs.extend(job.map(|job| (jid, job))),
+                    Err(error) => *outcome = Err(error),
+                }
+                Acknowledgement::Updated(reply)
+            }
+            Command::Quorum(has_quorum) => {
+                self.handle_quorum(has_quorum, now);
+                return None;
+            }
         };
         Some(Reply::Acknowledgement(acknowledgement))
+    }
+
+    /// Timeouts of a job that can be taken over apply only here. A member that is cut off would
+    /// otherwise give up on the minions that it can no longer reach.
+    fn handle_quorum(&mut self, has_quorum: bool, now: Instant) {
+        for job in self.jobs.values_mut() {
+            let Some(owner) = job.owner(self.deps.store_id) else { continue };
+            job.has_moved = self.deps.ownership.is_superseded(job.jid, owner);
+            if has_quorum && !job.has_moved {
+                job.confirm(now);
+                job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
+            } else {
+                job.schedule.hold();
+            }
+        }
     }
 
     fn submit(&mut self, jid: Jid, plan: Plan, now: Instant) -> (Jid, Pin) {
@@ -318,6 +372,9 @@ impl Dispatcher {
     fn interrupt(&mut self, ticket: Ticket) -> CancelledJob {
         if let Some(job) = self.jobs.values().find(|job| job.ticket == Some(ticket)) {
             return self.cancel(job.jid);
+        }
+        if let Some((_, jid)) = self.moved.iter().find(|(moved, _)| *moved == ticket) {
+            return Some((*jid, 0));
         }
         self.early_interrupts.truncate(MAX_EARLY_INTERRUPTS);
         self.early_interrupts.push_front(ticket);
@@ -352,10 +409,10 @@ impl Dispatcher {
             };
             let numbers = schedule.handle_claim((minion, *epoch, *instance), &holding, fits, now);
             if !numbers.is_empty() {
-                let (call, meta) = (header.call.clone(), header.meta.clone());
+                let ((call, context), meta) = (header.dispatched(), header.meta.clone());
                 let valid_ms = header.options.timeout.as_millis() as u64;
                 dispatches.push((
-                    JobDispatch { jid: *jid, call, meta, valid_ms, parts: Vec::new() },
+                    JobDispatch { jid: *jid, call, meta, valid_ms, parts: Vec::new(), context },
                     numbers,
                 ));
             }
@@ -393,7 +450,17 @@ impl Dispatcher {
             Entry::Vacant(closed) => {
                 match Job::load(jid, self.deps.store_id, &self.store, (now, false))? {
                     Some(job) if !job.header.is_runner() => closed.insert(job),
-                    _ => return Ok(()),
+                    Some(_) => return Ok(()),
+                    None => {
+                        let job = self.store.read(|view| view.job(jid))?;
+                        // Another member has taken the job over, and may no longer reach the minion.
+                        if job.is_some_and(|(_, job_state)| job_state.tenure.is_some()) {
+                            let batch = ReturnBatch { part, content };
+                            let writes = copy_writes(batch, (minion, *epoch), &self.store)?;
+                            self.updates.push(Update { writes, ..Update::default() });
+                        }
+                        return Ok(());
+                    }
                 }
             }
         };
@@ -450,7 +517,7 @@ impl Dispatcher {
             self.pending_events.extend(update.event);
         }
         for job in self.jobs.values_mut() {
-            if is_tick {
+            if is_tick && job.owner(self.deps.store_id).is_none() {
                 job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
             }
             job.flush(
@@ -472,6 +539,7 @@ impl Dispatcher {
     fn send_replies(&self, replies: Vec<Reply>, outcome: Result<Option<Receipt>, String>) {
         let (stored, mut acknowledgements) =
             (outcome.as_ref().map(drop).map_err(String::clone), Vec::new());
+        let mut unconfirmed = Vec::new();
         for reply in replies {
             match reply {
                 Reply::Acknowledgement(acknowledgement) => acknowledgements.push(acknowledgement),
@@ -479,24 +547,36 @@ impl Dispatcher {
                     let dispatches = stored.clone().and(claimed).map_err(anyhow::Error::msg);
                     let dispatches = dispatches
                         .and_then(|claimed| claimed.map(|it| self.load_parts(it)).transpose());
-                    match claimant {
-                        Claimant::Minion(to) => {
-                            to.finish::<Claim>(dispatches.map(Option::unwrap_or_default))
-                        }
-                        Claimant::Peer(to) => to.finish::<RelayClaim>(dispatches),
+                    let terms =
+                        dispatches.iter().flatten().flatten().filter_map(|it: &JobDispatch| {
+                            Some((it.jid, self.jobs.get(&it.jid)?.owner(self.deps.store_id)?))
+                        });
+                    let terms = Vec::from_iter(terms);
+                    match terms.is_empty() {
+                        true => claimant.send(dispatches),
+                        false => unconfirmed.push((terms, dispatches, claimant)),
                     }
                 }
             }
         }
-        if acknowledgements.is_empty() {
+        if acknowledgements.is_empty() && unconfirmed.is_empty() {
             return;
         }
-        let bank = self.store.0.clone();
+        let (bank, ownership) = (self.store.0.clone(), self.deps.ownership.clone());
         self.deps.runtime.spawn(async move {
             if let Ok(Some(receipt)) = outcome {
                 bank.wait_replicated(&receipt, Copies::One, REPLICATION_TIMEOUT).await;
             }
             acknowledgements.into_iter().for_each(|it| it.send(stored.clone()));
+            // A successor must find every claim that was answered. A minion repeats a failed claim.
+            let has_quorum = !unconfirmed.is_empty() && ownership.catch_up().await.is_ok();
+            for (terms, dispatches, claimant) in unconfirmed {
+                let has_moved = terms.iter().any(|&(jid, it)| ownership.is_superseded(jid, it));
+                claimant.send(match has_quorum && !has_moved {
+                    true => dispatches,
+                    false => Err(anyhow!("another master may have taken the job over")),
+                });
+            }
         });
     }
 

@@ -142,7 +142,7 @@ fn usage(view: View<'_>, cluster: &Cluster) -> Result<BTreeMap<Owner, Usage>> {
     for (jid, job_state) in view.jobs()? {
         let is_open = job_state.is_open && !relay::has_left_cluster(job_state.origin, cluster);
         let Some((header, _)) = view.job(jid)?.filter(|_| !is_open) else { continue };
-        let is_automatic = job_state.local_run_key.is_some() || header.meta.dedup.is_some();
+        let is_automatic = job_state.local_run_key.is_some() || header.meta.reaction().is_some();
         let owner = match view.find_part(PartId(jid, 0))? {
             Some(only) if is_automatic && header.targets == 1 => Owner::Minion(only.minion),
             _ => Owner::Operator(header.meta.user, header.call.function),

@@ -13,7 +13,7 @@ use super::store::JobState;
 use super::{Jobs, no_such_job, relay};
 
 /// How often another member's job is fetched again.
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Yields the returns as they arrive, and once the job has ended the targets that have none.
 pub(crate) struct Follower {
@@ -50,17 +50,21 @@ impl Follower {
             } else if self.has_ended {
                 break;
             }
-            let (_, JobState { origin, is_open, is_running_runner, .. }) =
-                job.ok_or_else(|| NotFound(no_such_job(jid)))?;
+            let (_, state) = job.ok_or_else(|| NotFound(no_such_job(jid)))?;
+            let JobState { origin, is_open, is_running_runner, tenure, .. } = state;
             let is_orphan = relay::has_left_cluster(origin, &self.jobs.cluster);
             self.has_ended = is_orphan || !(is_open || is_running_runner);
             if self.has_ended {
                 results.restart(ReadMode::Final { is_orphan });
             }
-            if origin != self.jobs.store_id {
+            if origin != self.jobs.store_id || self.jobs.has_moved(jid, &state) {
                 // Rows arrive in any order, so the job's end may have come before its last return.
                 sleep(if self.has_ended { Duration::ZERO } else { POLL_INTERVAL }).await;
-                self.jobs.find(jid).await?;
+                let found = self.jobs.find(jid).await;
+                // A job that can be taken over outlasts the fault that makes it unreadable.
+                if self.has_ended || tenure.is_none() {
+                    found?;
+                }
             } else if !self.has_ended {
                 let _ = timeout(POLL_INTERVAL, committed.changed()).await;
             }

@@ -94,12 +94,6 @@ impl LocalRuns {
 
 /// The header of a job that was not dispatched, and that has one target.
 pub(super) fn single_target_header(call: Call, meta: JobMeta) -> JobHeader {
-    let options = JobOptions {
-        timeout: Duration::ZERO,
-        queue: None,
-        batch_wait: Duration::ZERO,
-        failhard: false,
-    };
     JobHeader {
         call,
         meta,
@@ -110,7 +104,8 @@ pub(super) fn single_target_header(call: Call, meta: JobMeta) -> JobHeader {
         batch: None,
         percent_batch: None,
         has_spares: false,
-        options,
+        options: JobOptions::default(),
+        run: None,
     }
 }
 

@@ -3,7 +3,7 @@
 //! `plan` splits the targets into parts. The `dispatcher` drives each job's `schedule` and appends
 //! `report`s to a log in the `store`. Clients read `results` from that log at their own pace, so a
 //! job never waits for a client and continues without one. `relay` serves minions that are
-//! connected to other cluster members.
+//! connected to other cluster members, and `takeover` moves a batch or a `keyed` job to another.
 
 mod budget;
 mod cache;
@@ -17,6 +17,7 @@ mod idempotency;
 mod jids;
 mod job;
 mod job_events;
+mod keyed;
 mod listing;
 mod local_runs;
 mod open_reactions;
@@ -34,6 +35,8 @@ mod schedule;
 mod schedule_tests;
 mod store;
 mod subset;
+mod takeover;
+mod targets;
 mod visibility;
 
 use std::sync::Arc;
@@ -54,6 +57,7 @@ use dispatcher::{Command, Dispatcher, JobDeps};
 use eviction::Eviction;
 pub(crate) use idempotency::IdempotencyKey;
 use jids::Jids;
+pub(crate) use keyed::{JobKey, KeyedJob};
 pub(crate) use listing::{JobList, JobOutcome, JobQuery, ListedJob};
 pub(crate) use open_reactions::OpenReactions;
 use plan::Plan;
@@ -65,14 +69,17 @@ pub(crate) use report::{JobHeader, JobOptions, NoReturn};
 pub(crate) use request::{NoTargets, Progress};
 pub(crate) use resource_states::TopFiles;
 use results::ReadMode;
-pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
+pub(crate) use results::{Outcome, Results, TargetStatus, Verdict, parse_return};
 pub(crate) use runner_jobs::has_secret_answer;
+pub(crate) use targets::{JobTarget, ResolvedTargets, TargetsRequest};
 use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 pub(crate) use visibility::{JobViewer, Sight, listed_target};
 
 use crate::audit::Audit;
 use crate::cluster::banks::{Bank, Pin};
 use crate::cluster::membership::{Cluster, SyncDigest};
+use crate::cluster::ownership::Ownership;
 use crate::events::EventLog;
 use crate::minions::keys::Epochs;
 use crate::minions::sessions::Connections;
@@ -108,6 +115,7 @@ pub(crate) struct Jobs {
     key_locks: Arc<KeyedSemaphore<[u8; 32]>>,
     store: Store,
     cluster: Cluster,
+    ownership: Ownership,
     sync_digest: SyncDigest,
     connections: Connections,
     epochs: Epochs,
@@ -128,7 +136,7 @@ impl Jobs {
         settings: &JobSettings,
         (connections, epochs, sync_digest): (&Connections, Epochs, &SyncDigest),
         (events, audit): (&EventLog, &Audit),
-        cluster: &Cluster,
+        (cluster, ownership): (&Cluster, &Ownership),
         top_files: TopFiles,
         is_restored: bool,
     ) -> Result<Self> {
@@ -136,7 +144,10 @@ impl Jobs {
         let open_reactions = watch::Sender::default();
         let eviction = Eviction::new(store.clone(), settings.job_cache_max_bytes);
         let jids = Jids::new(cluster);
+        let (needs_quorum, quorum_needed) = watch::channel(false);
         let deps = JobDeps {
+            ownership: ownership.clone(),
+            needs_quorum,
             store_id,
             jids: jids.clone(),
             connections: connections.clone(),
@@ -156,6 +167,7 @@ impl Jobs {
             key_locks: KeyedSemaphore::new(1).into(),
             store,
             cluster: cluster.clone(),
+            ownership: ownership.clone(),
             sync_digest: sync_digest.clone(),
             connections: connections.clone(),
             epochs,
@@ -169,6 +181,8 @@ impl Jobs {
         };
         tokio::spawn(jobs.eviction.clone().run(cluster.clone()));
         tokio::spawn(jobs.clone().poll_cancellations());
+        tokio::spawn(jobs.clone().confirm_terms(quorum_needed));
+        tokio::spawn(jobs.clone().watch_members());
         Ok(jobs)
     }
 
@@ -197,6 +211,9 @@ impl Jobs {
         mut plan: Plan,
     ) -> impl Future<Output = Result<(Jid, Pin)>> + use<> {
         let ((reply, stored), (refuse, refused)) = (oneshot::channel(), oneshot::channel());
+        if plan.term.is_some() {
+            plan.header.meta.dedup.get_or_insert(JobKey { jid, creator: self.store_id }.dedup());
+        }
         let (worker, entry) = (self.worker.clone(), plan.entry.take());
         let submit = Command::Submit(jid, plan.into(), reply);
         match entry {
@@ -228,6 +245,7 @@ impl Jobs {
         header: JobHeader,
         sink: &ReplySink,
     ) -> Result<()> {
+        let jid = job.0;
         let mut results = Results::new(self.store.clone(), job, &header, ReadMode::Live);
         let mut committed = self.committed.clone();
         while !results.is_complete() {
@@ -235,9 +253,15 @@ impl Jobs {
             let page;
             (page, results) = blocking(move || (results.next_page(), results)).await;
             match page? {
-                empty if empty.is_empty() => committed.changed().await?,
-                outcomes => sink.send(Progress::Outcomes(outcomes)).await?,
+                outcomes if !outcomes.is_empty() => sink.send(Progress::Outcomes(outcomes)).await?,
+                _ if self.ownership.is_superseded(jid, self.ownership.first()) => break,
+                _ => timeout(follow::POLL_INTERVAL, committed.changed()).await.unwrap_or(Ok(()))?,
             }
+        }
+        // Any outcomes that are left come from the member that has taken the job over.
+        let mut follower = self.follow(jid, results);
+        while let Some(outcomes) = follower.next_page().await? {
+            sink.send(Progress::Outcomes(outcomes)).await?;
         }
         Ok(())
     }

@@ -31,7 +31,7 @@ impl OpenReactions {
     pub(super) fn from_jobs<'a>(jobs: impl Iterator<Item = &'a Job>) -> Self {
         let mut open = Self::default();
         for job in jobs {
-            let Some(dedup) = job.header.meta.dedup else { continue };
+            let Some(dedup) = job.header.meta.reaction() else { continue };
             let first = SenderUsage { count: 0, weight: 0, oldest: job.jid };
             let usage = open.senders.entry(dedup.sender).or_insert(first);
             usage.count += 1;

@@ -5,6 +5,8 @@ use std::collections::hash_map::Entry;
 use std::str::FromStr;
 
 use anyhow::Result;
+use brine_access::Principal;
+use brine_runtime::spelling::counted;
 use brine_wire::minion::jobs::{JobMeta, Part};
 use brine_wire::{Call, ChunkHash, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
@@ -76,6 +78,29 @@ pub(crate) struct Plan {
     pub(super) idempotency: Option<IdempotencyKey>,
     /// The audit log's entry, still without the jid.
     pub(super) entry: Option<audit::Entry>,
+    /// This member's term as the job's owner, if another member may take the job over.
+    pub(super) term: Option<u32>,
+}
+
+impl Plan {
+    pub(super) fn new(header: JobHeader, parts: Vec<(PlannedPart, Option<PartStatus>)>) -> Self {
+        let (spares, ticket, idempotency, entry, term) = Default::default();
+        Self { header, parts, spares, ticket, idempotency, entry, term }
+    }
+
+    /// Makes the job the principal's, and gives it its entry in the audit log.
+    pub(super) fn attribute_to(&mut self, principal: &Principal) {
+        let JobHeader { call, meta, targets, .. } = &self.header;
+        let entry = audit::Entry::of_call(principal.into(), audit::Kind::Job, call);
+        let detail = format!("{}: {}", meta.tgt_type, counted(*targets, "target"));
+        self.entry = Some(entry.target(&meta.tgt).detail(detail));
+        self.header.account = Some(principal.account());
+    }
+}
+
+/// The most targets in a part of a job with this batch size.
+pub(super) fn max_part_size(batch: Option<u64>) -> u64 {
+    batch.map_or(MAX_PART_TARGETS, |batch| (batch / PARTS_PER_BATCH).clamp(1, MAX_PART_TARGETS))
 }
 
 /// Targets with equal keys can share a part.
@@ -175,14 +200,10 @@ pub(super) fn plan(
     let counted =
         if spares_for.is_some() { 0 } else { certain.min(request.subset.unwrap_or(certain)) };
     let part_size = |uncertain_before: u64| {
-        let batch = match request.batch {
-            None => return MAX_PART_TARGETS,
-            Some(BatchSize::Targets(targets)) => targets,
-            Some(BatchSize::Percent(percent)) => {
-                PercentBatch { percent, counted }.size(uncertain_before)
-            }
-        };
-        (batch / PARTS_PER_BATCH).clamp(1, MAX_PART_TARGETS)
+        max_part_size(request.batch.map(|batch| match batch {
+            BatchSize::Targets(targets) => targets,
+            BatchSize::Percent(percent) => PercentBatch { percent, counted }.size(uncertain_before),
+        }))
     };
 
     let (mut parts, mut skipped) =
@@ -274,8 +295,9 @@ pub(super) fn plan(
         percent_batch,
         has_spares: !spares.is_empty(),
         options: request.options,
+        run: None,
     };
-    Ok(Plan { header, parts, spares, ticket: None, idempotency: request.idempotency, entry: None })
+    Ok(Plan { spares, idempotency: request.idempotency, ..Plan::new(header, parts) })
 }
 
 fn add_target(part: &mut PlannedPart, entity: &SelectedEntity<'_>) {

@@ -20,7 +20,7 @@ const GRAINS_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The delay before resubmitting a job that could not be stored.
 const RESUBMIT_DELAY: Duration = Duration::from_secs(1);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct ReactionJob {
     pub(crate) target: TargetSpec,
     pub(crate) request: JobRequest,

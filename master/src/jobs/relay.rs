@@ -178,14 +178,7 @@ async fn store_copy(
     let written = blocking(move || {
         let mut writes = Vec::new();
         for batch in batches {
-            let planned = writer.read(|view| view.find_part(batch.part))?;
-            let sender_part =
-                planned.filter(|planned| planned.minion == minion && planned.epoch == epoch);
-            writes.extend(
-                sender_part
-                    .into_iter()
-                    .flat_map(|planned| copy_writes(batch.clone(), planned.size)),
-            );
+            writes.extend(copy_writes(batch, (&minion, epoch), &writer)?);
         }
         let returns = writes.iter().filter(|_| events.is_some()).filter_map(|write| match write {
             Write::Copy(jid, Report::Returns(number, returns)) => {
@@ -208,10 +201,17 @@ async fn store_copy(
     Ok(())
 }
 
-/// The writes that store a copy of a batch of returns, for a part with `size` targets.
-fn copy_writes(ReturnBatch { part, content }: ReturnBatch, size: u32) -> Vec<Write> {
+/// The writes that store a copy of a batch of returns, if the part is its sender's.
+pub(super) fn copy_writes(
+    ReturnBatch { part, content }: ReturnBatch,
+    (minion, epoch): (&MinionId, Epoch),
+    store: &Store,
+) -> Result<Vec<Write>> {
+    let planned = store.read(|view| view.find_part(part))?;
+    let planned = planned.filter(|planned| planned.minion == *minion && planned.epoch == epoch);
+    let Some(size) = planned.map(|planned| planned.size) else { return Ok(Vec::new()) };
     let PartId(jid, number) = part;
-    match content {
+    Ok(match content {
         ReturnContent::Returns(mut returns) => {
             returns.retain(|it| it.index < size && is_within_limit(it.pieces, &it.json));
             Report::of_returns(number, returns).map(|report| Write::Copy(jid, report)).collect()
@@ -227,7 +227,7 @@ fn copy_writes(ReturnBatch { part, content }: ReturnBatch, size: u32) -> Vec<Wri
         ReturnContent::Piece { .. } | ReturnContent::Lost(_) | ReturnContent::LocalRun(_) => {
             Vec::new()
         }
-    }
+    })
 }
 
 /// Whether the master was removed from the cluster, or rejoined with a different disk.

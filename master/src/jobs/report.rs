@@ -3,9 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use brine_wire::minion::jobs::{JobMeta, PIECE_BYTES, Part, RETURN_BYTES, TargetReturn};
+use brine_wire::minion::jobs::{
+    JobContext, JobMeta, PIECE_BYTES, Part, RETURN_BYTES, TargetReturn,
+};
 use brine_wire::{Call, Epoch, MinionId, ResourceType, Scope};
 use serde::{Deserialize, Serialize};
+
+use crate::content::git::Commits;
+
+/// The function that is dispatched in place of one that must not run without its [`JobContext`]. An
+/// older minion, or one behind an older member, gets no context and reports this as not available.
+const NEEDS_CONTEXT: &str =
+    "a step with commits or variables (upgrade this minion and the masters from release 0.1.0)";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct JobHeader {
@@ -33,6 +42,32 @@ pub(crate) struct JobHeader {
     pub(super) has_spares: bool,
     #[serde(rename = "pace")]
     pub(super) options: JobOptions,
+    /// Present in a keyed job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<RunContext>,
+}
+
+/// What a run gives to one of its jobs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct RunContext {
+    pub(super) commits: Commits,
+    pub(super) variables: BTreeMap<String, String>,
+}
+
+impl JobHeader {
+    /// The call and the context of the job's dispatches.
+    pub(super) fn dispatched(&self) -> (Call, Option<JobContext>) {
+        let mut call = self.call.clone();
+        let run = self.run.as_ref().filter(|it| !it.commits.is_empty() || !it.variables.is_empty());
+        let context = run.map(|RunContext { commits, variables }| {
+            let function = call.function.clone();
+            if !variables.is_empty() || function.split(',').any(|it| it.starts_with("state.")) {
+                call.function = NEEDS_CONTEXT.into();
+            }
+            JobContext { function, has_commits: !commits.is_empty(), variables: variables.clone() }
+        });
+        (call, context)
+    }
 }
 
 /// A batch size given as a percentage of the targets that run the function.
@@ -51,7 +86,7 @@ impl PercentBatch {
 }
 
 /// A job's timing and failure options.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct JobOptions {
     pub(crate) timeout: Duration,
     pub(crate) queue: Option<Duration>,

@@ -7,7 +7,6 @@ use brine_access::{Principal, Rights};
 use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::{NotFound, OverLimit, ReplySink};
-use brine_runtime::spelling::counted;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::resource_states::StateCall;
 use brine_wire::{Scope, codec};
@@ -99,17 +98,10 @@ impl Jobs {
         request: JobRequest,
         resolved: Resolved,
     ) -> Result<Plan> {
-        let bytes = codec::encode(&request).len();
-        ensure!(
-            bytes <= MAX_CALL_BYTES,
-            OverLimit(format!(
-                "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
-            ))
-        );
+        check_size(&request)?;
         let Self { sync_digest, connections, epochs, .. } = self.clone();
         let states =
             StateRule::new(&request.call, &resolved, &sync_digest, &self.top_files).await?;
-        let entry = Entry::of_call(principal.into(), Kind::Job, &request.call);
         let mut plan = blocking(move || {
             let function = request.call.function.clone();
             let is_only_for_minions = is_only_for_minions(&request.call);
@@ -122,10 +114,11 @@ impl Jobs {
             plan::plan(request, &resolved, &states, has_function, |id| epochs.of(id), is_connected)
         })
         .await?;
-        let JobHeader { meta, targets, .. } = &plan.header;
-        let detail = format!("{}: {}", meta.tgt_type, counted(*targets, "target"));
-        plan.entry = Some(entry.target(&meta.tgt).detail(detail));
-        plan.header.account = Some(principal.account());
+        plan.attribute_to(principal);
+        // Spares are only in this master's memory.
+        if plan.header.batch.is_some() && !plan.header.has_spares && self.can_be_taken_over() {
+            plan.term = Some(0);
+        }
         let function = &plan.header.call.function;
         let why = match plan.header.skipped.values().sum::<u64>() {
             _ if plan.header.targets > 0 => return Ok(plan),
@@ -141,8 +134,19 @@ impl Jobs {
     }
 }
 
+pub(super) fn check_size(job: &impl Serialize) -> Result<()> {
+    let bytes = codec::encode(job).len();
+    ensure!(
+        bytes <= MAX_CALL_BYTES,
+        OverLimit(format!(
+            "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
+        ))
+    );
+    Ok(())
+}
+
 /// The ids that the target lists explicitly, except under a `not`.
-fn listed_ids(target: &Target) -> BTreeSet<String> {
+pub(super) fn listed_ids(target: &Target) -> BTreeSet<String> {
     match target {
         Target::Term(Term { text, test: Test::Ids(ids) })
             if ids.len() > 1 || text.starts_with("L@") =>
@@ -156,7 +160,10 @@ fn listed_ids(target: &Target) -> BTreeSet<String> {
 
 /// Filters `ids` to those that do not exist. An unselected id may exist but be excluded by another
 /// term.
-async fn unknown_among(ids: BTreeSet<String>, resolver: &Resolver) -> Result<BTreeSet<String>> {
+pub(super) async fn unknown_among(
+    ids: BTreeSet<String>,
+    resolver: &Resolver,
+) -> Result<BTreeSet<String>> {
     if ids.is_empty() {
         return Ok(ids);
     }
@@ -165,7 +172,7 @@ async fn unknown_among(ids: BTreeSet<String>, resolver: &Resolver) -> Result<BTr
     Ok(remove_selected(ids, existing).await?.1)
 }
 
-async fn remove_selected(
+pub(super) async fn remove_selected(
     mut ids: BTreeSet<String>,
     resolved: Resolved,
 ) -> Result<(Resolved, BTreeSet<String>)> {

@@ -33,7 +33,33 @@ pub(crate) enum TargetStatus {
     Skipped(ResourceType),
 }
 
+/// What a target's last status in a job says about whether it ran.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Verdict {
+    Returned {
+        retcode: i32,
+        value: Value,
+    },
+    NotRun(String),
+    Unknown(String),
+    /// It is a resource that the target did not name, and its type does not have the function.
+    Skipped,
+}
+
 impl TargetStatus {
+    pub(crate) fn verdict(&self) -> Verdict {
+        match self {
+            Self::Returned(retcode, json) => {
+                Verdict::Returned { retcode: *retcode, value: parse_return(json) }
+            }
+            Self::Missing(why @ (NoReturn::NotConnected | NoReturn::Expired(_))) => {
+                Verdict::NotRun(why.to_string())
+            }
+            Self::Missing(why) => Verdict::Unknown(why.to_string()),
+            Self::Skipped(_) => Verdict::Skipped,
+        }
+    }
+
     pub(crate) fn state(&self) -> &'static str {
         match self {
             Self::Returned(..) => "returned",

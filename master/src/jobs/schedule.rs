@@ -70,6 +70,9 @@ struct PartState {
     size: u32,
     phase: Phase,
     returned: RoaringBitmap,
+    /// It may have been dispatched by another member, so its minion's claims do not show whether it
+    /// has run.
+    may_have_run: bool,
 }
 
 struct Lane {
@@ -102,6 +105,8 @@ pub(super) struct Schedule {
     /// Set once the job may start no more parts, with the reason.
     stopped: Option<NoReturn>,
     is_paused: bool,
+    /// It is not known that this member still owns the job.
+    is_held: bool,
     ticks_to_skip: usize,
     effects: Effects,
 }
@@ -121,6 +126,7 @@ impl Schedule {
             slot_releases,
             stopped: None,
             is_paused: false,
+            is_held: false,
             ticks_to_skip: 0,
             effects,
         }
@@ -152,7 +158,7 @@ impl Schedule {
                 self.lanes.len() - 1
             });
         let (number, (phase, returned)) = (self.parts.len() as u32, state);
-        self.parts.push(PartState { lane, size, phase, returned });
+        self.parts.push(PartState { lane, size, phase, returned, may_have_run: false });
         self.lost += u32::from(phase == Phase::Lost);
         match phase {
             Phase::Lost | Phase::Done => return,
@@ -214,6 +220,45 @@ impl Schedule {
         self.is_paused = is_paused;
     }
 
+    /// Dispatches nothing until it is [released](Self::release).
+    pub(super) fn hold(&mut self) {
+        if !std::mem::replace(&mut self.is_held, true) {
+            self.open.clone().into_iter().for_each(|lane| self.withdraw_offers(lane));
+        }
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    /// Ends a hold. Minions get their whole timeout again, and are asked about their parts.
+    pub(super) fn release(&mut self, now: Instant) {
+        if !std::mem::take(&mut self.is_held) {
+            return;
+        }
+        for &lane in &self.open {
+            let lane = &mut self.lanes[lane];
+            lane.deadline = lane.deadline.max(Some(now + self.options.timeout));
+            self.effects.notify.extend((!lane.in_flight.is_empty()).then(|| lane.minion.clone()));
+        }
+        self.ticks_to_skip = 0;
+    }
+
+    /// Dispatches each claimed part again to the process that claimed it, unless that holds it for
+    /// this member. The job's key makes the minion answer with the outcome of the first dispatch.
+    pub(super) fn repeat_claimed(&mut self) {
+        for part in &mut self.parts {
+            part.may_have_run = matches!(part.phase, Phase::Claimed(_));
+        }
+    }
+
+    /// Fills no slot of the batch that is free now before `until`.
+    pub(super) fn reserve_free_slots(&mut self, until: Instant) {
+        let free = self.options.batch.unwrap_or(0).saturating_sub(self.slots_used);
+        self.slots_used += free;
+        self.slot_releases.push_back((until, free));
+    }
+
     pub(super) fn set_batch(&mut self, size: u64) {
         self.options.batch = Some(size);
     }
@@ -263,7 +308,7 @@ impl Schedule {
         while let Some((_, size)) = self.slot_releases.pop_front_if(|(free, _)| *free <= now) {
             self.slots_used -= size;
         }
-        if self.is_paused {
+        if self.is_paused || self.is_held {
             return;
         }
         let max_in_flight =
@@ -309,11 +354,15 @@ impl Schedule {
         let lanes: Vec<_> = lanes
             .filter(|&lane| self.lanes[lane].epoch == epoch && self.open.contains(&lane))
             .collect();
+        let mut repeated = Vec::new();
         for &lane in &lanes {
             for number in self.lanes[lane].in_flight.clone() {
-                let PartState { phase, returned, .. } = &self.parts[number as usize];
+                let PartState { phase, returned, may_have_run, .. } = &self.parts[number as usize];
                 match *phase {
                     Phase::Claimed(_) if holding.contains(&number) => {}
+                    Phase::Claimed(claimant) if claimant == instance && *may_have_run => {
+                        repeated.extend((!self.is_held).then_some(number))
+                    }
                     // The process that claimed the part never received it, so it has not run.
                     Phase::Claimed(claimant) if claimant == instance && returned.is_empty() => {
                         self.requeue(number)
@@ -333,7 +382,8 @@ impl Schedule {
         let mut claimed = Vec::new();
         for &number in lanes.iter().flat_map(|&lane| &self.lanes[lane].in_flight) {
             let part = &mut self.parts[number as usize];
-            if matches!(part.phase, Phase::Offered { .. }) && fits(number) {
+            let is_due = matches!(part.phase, Phase::Offered { .. }) || repeated.contains(&number);
+            if is_due && fits(number) {
                 part.phase = Phase::Claimed(instance);
                 self.effects.claims.push((number, Some(instance)));
                 claimed.push(number);
@@ -354,10 +404,16 @@ impl Schedule {
         number: u32,
         index: Option<u32>,
     ) -> bool {
+        self.awaits(number, index) && {
+            let lane = &self.lanes[self.parts[number as usize].lane];
+            lane.minion == *minion && lane.epoch == epoch
+        }
+    }
+
+    /// Like [`expects`](Self::expects), whichever minion the part is for.
+    pub(super) fn awaits(&self, number: u32, index: Option<u32>) -> bool {
         self.parts.get(number as usize).is_some_and(|part| {
-            let lane = &self.lanes[part.lane];
-            (lane.minion == *minion && lane.epoch == epoch)
-                && matches!(part.phase, Phase::Claimed(_) | Phase::Lost)
+            matches!(part.phase, Phase::Claimed(_) | Phase::Lost)
                 && index.is_none_or(|index| index < part.size && !part.returned.contains(index))
         })
     }

@@ -5,13 +5,20 @@ use anyhow::{Context, Result};
 use brine_runtime::clock::Timestamp;
 use brine_wire::minion::jobs::{Jid, PartId};
 use brine_wire::minion::reactions::ReactionKey;
-use brine_wire::peer::banks::{Name, Pick};
+use brine_wire::peer::banks::{Name, Pick, Version};
 use brine_wire::{InstanceId, StoreId, codec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::report::{JobHeader, PlannedPart, Report};
+use super::report::{JobHeader, PartStatus, PlannedPart, Report};
 use crate::cluster::banks::{Bank, Change, Receipt, Snapshot};
+use crate::cluster::ownership::Owner;
+
+/// The version of the rows of term 0. It is above that of any row that is versioned by time.
+const FIRST_TERM_VERSION: u64 = 1 << 62;
+
+/// The first number in the key of a report of a later term than 0. The term and the index follow.
+const LATER_TERM: u32 = u32::MAX - 1;
 
 /// The first byte of a row's key. It is followed by big-endian numbers, so that keys sort
 /// numerically.
@@ -51,6 +58,22 @@ pub(super) enum Write {
     KeyGroup(Jid, Jid),
     /// Deletes the job on every member.
     Eviction(Jid),
+    /// A write by the owner of a job that can be taken over. It replaces no row of a later owner.
+    Fenced(Tenure, Box<Write>),
+}
+
+/// Orders the writes of a job's successive owners.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Tenure {
+    pub(super) term: u32,
+    /// How many rows the owner has written.
+    pub(super) revision: u64,
+}
+
+impl Tenure {
+    pub(super) fn of_term(term: u32) -> Self {
+        Self { term, revision: 0 }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -73,6 +96,9 @@ pub(super) struct JobState {
     /// The job is a runner's that has not ended. It is not open, since no minion is to get it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_running_runner: bool,
+    /// Present if another member may take the job over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) tenure: Option<Tenure>,
 }
 
 impl JobState {
@@ -85,17 +111,28 @@ impl JobState {
             updated_at: Timestamp::now(),
             local_run_key: None,
             is_running_runner: false,
+            tenure: None,
         }
+    }
+
+    pub(super) fn owner(&self) -> Option<Owner> {
+        self.tenure.map(|tenure| Owner { store: self.origin, term: tenure.term })
     }
 }
 
-/// A position in a job's reports: first the origin's log, then the copies.
+/// A position in a job's reports: first each owner's log, then the copies.
 #[derive(Clone)]
 pub(super) struct ReportCursor(Vec<u8>);
 
 impl Default for ReportCursor {
     fn default() -> Self {
         Self(key(RowKind::Report, &[]))
+    }
+}
+
+impl ReportCursor {
+    pub(super) fn at_copies() -> Self {
+        Self(key(RowKind::Copy, &[]))
     }
 }
 
@@ -107,7 +144,7 @@ pub(super) struct Store(pub(super) Bank);
 
 impl Store {
     pub(super) fn write(&self, writes: Vec<Write>) -> Result<Receipt> {
-        self.0.write(writes.into_iter().map(Write::into_change).collect())
+        self.0.write(writes.into_iter().map(|write| write.into_change(None)).collect())
     }
 
     /// Reads from a snapshot of this master's local rows.
@@ -182,7 +219,7 @@ impl View<'_> {
     }
 
     /// Visits the origin's reports, and then the copies if `copies` is set, until `visit` returns
-    /// false.
+    /// false. An earlier owner's reasons for missing returns are left out: it may have been cut off.
     pub(super) fn reports(
         self,
         jid: Jid,
@@ -190,10 +227,19 @@ impl View<'_> {
         mut visit: impl FnMut(Report) -> Result<bool>,
     ) -> Result<()> {
         let last = key(if copies { RowKind::Copy } else { RowKind::Report }, &[u32::MAX; 2]);
+        let state: Option<JobState> = self.get(jid, RowKind::State, &[])?;
+        let current = report_key(state.and_then(|it| it.tenure).map_or(0, |it| it.term), 0);
         self.0.range(&group(jid), (&from.0.clone(), &last), |key, value| {
             from.0 = [key, &[0]].concat();
-            visit(codec::decode(value)?)
+            match codec::decode(value)? {
+                Report::Status(_, PartStatus::Missing(_)) if key < &current[..] => Ok(true),
+                report => visit(report),
+            }
         })
+    }
+
+    pub(super) fn has_cancellation(self, jid: Jid) -> Result<bool> {
+        Ok(self.0.get(&group(jid), &key(RowKind::Cancellation, &[]))?.is_some())
     }
 
     pub(super) fn claim(self, PartId(jid, number): PartId) -> Result<Option<InstanceId>> {
@@ -244,16 +290,26 @@ impl View<'_> {
 }
 
 impl Write {
-    fn into_change(self) -> Change {
+    fn into_change(self, tenure: Option<Tenure>) -> Change {
+        let is_owners = matches!(
+            self,
+            Self::JobHeader(..)
+                | Self::State(..)
+                | Self::Part(..)
+                | Self::Report(..)
+                | Self::Claim(..)
+        );
         let (jid, key, value) = match self {
             Self::JobHeader(jid, header) => (jid, key(RowKind::JobHeader, &[]), header),
             Self::State(jid, now) => (jid, key(RowKind::State, &[]), codec::encode(&now)),
             Self::Part(jid, planned) => {
                 (jid, key(RowKind::Part, &[planned.part.number]), codec::encode(&planned))
             }
-            Self::Report(jid, report_index, report) => {
-                (jid, key(RowKind::Report, &[report_index]), codec::encode(&report))
-            }
+            Self::Report(jid, report_index, report) => (
+                jid,
+                report_key(tenure.map_or(0, |it| it.term), report_index),
+                codec::encode(&report),
+            ),
             Self::Copy(jid, report) => {
                 let numbers = match &report {
                     Report::Returns(part, returns) => {
@@ -277,8 +333,15 @@ impl Write {
                 (jid, key(RowKind::KeyGroup, &[]), codec::encode(&of_key))
             }
             Self::Eviction(jid) => return Change::evict(&group(jid)),
+            Self::Fenced(tenure, write) => return write.into_change(Some(tenure)),
         };
-        Change::put(&group(jid), &key, value)
+        match tenure.filter(|_| is_owners) {
+            Some(Tenure { term, revision }) => {
+                let version = Version(FIRST_TERM_VERSION + u64::from(term), revision);
+                Change::put_at(&group(jid), &key, version, value)
+            }
+            None => Change::put(&group(jid), &key, value),
+        }
     }
 }
 
@@ -290,6 +353,13 @@ pub(super) fn jid(group: &[u8]) -> Result<Jid> {
     Ok(Jid(u64::from_be_bytes(
         group.try_into().context("a group in the job cache has an invalid job id")?,
     )))
+}
+
+fn report_key(term: u32, index: u32) -> Vec<u8> {
+    match term {
+        0 => key(RowKind::Report, &[index]),
+        _ => key(RowKind::Report, &[LATER_TERM, term, index]),
+    }
 }
 
 fn key(kind: RowKind, numbers: &[u32]) -> Vec<u8> {

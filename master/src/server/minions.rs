@@ -47,6 +47,12 @@ pub(super) fn dispatch(
         ToMaster::CompileResourcePillar(request) => {
             super::resource_pillar::serve(id, request, responder, master)
         }
+        ToMaster::OpenJobFiles(request) => {
+            super::job_commits::serve_files((id, epoch), request, responder, master)
+        }
+        ToMaster::CompileJobPillar(request) => {
+            super::job_commits::serve_pillar((id, epoch), request, responder, master)
+        }
         ToMaster::ReadPillar(request) => master.pillars.serve_more(id, request, responder),
         ToMaster::OpenFiles(_) => master.files.serve_open(master.nodegroups.get(), responder),
         ToMaster::FetchFile(request) => master.files.serve(request, responder),

@@ -5,6 +5,7 @@
 
 mod clients;
 pub(crate) mod config;
+mod job_commits;
 mod leader;
 mod minions;
 mod monitoring;
@@ -33,6 +34,7 @@ use crate::automation::plans::Planner;
 use crate::automation::reactor::{Reactor, ReactorDeps, RunnerExists};
 use crate::cluster::banks::Banks;
 use crate::cluster::membership::{self, Cluster, StoredState, SyncDigest};
+use crate::cluster::ownership::Ownership;
 use crate::cluster::raft::RaftStorage;
 use crate::content::files::Files;
 use crate::content::git::Git;
@@ -148,13 +150,14 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         keys: keys.clone(),
         resolver: resolver.clone(),
     };
+    let ownership = Ownership::new(&cluster, &raft);
     let master = Master {
         jobs: Jobs::open(
             &banks.jobs,
             &config.jobs,
             (&connections, keys.epochs(), &sync_digest),
             (&events, &audit),
-            &cluster,
+            (&cluster, &ownership),
             crate::jobs::TopFiles { files: files.clone(), nodegroups: nodegroups.clone() },
             restored,
         )?,
@@ -182,6 +185,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         audit,
         cluster,
         raft,
+        ownership,
         sync_digest,
         banks,
         reactor,

@@ -9,6 +9,7 @@ use brine_wire::minion::pillar::PillarReply;
 use brine_wire::minion::resource_states::{CompileResourcePillar, ResourceName};
 
 use crate::api::Master;
+use crate::content::pillar::Pillars;
 use crate::query::fleet::Resolver;
 
 pub(super) fn serve(
@@ -20,13 +21,22 @@ pub(super) fn serve(
     let (minion, resolver, pillars) =
         (minion.clone(), master.resolver.clone(), master.pillars.clone());
     tokio::spawn(async move {
-        let asker = minion.clone();
-        let reply = match blocking(move || subject(asker, request, &resolver)).await {
-            Ok(subject) => pillars.for_resource(&minion, subject).await,
-            Err(error) => Ok(PillarReply::Failed(format!("{error:#}"))),
-        };
-        responder.finish::<CompileResourcePillar>(reply);
+        responder
+            .finish::<CompileResourcePillar>(compile(minion, request, resolver, &pillars).await);
     });
+}
+
+pub(super) async fn compile(
+    minion: MinionId,
+    request: CompileResourcePillar,
+    resolver: Resolver,
+    pillars: &Pillars,
+) -> Result<PillarReply> {
+    let asker = minion.clone();
+    match blocking(move || subject(asker, request, &resolver)).await {
+        Ok(subject) => pillars.for_resource(&minion, subject).await,
+        Err(error) => Ok(PillarReply::Failed(format!("{error:#}"))),
+    }
 }
 
 /// Fails unless the minion has registered the resource, and every other that has is a collector of

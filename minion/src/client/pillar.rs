@@ -14,12 +14,15 @@ use brine_sls::render::Gpg;
 use brine_sls::tree::MAX_BYTES;
 use brine_transport::{CallError, Sender};
 use brine_wire::ToMaster;
-use brine_wire::minion::pillar::{CompilePillar, PillarReply, Revision};
+use brine_wire::minion::jobs::PartId;
+use brine_wire::minion::pillar::{
+    CompileJobPillar, CompilePillar, PillarOf, PillarReply, Revision,
+};
 use brine_wire::minion::resource_states::{CompileResourcePillar, ResourceName};
 use brine_wire::value::{Map, text};
 use serde::Deserialize;
 
-use super::request::RequestError;
+use super::request::{RequestError, explain_unpinned};
 use super::{MasterClient, MasterSession, with_timeout};
 
 /// Timeout for a pillar request. It is long because a whole fleet may be ahead in the master's
@@ -156,6 +159,9 @@ pub(crate) async fn download_pillar(
         (text::encode_map(&grains), has_other_grains || environment != settings.options.pillarenv);
     let request =
         CompilePillar { grains, environment, is_other_environment, only_if_uncached: false };
+    if let Some(part) = masters.pinned_part {
+        return download_pinned(masters, part, PillarOf::Minion(request)).await;
+    }
     let download = move |session: MasterSession| {
         let request = request.clone();
         async move {
@@ -176,6 +182,9 @@ pub(crate) async fn download_resource_pillar(
     static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let _turn = TURN.lock().await;
     let request = CompileResourcePillar { rtype, id, environment };
+    if let Some(part) = masters.pinned_part {
+        return download_pinned(masters, part, PillarOf::Resource(request)).await;
+    }
     let download = move |session: MasterSession| {
         let request = request.clone();
         async move {
@@ -185,6 +194,22 @@ pub(crate) async fn download_resource_pillar(
                 }
                 reply => download(session, reply?).await,
             }
+        }
+    };
+    Ok(masters.request_any_or_rejection(download).await?)
+}
+
+/// Downloads a pillar that is compiled from the commits of the part's job.
+async fn download_pinned(
+    masters: &MasterClient,
+    part: PartId,
+    subject: PillarOf,
+) -> Result<CompiledPillar, PillarError> {
+    let download = move |session: MasterSession| {
+        let request = CompileJobPillar { part, subject: subject.clone() };
+        async move {
+            let reply = with_timeout(REQUEST_TIMEOUT, session.sender.call(request)).await;
+            download(session, reply.map_err(explain_unpinned)?).await
         }
     };
     Ok(masters.request_any_or_rejection(download).await?)

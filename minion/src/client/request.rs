@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_runtime::daemon::blocking;
-use brine_transport::{Address, Sender};
+use brine_transport::{Address, CallError, Sender};
 use brine_wire::ToMaster;
+use brine_wire::minion::jobs::PartId;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -97,6 +98,18 @@ pub(crate) struct MasterClient {
     pub(crate) origin: CallOrigin,
     /// If set, [`request_any`](Self::request_any) uses this session.
     pub(crate) pinned: Option<Arc<MasterSession>>,
+    /// If set, files and pillar come from the commits of this part's job.
+    pub(crate) pinned_part: Option<PartId>,
+}
+
+/// Explains an older master's answer to a request for a job's commits.
+pub(super) fn explain_unpinned(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<CallError>() {
+        Some(CallError::Unsupported) => {
+            anyhow!("it is of an older release, which cannot serve the commits of a run")
+        }
+        _ => error,
+    }
 }
 
 /// Why no master gave a result.

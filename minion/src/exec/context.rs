@@ -1,6 +1,7 @@
 //! The context of a function call: the process it runs in (the daemon or a one-shot call), and who
 //! requested it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use brine_runtime::ipc::Replies;
 use brine_states::StateTable;
 use brine_system::command::Environment;
 use brine_wire::Call;
-use brine_wire::minion::jobs::{Jid, JobMeta};
+use brine_wire::minion::jobs::{Jid, JobContext, JobMeta, PartId};
 use brine_wire::minion::reactions::{Dedup, SenderId};
 
 use super::python::Python;
@@ -38,6 +39,10 @@ pub(crate) struct CallContext {
     pub(crate) job_meta: Option<Arc<JobMeta>>,
     /// If that job is a reaction, the sender of the event that triggered it.
     pub(crate) caused_by: Option<SenderId>,
+    /// The part that is being run, if files and pillar come from its job's commits.
+    pub(crate) pinned_part: Option<PartId>,
+    /// The variables that the job's commands start with.
+    pub(crate) job_variables: BTreeMap<String, String>,
     /// The snapshot of the enclosing state run, if any.
     pub(crate) snapshot: Option<Arc<RunSnapshot>>,
     /// The variables that the commands of this call inherit.
@@ -91,6 +96,8 @@ impl CallContext {
             jid,
             job_meta: None,
             caused_by,
+            pinned_part: None,
+            job_variables: BTreeMap::new(),
             snapshot,
             environment: Environment::default(),
             python: None,
@@ -104,6 +111,12 @@ impl CallContext {
     pub(crate) fn for_origin(&self, origin: CallOrigin) -> Self {
         let Self { settings, functions, states, process, resource, .. } = self.clone();
         Self { origin, resource, ..Self::new(settings, functions, states, process) }
+    }
+
+    /// Gives the call the commits and variables of an orchestration's job.
+    pub(crate) fn in_run(self, part: PartId, context: Option<&JobContext>) -> Self {
+        let Some(JobContext { has_commits, variables, .. }) = context else { return self };
+        Self { pinned_part: has_commits.then_some(part), job_variables: variables.clone(), ..self }
     }
 
     /// Marks the call as a reaction, so that its events count towards the limit on chains of reactions.
@@ -173,6 +186,7 @@ impl CallContext {
             sessions,
             origin: self.origin.clone(),
             pinned: self.session.clone(),
+            pinned_part: self.pinned_part,
         }
     }
 

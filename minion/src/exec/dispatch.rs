@@ -24,6 +24,12 @@ brine_runtime::settings! {
 pub(crate) async fn run(call: Call, mut ctx: CallContext) -> Return {
     // What `environ.setenv` changes in this call must not reach another.
     ctx.environment = Environment::default();
+    for (name, value) in &ctx.job_variables {
+        if let Err(error) = Environment::check(name, Some(value.as_str())) {
+            return Return::failure(format!("ERROR: {error:#}"));
+        }
+        ctx.environment.set(name, Some(value.clone()), false);
+    }
     let Some(calls) = compound::split(&call) else { return run_one(call, ctx).await };
     let (mut returns, mut failure) = (Vec::new(), None);
     for call in calls {

@@ -70,7 +70,10 @@ impl PillarCache {
 
     /// Fetches a pillar and caches it. The caller must hold `fetch_lock`.
     async fn replace(&self, ctx: &CallContext) -> Result<Arc<CompiledPillar>> {
-        let fetched = fetch(ctx, None).await.map(Arc::new);
+        // The cached pillar outlives the job that asks for it, so it has the latest commits.
+        let mut ctx = ctx.clone();
+        ctx.pinned_part = None;
+        let fetched = fetch(&ctx, None).await.map(Arc::new);
         match &fetched {
             Ok(pillar) => {
                 *self.restrictions.locked() = restrictions_in(&pillar.values);

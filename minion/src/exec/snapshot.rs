@@ -95,7 +95,9 @@ impl BlockingContext {
             (ctx.call_ctx.origin, ctx.call_ctx.session) = (CallOrigin::Internal, files.session());
             let ctx = open(&ctx, files.clone())?;
             let run = ctx.call_ctx.snapshot.as_ref().context("the run has no files")?;
-            if !(files.shares_a_remote_with(&run.pillar_revision) && files.has_new_commits()?) {
+            let may_differ = ctx.call_ctx.pinned_part.is_none()
+                && files.shares_a_remote_with(&run.pillar_revision);
+            if !(may_differ && files.has_new_commits()?) {
                 return Ok(ctx);
             }
         }

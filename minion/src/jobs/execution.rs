@@ -35,10 +35,11 @@ const BATCH_BYTES: usize = 256 << 10;
 static RESOURCE_REACTIONS: LazyLock<KeyedSemaphore<(SenderId, ResourceType)>> =
     LazyLock::new(|| KeyedSemaphore::new(64));
 
-const INTERRUPTED: &str =
-    "the minion was restarted while this reaction ran, or could not store its result";
+const INTERRUPTED: &str = "the minion was restarted while it ran, or could not store its result";
 const RETURN_EVICTED: &str =
-    "the reaction has run for an earlier job, and its return is no longer stored";
+    "the function has run for an earlier request, and its return is no longer stored";
+const KEY_EXPIRED: &str = "it is older than the minion's record of jobs, so the minion cannot tell \
+                           whether it has run, and does not run it";
 const TOO_OLD: &str = "ERROR: the reaction was not run: its event is older than the minion's record \
                        of reactions, so it may have run before, or was not meant for this host";
 
@@ -58,30 +59,32 @@ impl Execution {
             return self.run_on(part, unanswered, None).await;
         };
         let mut guard = self.jobs.reactions.lock(dedup.key, &part).await;
-        let (new, was_interrupted) = self.replay_stored(&guard, unanswered).await;
+        let (new, unknown) = self.replay_stored(&guard, unanswered).await;
         if !new.is_empty() {
             self.run_on(part, new, Some(&mut guard)).await;
         }
-        if was_interrupted {
-            self.queue(ReturnContent::Lost(INTERRUPTED.into())).await;
+        if let Some(why) = unknown {
+            self.queue(ReturnContent::Lost(why.into())).await;
         }
         guard.end().await;
     }
 
     /// Queues the stored returns of targets where the reaction has already run. Returns the targets
-    /// where it still has to run, and whether an earlier run was interrupted on any.
+    /// where it still has to run, and why the outcome is unknown on any others.
     async fn replay_stored(
         &self,
         guard: &ReactionGuard,
         targets: RoaringBitmap,
-    ) -> (RoaringBitmap, bool) {
-        let (mut new, mut was_interrupted) = (RoaringBitmap::new(), false);
+    ) -> (RoaringBitmap, Option<&'static str>) {
+        let (mut new, mut unknown) = (RoaringBitmap::new(), None);
+        let is_reaction = self.job.meta.reaction().is_some();
         let statuses = match guard.begin().await {
             Ok(statuses) => statuses,
             Err(why) => {
-                let why = format!("ERROR: the reaction was not run: {why:#}");
+                let what = if is_reaction { "reaction" } else { "job" };
+                let why = format!("ERROR: the {what} was not run: {why:#}");
                 self.fail(&targets, why, None).await;
-                return (new, false);
+                return (new, None);
             }
         };
         let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -90,13 +93,17 @@ impl Execution {
                 ReactionStatus::Returned(retcode, json) => {
                     (retcode, json.unwrap_or(json_of(&RETURN_EVICTED.into())))
                 }
-                ReactionStatus::TooOld => (1, json_of(&TOO_OLD.into())),
+                ReactionStatus::TooOld if is_reaction => (1, json_of(&TOO_OLD.into())),
+                ReactionStatus::TooOld => {
+                    unknown = Some(KEY_EXPIRED);
+                    continue;
+                }
                 ReactionStatus::New => {
                     new.insert(index);
                     continue;
                 }
                 ReactionStatus::Interrupted => {
-                    was_interrupted = true;
+                    unknown = Some(INTERRUPTED);
                     continue;
                 }
             };
@@ -107,7 +114,7 @@ impl Execution {
             .await;
         }
         self.queue_answers(batch).await;
-        (new, was_interrupted)
+        (new, unknown)
     }
 
     async fn run_on(
@@ -164,16 +171,21 @@ impl Execution {
     ) -> Result<String, Unsupported> {
         let call = self.job.call.clone();
         let ctx = self.ctx.clone().in_job(self.job.jid, &self.job.meta);
-        let ctx = ctx.in_reaction(self.job.meta.dedup);
+        let ctx = ctx.in_reaction(self.job.meta.reaction());
         if part.rtype.is_minion() {
             let _ = answers.send((0, exec::run((*call).clone(), ctx).await)).await;
             return Ok(String::new());
+        }
+        if let Some(name) = ctx.job_variables.keys().next() {
+            return Ok(format!(
+                "ERROR: a resource's commands cannot be given the variable ${name}"
+            ));
         }
         if let Err(error) = check_allowed(&call, &self.ctx).await {
             return Ok(format!("ERROR: {error:#}"));
         }
         let (rtype, inventories) = (part.rtype.clone(), self.jobs.inventories.clone());
-        let _permit = match self.job.meta.dedup.map(|dedup| dedup.sender) {
+        let _permit = match self.job.meta.reaction().map(|dedup| dedup.sender) {
             Some(sender) => Some(RESOURCE_REACTIONS.acquire((sender, rtype.clone())).await),
             None => None,
         };

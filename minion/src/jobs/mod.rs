@@ -19,7 +19,7 @@ use brine_runtime::config::Paths;
 use brine_runtime::key_file::minion_key_path;
 use brine_runtime::locked::Locked;
 use brine_transport::Sender;
-use brine_wire::minion::jobs::{Jid, JobDispatch, JobMeta, KILLED, PartId};
+use brine_wire::minion::jobs::{Jid, JobContext, JobDispatch, JobMeta, KILLED, PartId};
 use brine_wire::{BootstrapId, Call, MasterIdentity, StoreId, ToMaster};
 use tokio::sync::watch;
 
@@ -205,11 +205,14 @@ impl Jobs {
 
     fn start(
         &self,
-        JobDispatch { jid, call, meta, parts, .. }: JobDispatch,
+        JobDispatch { jid, mut call, meta, parts, context, .. }: JobDispatch,
         ctx: &CallContext,
         origin: StoreId,
         sender: &Sender<ToMaster>,
     ) {
+        if let Some(JobContext { function, .. }) = &context {
+            call.function = function.clone();
+        }
         let mut all = self.tracked();
         // All jobs of one reaction share a single run, so killing any of them stops it.
         let key = |meta: &JobMeta| meta.dedup.map(|dedup| dedup.key);
@@ -227,12 +230,19 @@ impl Jobs {
                 last_active: Instant::now(),
             }
         });
-        for part in parts.into_iter().filter(|part| tracked.started.insert(part.number)) {
+        for part in parts {
             let (jobs, number) = (self.clone(), part.number);
+            // A member that has got a job back asks again, and the job's key gives it the outcome.
+            let may_repeat = tracked.job.meta.dedup.is_some() && !tracked.running.contains(&number);
+            if !tracked.started.insert(number) && !may_repeat {
+                continue;
+            }
             tracked.running.push(number);
             let execution = Execution {
                 jobs: self.clone(),
-                ctx: ctx.for_origin(CallOrigin::Job(sender.clone())),
+                ctx: ctx
+                    .for_origin(CallOrigin::Job(sender.clone()))
+                    .in_run(PartId(jid, number), context.as_ref()),
                 job: tracked.job.clone(),
                 origin,
                 number,

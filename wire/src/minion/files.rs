@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::jobs::PartId;
 use super::pillar::Revision;
 use crate::types::ids::byte_id;
 
@@ -24,6 +25,12 @@ byte_id!(
 /// Opens a view, so that a series of requests is served from the same commits.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OpenFiles {}
+
+/// Like [`OpenFiles`], for the commits of a job that the minion is running.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OpenJobFiles {
+    pub part: PartId,
+}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OpenedFiles {

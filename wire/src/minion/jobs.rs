@@ -6,6 +6,7 @@
 //!
 //! A job's *origin* is the master that owns it. Any member of its cluster relays messages to it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -95,6 +96,20 @@ pub struct JobDispatch {
     /// claim. A minion that was frozen in between thus never runs an abandoned job.
     pub valid_ms: u64,
     pub parts: Vec<Part>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<JobContext>,
+}
+
+/// What a job of an orchestration runs with.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct JobContext {
+    /// Replaces the call's function. If that must not run without this context, the call names one
+    /// that does not exist, so that an older minion fails.
+    pub function: String,
+    /// Files and pillar come from commits that the masters have stored with the job.
+    pub has_commits: bool,
+    /// The variables in the environment of its commands.
+    pub variables: BTreeMap<String, String>,
 }
 
 /// The job's target and user, under Salt's names.
@@ -103,10 +118,17 @@ pub struct JobMeta {
     pub tgt: String,
     pub tgt_type: String,
     pub user: String,
-    /// Present if the job is a reaction, which other masters may dispatch too.
+    /// Present if the job may be dispatched by other masters too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "once")]
     pub dedup: Option<Dedup>,
+}
+
+impl JobMeta {
+    /// The job's key, if it is a reaction.
+    pub fn reaction(&self) -> Option<Dedup> {
+        self.dedup.filter(|dedup| dedup.depth > 0)
+    }
 }
 
 /// Some of a job's targets: the minion itself, or resources of one type.

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::events::{ConfirmReplication, EventBatch, EventReply};
 use super::files::{
     FetchFile, FetchFiles, FileEntry, FileReply, ListEntries, ListFiles, ListFilesBelow, OpenFiles,
-    OpenedFiles,
+    OpenJobFiles, OpenedFiles,
 };
 use super::jobs::{Claim, JobDispatch, JobsAvailable, ReturnAck, Returns};
 use super::mine::{MinePage, MineQuery, MineReply, MineUpdate};
-use super::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar};
+use super::pillar::{CompileJobPillar, CompilePillar, PillarPiece, PillarReply, ReadPillar};
 use super::plans::{PlanQuery, PlanReply};
 use super::register::{
     AwaitReplication, InventoryHeads, Refresh, RegisterCall, RegisterReply, SourceFailure,
@@ -90,6 +90,8 @@ messages! {
         CompilePillar(CompilePillar) -> PillarReply,
         ReadPillar(ReadPillar) -> PillarPiece,
         CompileResourcePillar(CompileResourcePillar) -> PillarReply,
+        OpenJobFiles(OpenJobFiles) -> OpenedFiles,
+        CompileJobPillar(CompileJobPillar) -> PillarReply,
     }
 }
 

@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::jobs::PartId;
+use super::resource_states::CompileResourcePillar;
+
 /// The most pillar bytes in one message.
 pub const PIECE_BYTES: usize = 1 << 20;
 
@@ -23,6 +26,19 @@ pub struct CompilePillar {
     /// The minion already has its pillar, and asks only to fill the masters' cache for targeting.
     #[serde(default)]
     pub only_if_uncached: bool,
+}
+
+/// Asks for a pillar from the commits of a job that the minion is running.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CompileJobPillar {
+    pub part: PartId,
+    pub subject: PillarOf,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum PillarOf {
+    Minion(CompilePillar),
+    Resource(CompileResourcePillar),
 }
 
 #[derive(Clone, Serialize, Deserialize)]

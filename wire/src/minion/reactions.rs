@@ -44,11 +44,11 @@ impl From<EventId> for ReactionKey {
     }
 }
 
-/// The deduplication key and provenance of a job that is a reaction.
+/// The deduplication key and provenance of a job that several masters may dispatch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dedup {
     pub key: ReactionKey,
-    /// The length of the chain of reactions, this one included.
+    /// The length of the chain of reactions, this one included. It is 0 if the job is no reaction.
     pub depth: u8,
     #[serde(default)]
     pub sender: SenderId,

@@ -69,7 +69,9 @@ async fn describe(reaction: Reaction, row: &mut Value, run: &RunnerContext) -> R
     row["id"] = id.into();
     row["arg"] = call.args.into_iter().map(|argument| argument.value).collect();
     row["kwarg"] = call.kwargs.into_iter().map(|(name, argument)| (name, argument.value)).collect();
-    let ReactionKind::Local(target) = kind else { return Ok(()) };
+    let (ReactionKind::Local(target) | ReactionKind::Batch(target, _)) = kind else {
+        return Ok(());
+    };
     row["tgt"] = target.text.as_str().into();
     row["tgt_type"] = target.kind.to_string().into();
     let query = TargetQuery::evaluate(&target, &run.master.resolver).await?;

@@ -11,7 +11,6 @@ use brine_matchers::TargetSpec;
 use brine_runtime::daemon::WarnOnce;
 use brine_runtime::locked::Locked;
 use brine_wire::Call;
-use brine_wire::minion::jobs::JobMeta;
 use brine_wire::minion::reactions::{Dedup, SenderId};
 use brine_wire::value::json;
 use tokio::task::JoinSet;
@@ -25,7 +24,7 @@ use super::runner_queue::RunnerReaction;
 use super::trigger::Trigger;
 use super::{RETRY_DELAY, Reaction, ReactionKind, Reactor, ReactorDeps};
 use crate::events::Subscription;
-use crate::jobs::{JobOptions, JobRequest, ReactionJob, RecentKeys};
+use crate::jobs::RecentKeys;
 
 /// How many jobs may be submitted but not yet durable. They share fsyncs.
 const MAX_UNSTORED_JOBS: usize = 64;
@@ -39,10 +38,6 @@ const MAX_PENDING: usize = 1_000_000;
 
 /// The minimum interval between a rule's loop reports, since a report can itself trigger a loop.
 const LOOP_REPORT_INTERVAL: Duration = Duration::from_secs(60);
-
-/// How long a reaction waits for its minion's first grains, if the target needs them. The start
-/// event arrives just before the grains.
-const GRAINS_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Events that have been read but whose reactions have not started.
 #[derive(Default)]
@@ -222,7 +217,7 @@ impl Follower<'_> {
                     started.map_err(|error| error.context(format!("reaction `{id}`")))
                 }
                 Ok(reaction) => {
-                    let task = RunnerReaction::new(reaction, trigger, rule.clone());
+                    let task = RunnerReaction::new(reaction, trigger, rule.clone(), rules.queue);
                     self.reactor.0.runners.add(task);
                     Ok(())
                 }
@@ -245,27 +240,7 @@ impl Follower<'_> {
         let deps = self.deps;
         self.await_stored(MAX_UNSTORED_JOBS).await;
         deps.jobs.wait_for_reaction_capacity().await;
-        // The API takes the user from the principal.
-        let (tgt_type, user) = (target.kind.to_string(), String::new());
-        let request = JobRequest {
-            call,
-            meta: JobMeta { tgt: target.text.clone(), tgt_type, user, dedup: Some(dedup) },
-            options: JobOptions {
-                timeout: rules.queue,
-                queue: Some(rules.queue),
-                batch_wait: Duration::ZERO,
-                failhard: false,
-            },
-            batch: None,
-            subset: None,
-            idempotency: None,
-        };
-        let job = ReactionJob {
-            target,
-            request,
-            minion: trigger.minion().map(str::to_owned),
-            grains_deadline: Instant::now() + GRAINS_TIMEOUT.saturating_sub(trigger.waited()),
-        };
+        let job = trigger.job((target, call, dedup), None, rules.queue);
         let stored = deps.client.job(rule.principal(trigger), job).await?;
         self.unstored.spawn(stored);
         Ok(())

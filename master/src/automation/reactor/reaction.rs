@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_matchers::{TargetKind, TargetSpec};
@@ -18,11 +19,13 @@ use brine_wire::{Argument, Call, codec};
 
 use super::{RunnerExists, statement};
 use crate::automation::wheel::WheelCall;
+use crate::jobs::BatchSize;
 
 /// The limit on the reactions that one file may produce for one event.
 const MAX_REACTIONS: usize = 1000;
 
-const LOCAL_OPTIONS: [&str; 5] = ["tgt", "tgt_type", "args", "arg", "kwarg"];
+const LOCAL_OPTIONS: [&str; 8] =
+    ["tgt", "tgt_type", "args", "arg", "kwarg", "batch", "batch_wait", "failhard"];
 
 #[derive(Debug)]
 pub(crate) struct Reaction {
@@ -36,15 +39,24 @@ pub(crate) struct Reaction {
 #[derive(Debug, Clone)]
 pub(crate) enum ReactionKind {
     Local(TargetSpec),
+    /// Only one member starts it, since each member's job would have a batch of its own.
+    Batch(TargetSpec, Batch),
     Runner,
     Wheel(WheelCall),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Batch {
+    pub(super) size: BatchSize,
+    pub(super) wait: Duration,
+    pub(super) failhard: bool,
 }
 
 impl Reaction {
     /// The full function name, such as `local.state.apply`.
     pub(crate) fn function(&self) -> String {
         let kind = match self.kind {
-            ReactionKind::Local(_) => "local",
+            ReactionKind::Local(_) | ReactionKind::Batch(..) => "local",
             ReactionKind::Runner => "runner",
             ReactionKind::Wheel(_) => "wheel",
         };
@@ -157,12 +169,16 @@ impl<'a> ReactionParser<'a> {
                 // Ignore `timeout`: it is how long Salt's client waits, and no client waits for a
                 // reaction.
                 take(&mut options, "timeout");
+                let batch = self.batch(&mut options)?;
                 let call = self.call(function, &mut options, None)?;
                 if let Some((option, _)) = options.first() {
                     let advice = spelling::suggestion(option, &LOCAL_OPTIONS);
                     bail!("the option `{option}` is not supported; {advice}");
                 }
-                Ok((ReactionKind::Local(target), call))
+                match batch {
+                    Some(batch) => Ok((ReactionKind::Batch(target, batch), call)),
+                    None => Ok((ReactionKind::Local(target), call)),
+                }
             }
             "runner" | "wheel" => {
                 let sql = statement::parameter(function, body);
@@ -183,6 +199,21 @@ impl<'a> ReactionParser<'a> {
             }
             _ => bail!("`{kind}` reactions are not supported; Brine has local, runner and wheel"),
         }
+    }
+
+    fn batch(&self, options: &mut Entries<'_>) -> Result<Option<Batch>> {
+        let mut option = |name: &str| take(options, name).map(|it| self.file.value(it)).transpose();
+        let (size, wait, failhard) = (option("batch")?, option("batch_wait")?, option("failhard")?);
+        let Some(size) = size else {
+            ensure!(wait.or(failhard).is_none(), "`batch_wait` and `failhard` need `batch`");
+            return Ok(None);
+        };
+        let size: String = yaml::convert(&size).context("`batch`")?;
+        let size = size.parse::<BatchSize>().map_err(|why| anyhow!("`batch`: {why}"))?;
+        let wait = wait.map(|it| yaml::convert::<u32>(&it)).transpose().context("`batch_wait`")?;
+        let failhard = failhard.map(|it| yaml::convert::<bool>(&it)).transpose();
+        let failhard = failhard.context("`failhard`")?.unwrap_or(false);
+        Ok(Some(Batch { size, wait: Duration::from_secs(wait.unwrap_or(0).into()), failhard }))
     }
 
     fn target(&self, options: &mut Entries<'_>) -> Result<TargetSpec> {

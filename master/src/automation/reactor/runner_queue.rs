@@ -1,6 +1,6 @@
-//! Runner and wheel reactions, which run on a master. Each is claimed through Raft just before it
-//! starts, so it runs on one member, at most once. They are queued separately from jobs, which need
-//! no quorum.
+//! Runner and wheel reactions, which run on a master, and batches. Each is claimed through Raft just
+//! before it starts, so it runs on one member, at most once. They are queued separately from other
+//! jobs, which need no quorum.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -26,9 +26,9 @@ use super::{RETRY_DELAY, Reaction, ReactionKind, ReactorDeps};
 use crate::audit::masked_arguments;
 use crate::automation::wheel::WheelCall;
 use crate::cluster::membership::View;
-use crate::cluster::raft::claims::{Claim, ClaimCommand, Claims};
+use crate::cluster::raft::claims::{Claim, ClaimCommand, Claims, TAKEOVER};
 use crate::cluster::raft::{Proposal, RaftCommand};
-use crate::jobs::has_secret_answer;
+use crate::jobs::{ReactionJob, has_secret_answer};
 
 /// How many reactions run at once on one master. A sender may start one only while there are more
 /// free slots than it occupies, so it gets at most half and leaves some for others.
@@ -48,6 +48,8 @@ const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct RunnerReaction {
     reaction: Reaction,
+    /// Present for a batch.
+    job: Option<ReactionJob>,
     dedup: Dedup,
     rule: Arc<Rule>,
     principal: Principal,
@@ -172,9 +174,24 @@ fn subtract(counts: &mut HashMap<String, usize>, sender: &str, amount: usize) {
 }
 
 impl RunnerReaction {
-    pub(super) fn new(reaction: Reaction, trigger: &Trigger, rule: Arc<Rule>) -> Self {
+    pub(super) fn new(
+        reaction: Reaction,
+        trigger: &Trigger,
+        rule: Arc<Rule>,
+        queue: Duration,
+    ) -> Self {
+        let dedup = trigger.dedup(&reaction.name);
+        let job = match &reaction.kind {
+            ReactionKind::Batch(target, batch) => Some(trigger.job(
+                (target.clone(), reaction.call.clone(), dedup),
+                Some(*batch),
+                queue,
+            )),
+            _ => None,
+        };
         Self {
-            dedup: trigger.dedup(&reaction.name),
+            job,
+            dedup,
             bytes: OVERHEAD_BYTES + reaction.id.len() + codec::encode(&reaction.call).len(),
             reaction,
             principal: rule.principal(trigger),
@@ -198,7 +215,7 @@ impl RunnerReaction {
                 (false, value)
             }
         };
-        if matches!(self.reaction.kind, ReactionKind::Wheel(_)) {
+        if !matches!(self.reaction.kind, ReactionKind::Runner) {
             return;
         }
         let user = self.principal.user();
@@ -212,6 +229,11 @@ impl RunnerReaction {
 
     async fn execute(&self, jid: Jid, deps: &ReactorDeps) -> Result<Value> {
         let (Reaction { kind, call, .. }, principal) = (&self.reaction, self.principal.clone());
+        if let Some(job) = self.job.clone() {
+            deps.jobs.wait_for_reaction_capacity().await;
+            deps.client.job(principal, job).await?.await;
+            return Ok(Value::Null);
+        }
         // Pillar data and credentials must never reach the event log.
         let max_bytes = (!has_secret_answer(call)).then_some(MAX_RETURN_BYTES);
         match kind {
@@ -293,7 +315,12 @@ async fn report_losses(instance: InstanceId, deps: &ReactorDeps) {
             let is_unreachable = unreachable_since
                 .get(&claim.store)
                 .is_some_and(|it| it.elapsed() > UNREACHABLE_TIMEOUT);
-            if (claim.store == own_store && claim.instance != instance)
+            if claim.function == TAKEOVER {
+                // Its member stopped before it could finish the claim. No reaction was lost.
+                if is_leader && is_unreachable {
+                    commit(ClaimCommand::Finish(key), deps).await;
+                }
+            } else if (claim.store == own_store && claim.instance != instance)
                 || (is_leader && is_unreachable)
             {
                 // On failure (no quorum, or a disk error) the next iteration retries.

@@ -1,15 +1,20 @@
 //! A logged event, parsed for the reactor.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use brine_access::Principal;
+use brine_matchers::TargetSpec;
 use brine_runtime::clock::Timestamp;
+use brine_wire::Call;
 use brine_wire::minion::events::EventId;
+use brine_wire::minion::jobs::JobMeta;
 use brine_wire::minion::reactions::{Dedup, MAX_EVENT_AGE, ReactionKey, SenderId};
 use brine_wire::value::{Value, from_value, text};
 
+use super::reaction::Batch;
 use super::rules::REPORT_TAG_PREFIX;
+use crate::jobs::{JobOptions, JobRequest, ReactionJob};
 
 /// The tag of a webhook's event, before its path. Minions cannot use it.
 pub(crate) const HOOK_TAG: &str = "salt/netapi/hook";
@@ -17,6 +22,10 @@ pub(crate) const HOOK_TAG: &str = "salt/netapi/hook";
 /// How far ahead a sender's clock may be. Keys are evicted oldest first, so keys from the future
 /// would push out current ones.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
+
+/// How long a reaction waits for its minion's first grains, if the target needs them. The start
+/// event arrives just before the grains.
+const GRAINS_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Trigger {
     pub(super) seq: u64,
@@ -75,7 +84,7 @@ impl Trigger {
     }
 
     /// How long the event has been in this master's log.
-    pub(super) fn waited(&self) -> Duration {
+    fn waited(&self) -> Duration {
         let stamp = self.data["_stamp"].as_str().and_then(|it| it.parse::<jiff::Timestamp>().ok());
         Timestamp::now().since(Timestamp(stamp.map_or(0, |it| it.as_microsecond() as u64)))
     }
@@ -95,6 +104,36 @@ impl Trigger {
     pub(super) fn dedup(&self, reaction: &[u8]) -> Dedup {
         let (depth, sender) = (self.depth.saturating_add(1), SenderId::of(self.sender()));
         Dedup { key: self.key.derive(reaction), depth, sender }
+    }
+
+    /// The job of one of the event's reactions. It waits up to `queue` for disconnected minions.
+    pub(super) fn job(
+        &self,
+        (target, call, dedup): (TargetSpec, Call, Dedup),
+        batch: Option<Batch>,
+        queue: Duration,
+    ) -> ReactionJob {
+        // The API takes the user from the principal.
+        let (tgt_type, user) = (target.kind.to_string(), String::new());
+        let request = JobRequest {
+            call,
+            meta: JobMeta { tgt: target.text.clone(), tgt_type, user, dedup: Some(dedup) },
+            options: JobOptions {
+                timeout: queue,
+                queue: Some(queue),
+                batch_wait: batch.map_or(Duration::ZERO, |batch| batch.wait),
+                failhard: batch.is_some_and(|batch| batch.failhard),
+            },
+            batch: batch.map(|batch| batch.size),
+            subset: None,
+            idempotency: None,
+        };
+        ReactionJob {
+            target,
+            request,
+            minion: self.minion().map(str::to_owned),
+            grains_deadline: Instant::now() + GRAINS_TIMEOUT.saturating_sub(self.waited()),
+        }
     }
 }
 

@@ -1,5 +1,5 @@
-//! Records which master runs each runner or wheel reaction. This is part of the Raft state machine.
-//! It stores a key per reaction, but not its arguments or return.
+//! Records which master runs each runner or wheel reaction, and which takes over a batch or a run.
+//! This is part of the Raft state machine. It stores a key for each, but no arguments or return.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 /// Beyond this, the keys of the oldest events are evicted.
 const MAX_KEYS: usize = 100_000;
+
+/// The `function` of a claim to a term of [`ownership`](crate::cluster::ownership).
+pub(crate) const TAKEOVER: &str = "takeover";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Claims {

@@ -24,7 +24,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use self::views::Views;
-use super::git::{GitSettings, GitView, Remotes};
+use super::git::{Commits, GitSettings, GitView, Remotes};
 
 /// Maximum concurrent disk readers. Other requests wait, and count against their connection's
 /// request limit.
@@ -75,8 +75,9 @@ impl FileSettings {
     }
 }
 
+/// It serves the given commits, or else the latest.
 #[derive(Clone)]
-pub(crate) struct Files(Arc<FilesInner>);
+pub(crate) struct Files(Arc<FilesInner>, Option<Arc<GitView>>);
 
 /// A file's device, inode, size and ctime (seconds and nanoseconds).
 type FileStamp = (u64, u64, u64, i64, i64);
@@ -91,13 +92,25 @@ struct FilesInner {
 
 impl Files {
     pub(crate) fn new(settings: FileSettings, git: Remotes) -> Self {
-        Self(Arc::new(FilesInner {
-            settings,
-            git,
-            views: Views::default(),
-            readers: Semaphore::new(MAX_READERS),
-            hashes: Mutex::default(),
-        }))
+        Self(
+            Arc::new(FilesInner {
+                settings,
+                git,
+                views: Views::default(),
+                readers: Semaphore::new(MAX_READERS),
+                hashes: Mutex::default(),
+            }),
+            None,
+        )
+    }
+
+    /// The files as of these commits. Local directories have only their current files.
+    pub(crate) async fn at(&self, commits: &Commits) -> Result<Self> {
+        let view = match self.backends(None).contains(&Backend::Gitfs) {
+            true => Some(self.0.git.view_at(commits).await?),
+            false => None,
+        };
+        Ok(Self(self.0.clone(), view))
     }
 
     pub(crate) fn serve_open(&self, nodegroups: Arc<Nodegroups>, responder: Responder) {
@@ -194,7 +207,7 @@ impl Files {
         });
     }
 
-    async fn open(&self, nodegroups: &Nodegroups) -> Result<OpenedFiles> {
+    pub(crate) async fn open(&self, nodegroups: &Nodegroups) -> Result<OpenedFiles> {
         let (git, mut names) = (self.git(None).await?, Vec::new());
         for backend in self.backends(None) {
             match (backend, &git) {
@@ -222,7 +235,7 @@ impl Files {
         for backend in self.backends(only) {
             match backend {
                 Backend::Roots => all.extend(self.0.settings.roots.environments()),
-                Backend::Gitfs => all.extend(self.0.git.view().await?.environments()),
+                Backend::Gitfs => all.extend(self.view().await?.environments()),
             }
         }
         Ok(all)
@@ -256,8 +269,15 @@ impl Files {
     /// The current state of the remotes, if they are among the backends.
     pub(super) async fn git(&self, only: Option<Backend>) -> Result<Option<Arc<GitView>>> {
         match self.backends(only).contains(&Backend::Gitfs) {
-            true => self.0.git.view().await.map(Some),
+            true => self.view().await.map(Some),
             false => Ok(None),
+        }
+    }
+
+    async fn view(&self) -> Result<Arc<GitView>> {
+        match &self.1 {
+            Some(pinned) => Ok(pinned.clone()),
+            None => self.0.git.view().await,
         }
     }
 

@@ -55,6 +55,8 @@ pub(super) struct Fetched {
     state: MirrorState,
     objects: Arc<Objects>,
     commits: Mutex<HashMap<ObjectId, Arc<Commit>>>,
+    /// The commits that the refs name and the mirror does not have.
+    missing: Vec<ObjectId>,
 }
 
 #[derive(Clone, Default)]
@@ -280,7 +282,29 @@ impl Mirror {
 
 impl Fetched {
     fn new(repository: Arc<Repository>, state: MirrorState) -> Arc<Self> {
-        Arc::new(Self { state, objects: Objects::of(repository), commits: Mutex::default() })
+        let (objects, missing) = (Objects::of(repository), Vec::new());
+        Arc::new(Self { state, objects, commits: Mutex::default(), missing })
+    }
+
+    pub(super) fn refs(&self) -> &Refs {
+        &self.state.refs
+    }
+
+    /// The same objects under other refs. Blocks on the disk.
+    pub(super) fn with_refs(&self, refs: Refs) -> Arc<Self> {
+        let moved = refs.iter().filter(|(name, id)| self.state.refs.get(*name) != Some(*id));
+        let ids = moved.filter_map(|(_, id)| ObjectId::from_hex(id.as_bytes()).ok());
+        let missing = ids.filter(|id| !self.objects.has(*id)).collect();
+        let (state, objects) = (MirrorState { refs, ..self.state.clone() }, self.objects.clone());
+        Arc::new(Self { state, objects, commits: Mutex::default(), missing })
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.missing.is_empty()
+    }
+
+    pub(super) fn lacks(&self, commit: &Commit) -> bool {
+        self.missing.contains(&commit.id)
     }
 
     /// A hash of the commit ids of all branches and tags.

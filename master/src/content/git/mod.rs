@@ -7,6 +7,7 @@
 mod changes;
 mod commit;
 mod mirror;
+mod pinned;
 mod program;
 mod refs;
 mod repository;
@@ -26,6 +27,8 @@ use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 
 use mirror::Mirror;
+pub(crate) use pinned::Commits;
+use pinned::PinnedViews;
 pub(crate) use settings::GitSettings;
 use settings::{Mount, Remote};
 pub(crate) use view::GitView;
@@ -58,6 +61,7 @@ struct RemotesInner {
     mounts: Arc<[(Mount, Arc<Mirror>)]>,
     includes: bool,
     latest: Mutex<Option<Arc<GitView>>>,
+    pinned: Mutex<PinnedViews>,
 }
 
 impl Git {
@@ -94,6 +98,7 @@ impl Git {
                 mounts: mounts.collect(),
                 includes: pillar_includes,
                 latest: Mutex::default(),
+                pinned: Mutex::default(),
             }))
         };
         Ok(Self { pillar: make_remotes(pillar), files: make_remotes(files) })
@@ -148,7 +153,7 @@ impl Remotes {
     /// Returns the current state of the remotes, with a single state for each URL. Does not trigger
     /// a fetch.
     pub(crate) async fn view(&self) -> Result<Arc<GitView>> {
-        let RemotesInner { mounts, includes, latest } = &*self.0;
+        let RemotesInner { mounts, includes, latest, .. } = &*self.0;
         try_join_all(mounts.iter().map(|(_, mirror)| mirror.wait_for_fetch(FIRST_FETCH_TIMEOUT)))
             .await?;
         let mut latest = latest.locked();

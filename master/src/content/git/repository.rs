@@ -116,6 +116,11 @@ impl Objects {
         Ok(objects.entry(id).or_insert(bytes).clone())
     }
 
+    /// Unlike [`read`](Self::read), this does not take a missing object for damage.
+    pub(super) fn has(&self, id: ObjectId) -> bool {
+        self.load(id).is_ok()
+    }
+
     /// Returns `None` if the object is too large.
     fn load(&self, id: ObjectId) -> Result<Option<Vec<u8>>> {
         let (objects, mut buffer) = (self.store(id)?.to_handle_arc(), Vec::new());

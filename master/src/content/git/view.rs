@@ -52,6 +52,11 @@ impl Mount {
         let found = fetched.commit(required.unwrap_or(environment));
         match (found.or_else(|| fetched.commit(self.fallback.as_ref()?)), required) {
             (None, Some(name)) => bail!("{} has no branch or tag {name}", self.remote),
+            (Some(commit), _) if fetched.lacks(&commit) => bail!(
+                "the run began with commit {} of {}, which this master cannot fetch",
+                commit.id,
+                self.remote
+            ),
             (found, _) => Ok(found),
         }
     }

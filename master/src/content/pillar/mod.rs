@@ -24,7 +24,7 @@ use brine_wire::value::{Value, text};
 use brine_wire::{Epoch, MinionId, limits};
 pub(crate) use cache::cache_key;
 
-use super::git::{GitView, Remotes};
+use super::git::{Commits, GitView, Remotes};
 use super::python::MasterPython;
 use crate::cluster::banks::Bank;
 use crate::cluster::membership::SyncDigest;
@@ -69,8 +69,9 @@ impl PillarSettings {
     }
 }
 
+/// It compiles from the given commits, or else from the latest.
 #[derive(Clone)]
-pub(crate) struct Pillars(Arc<PillarsInner>);
+pub(crate) struct Pillars(Arc<PillarsInner>, Option<GitViews>);
 
 struct PillarsInner {
     snapshots: PillarSnapshots,
@@ -95,6 +96,7 @@ struct Attempt {
     requested_at: Instant,
 }
 
+#[derive(Clone)]
 struct GitViews {
     pillar: Arc<GitView>,
     /// The file server's, if the pillar may use its code.
@@ -114,19 +116,30 @@ impl Pillars {
         if cache.is_none() {
             bank.clear()?;
         }
-        Ok(Self(Arc::new(PillarsInner {
-            snapshots: PillarSnapshots::new(roots),
-            git,
-            nodegroups,
-            slots: Slots::new(options.pillar_python_workers.into()),
-            options,
-            code,
-            python,
-            api: OnceLock::new(),
-            minion_locks: Mutex::default(),
-            transfers: Transfers::default(),
-            cache,
-        })))
+        Ok(Self(
+            Arc::new(PillarsInner {
+                snapshots: PillarSnapshots::new(roots),
+                git,
+                nodegroups,
+                slots: Slots::new(options.pillar_python_workers.into()),
+                options,
+                code,
+                python,
+                api: OnceLock::new(),
+                minion_locks: Mutex::default(),
+                transfers: Transfers::default(),
+                cache,
+            }),
+            None,
+        ))
+    }
+
+    /// The pillars as of these commits. They are not cached for targeting.
+    pub(crate) async fn at(&self, commits: &Commits) -> Result<Self> {
+        let files =
+            if self.0.code.is_enabled { self.0.python.git_at(commits).await? } else { None };
+        let pillar = self.0.git.view_at(commits).await?;
+        Ok(Self(self.0.clone(), Some(GitViews { pillar, files })))
     }
 
     /// Lets the pillars' code call runners, for as long as `api` lives.
@@ -150,7 +163,11 @@ impl Pillars {
         let (compile, mut needs_worker) = (Arc::new(compile), self.0.code.has_modules());
         loop {
             let guard = self.0.slots.acquire(needs_worker).await;
-            let (git, slot) = (self.0.git_views().await, guard.slot.clone());
+            let git = match self.1.clone() {
+                Some(pinned) => Ok(pinned),
+                None => self.0.git_views().await,
+            };
+            let slot = guard.slot.clone();
             let (inner, compile) = (self.0.clone(), compile.clone());
             let outcome =
                 blocking(move || compile(&inner, Attempt { git, slot, requested_at })).await;
@@ -179,11 +196,9 @@ impl Pillars {
         request: CompilePillar,
         responder: Responder,
     ) {
-        let (pillars, minion, requested_at) = (self.clone(), minion.clone(), Instant::now());
+        let (pillars, minion) = (self.clone(), minion.clone());
         tokio::spawn(async move {
-            responder.finish::<CompilePillar>(
-                pillars.handle_request(minion, epoch, request, requested_at).await,
-            );
+            responder.finish::<CompilePillar>(pillars.for_minion(minion, epoch, request).await);
         });
     }
 
@@ -193,16 +208,16 @@ impl Pillars {
 
     /// Holds the minion's lock until the pillar is cached, so that an older pillar never overwrites
     /// a newer one.
-    async fn handle_request(
+    pub(crate) async fn for_minion(
         &self,
         id: MinionId,
         epoch: Epoch,
         request: CompilePillar,
-        requested_at: Instant,
     ) -> Result<PillarReply> {
-        let lock = self.minion_lock(&id);
+        let (lock, requested_at) = (self.minion_lock(&id), Instant::now());
         let _guard = lock.lock().await;
-        let cache = self.0.cache.as_ref().filter(|_| !request.is_other_environment);
+        let cache =
+            self.0.cache.as_ref().filter(|_| !request.is_other_environment && self.1.is_none());
         if request.only_if_uncached {
             match cache {
                 Some(cache) if !cache.has(&id, epoch).await? => {}

@@ -46,6 +46,16 @@ impl Unadmitted {
     }
 }
 
+impl<'a> FromIterator<(&'a Scope, &'a str)> for Unadmitted {
+    fn from_iter<T: IntoIterator<Item = (&'a Scope, &'a str)>>(targets: T) -> Self {
+        let mut all = Self::default();
+        for (scope, id) in targets {
+            all.0.entry(scope.clone()).or_default().insert(id.to_owned());
+        }
+        all
+    }
+}
+
 impl Resolver {
     /// Passes `resolved` on if the rules admit `call` on all of it. The job must run on exactly that.
     pub(crate) async fn admit(
@@ -54,18 +64,27 @@ impl Resolver {
         call: &Call,
         resolved: Resolved,
     ) -> Result<Resolved> {
-        let hosts = rights.hosts_for(call);
-        if hosts.is_all() {
+        if rights.hosts_for(call).is_all() {
             return Ok(resolved);
         }
         let (resolved, all) = Unadmitted::of(resolved).await?;
-        if self.outside(&hosts, all).await?.count() > 0 {
+        self.admit_listed(rights, call, all).await.map(|()| resolved)
+    }
+
+    /// Like [`admit`](Self::admit), for targets that were resolved earlier.
+    pub(crate) async fn admit_listed(
+        &self,
+        rights: &Rights,
+        call: &Call,
+        all: Unadmitted,
+    ) -> Result<()> {
+        if self.outside(&rights.hosts_for(call), all).await?.count() > 0 {
             bail!(Denied(format!(
                 "the target has hosts or resources on which no rule admits this call of {:.100}",
                 &*sanitize(&call.function)
             )));
         }
-        Ok(resolved)
+        Ok(())
     }
 
     /// What the first clause that does not admit `all` leaves of it.

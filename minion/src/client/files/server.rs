@@ -12,7 +12,7 @@ use brine_sls::settings::TreeSettings;
 use brine_sls::tree::{Content, EnvironmentRoots, Tree, TreePath, files_below};
 use brine_states::Url;
 use brine_system::Cancellation;
-use brine_wire::minion::files::{FileEnvironment, OpenFiles, OpenedFiles, ViewId};
+use brine_wire::minion::files::{FileEnvironment, OpenFiles, OpenJobFiles, OpenedFiles, ViewId};
 use brine_wire::minion::pillar::Revision;
 use tokio::task::JoinSet;
 
@@ -20,6 +20,7 @@ use super::agent_tree::AgentTree;
 use super::cache::Cache;
 use super::listing::{self, REQUEST_TIMEOUT};
 use super::remote_tree::{FileServerClient, RemoteTree};
+use crate::client::request::explain_unpinned;
 use crate::client::{MasterClient, MasterSession, with_timeout};
 use crate::resources::agent::Manager;
 use crate::resources::agent::protocol::Question;
@@ -71,8 +72,16 @@ impl FileServer {
         cancellation: &Cancellation,
         data: &Path,
     ) -> Result<Self> {
-        let open = |session: MasterSession| async move {
-            let opened = with_timeout(REQUEST_TIMEOUT, session.sender.call(OpenFiles {})).await?;
+        let pinned_part = masters.pinned_part;
+        let open = move |session: MasterSession| async move {
+            let opened = match pinned_part {
+                Some(part) => {
+                    with_timeout(REQUEST_TIMEOUT, session.sender.call(OpenJobFiles { part }))
+                        .await
+                        .map_err(explain_unpinned)?
+                }
+                None => with_timeout(REQUEST_TIMEOUT, session.sender.call(OpenFiles {})).await?,
+            };
             Ok((session, opened))
         };
         let (session, OpenedFiles { view, environments, nodegroups, tree_settings }) =

@@ -1,6 +1,8 @@
 //! A job in memory: its schedule, built from a plan or loaded from the store, and its pending
 //! writes.
 
+mod transfer;
+
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
@@ -17,7 +19,7 @@ use super::job_events::PendingEvent;
 use super::plan::Plan;
 use super::report::{JobHeader, NoReturn, PartStatus, PlannedPart, Report};
 use super::schedule::{Effects, Phase, Schedule, ScheduleOptions};
-use super::store::{JobState, ReportCursor, Store, View, Write, group};
+use super::store::{JobState, ReportCursor, Store, Tenure, View, Write, group};
 use super::subset::Spares;
 use crate::cluster::banks::{Pin, size_on_disk};
 
@@ -56,18 +58,28 @@ pub(super) struct Job {
     /// The (part, target) of each return that had a piece dropped for lack of space.
     incomplete: HashSet<(u32, u32)>,
     unsaved: Vec<Write>,
+    /// Present if another member may take the job over.
+    tenure: Option<Tenure>,
+    /// When it was last written while it could go on.
+    written_at: Instant,
+    /// Another member has taken it over, so it is dropped once its writes are stored.
+    pub(super) has_moved: bool,
     _pin: Pin,
 }
 
 impl Job {
     pub(super) fn from_plan(
         jid: Jid,
-        Plan { header, parts, spares, ticket, idempotency, .. }: Plan,
+        Plan { header, parts, spares, ticket, idempotency, term, .. }: Plan,
         store: &Store,
         now: Instant,
     ) -> Self {
         let queued_until = header.options.queue.map(|queue| now + queue);
-        let mut job = Self::new((jid, store.0.pin_for_write(&group(jid))), header, queued_until);
+        let mut job = Self::new(
+            (jid, store.0.pin_for_write(&group(jid))),
+            header,
+            (term.map(Tenure::of_term), queued_until),
+        );
         job.unsaved.push(Write::JobHeader(jid, codec::encode(&job.header)));
         job.unsaved.extend(idempotency.into_iter().flat_map(|key| key.started(jid)));
         (job.spares, job.ticket) = (spares, ticket);
@@ -78,6 +90,10 @@ impl Job {
             if let Some(part_status) = part_status {
                 failed |= planned.named || part_status != PartStatus::Unsupported;
                 job.report(Report::Status(planned.part.number, part_status));
+            }
+            if term > Some(0) {
+                // An earlier owner may have written a claim that it could not confirm.
+                job.unsaved.push(Write::Claim(PartId(jid, planned.part.number), None));
             }
             job.unsaved.push(Write::Part(jid, planned));
         }
@@ -111,11 +127,11 @@ impl Job {
     ) -> Result<Self> {
         // Treat a reaction as new, like the reactions to events that were still unread at shutdown.
         let age = match Timestamp::now().since(Timestamp(jid.0)) {
-            age if header.meta.dedup.is_some() && age < MAX_EVENT_AGE => Duration::ZERO,
+            age if header.meta.reaction().is_some() && age < MAX_EVENT_AGE => Duration::ZERO,
             age => age,
         };
         let queued_until = header.options.queue.map(|queue| now + queue.saturating_sub(age));
-        let mut job = Self::new((jid, pin), header, queued_until);
+        let mut job = Self::new((jid, pin), header, (job_state.tenure, queued_until));
 
         let (mut states, mut failed) = (HashMap::<u32, (Phase, RoaringBitmap)>::new(), false);
         let mut confirmed = HashMap::<u32, u64>::new();
@@ -144,6 +160,7 @@ impl Job {
             }
             Ok(true)
         })?;
+        let has_outcomes = !states.is_empty();
         let deadline = now + RECONNECT_GRACE + job.header.options.timeout;
         view.parts(jid, 0, |planned| {
             let (phase, returned) = states.remove(&planned.part.number).unwrap_or_else(fresh);
@@ -165,8 +182,16 @@ impl Job {
         job.is_cancelled = job_state.is_cancelled;
 
         let options = job.header.options;
-        let is_stale =
-            Timestamp::now().since(job_state.updated_at) > MAX_DOWNTIME + options.batch_wait;
+        let downtime = Timestamp::now().since(job_state.updated_at);
+        // Whether a run goes on is its own decision.
+        let is_stale = job.header.run.is_none() && downtime > MAX_DOWNTIME + options.batch_wait;
+        if has_outcomes && downtime < options.batch_wait {
+            job.schedule.reserve_free_slots(now + (options.batch_wait - downtime));
+        }
+        if job.tenure.is_some() {
+            job.schedule.hold();
+            job.schedule.repeat_claimed();
+        }
         if job.is_cancelled {
             job.schedule.stop(NoReturn::after_cancellation());
         }
@@ -192,7 +217,11 @@ impl Job {
     /// Cancels the job, and returns the number of targets that it will no longer start on.
     pub(super) fn cancel(&mut self) -> u64 {
         let unstarted = self.schedule.unstarted();
-        self.is_dirty |= !std::mem::replace(&mut self.is_cancelled, true);
+        if !std::mem::replace(&mut self.is_cancelled, true) {
+            self.is_dirty = true;
+            // A member that has taken the job over meanwhile reads only this.
+            self.unsaved.extend(self.tenure.map(|_| Write::Cancellation(self.jid)));
+        }
         self.schedule.stop(NoReturn::after_cancellation());
         unstarted
     }
@@ -317,7 +346,8 @@ impl Job {
         let Effects { notify, statuses, claims } = self.schedule.take_effects();
         to_notify.extend(notify);
         for (number, part_status) in statuses {
-            if let (PartStatus::Missing(reason), Some(_)) = (&part_status, self.header.meta.dedup)
+            if let (PartStatus::Missing(reason), Some(_)) =
+                (&part_status, self.header.meta.reaction())
                 && *reason != NoReturn::Queued
             {
                 pending_events
@@ -329,17 +359,35 @@ impl Job {
             claims.into_iter().map(|(number, by)| Write::Claim(PartId(self.jid, number), by)),
         );
         if std::mem::take(&mut self.is_dirty) || !self.unsaved.is_empty() {
+            let before = self.tenure;
+            if let Some(tenure) = &mut self.tenure {
+                tenure.revision += self.unsaved.len() as u64 + 1;
+            }
+            if !self.schedule.is_held() {
+                self.written_at = now;
+            }
             let job_state = JobState {
+                tenure: self.tenure,
                 is_open: !self.schedule.is_finished(),
                 awaits_late_return: self.schedule.has_lost(),
                 is_cancelled: self.is_cancelled,
                 ..JobState::closed(origin)
             };
-            writes.extend(self.unsaved.drain(..).chain([Write::State(self.jid, job_state)]));
+            let unsaved = self.unsaved.drain(..).chain([Write::State(self.jid, job_state)]);
+            writes.extend(unsaved.zip(1u64..).map(|(write, count)| match before {
+                Some(it) => {
+                    Write::Fenced(Tenure { revision: it.revision + count, ..it }, Box::new(write))
+                }
+                None => write,
+            }));
         }
     }
 
-    fn new((jid, _pin): (Jid, Pin), header: JobHeader, queued_until: Option<Instant>) -> Self {
+    fn new(
+        (jid, _pin): (Jid, Pin),
+        header: JobHeader,
+        (tenure, queued_until): (Option<Tenure>, Option<Instant>),
+    ) -> Self {
         let (options, batch) = (header.options, header.batch);
         let schedule_options = ScheduleOptions {
             timeout: options.timeout,
@@ -347,11 +395,13 @@ impl Job {
             batch,
             batch_wait: options.batch_wait,
             failhard: options.failhard,
-            is_deduplicated: header.meta.dedup.is_some(),
+            // A host that keeps no files across a reboot has lost its keys. A batch may be what
+            // rebooted it.
+            is_deduplicated: header.meta.reaction().is_some() && batch.is_none(),
         };
         Self {
             jid,
-            dispatch_bytes: codec::encode(&(&header.call, &header.meta)).len() + 100,
+            dispatch_bytes: codec::encode(&(header.dispatched(), &header.meta)).len() + 100,
             header,
             schedule: Schedule::new(schedule_options),
             part_bytes: Vec::new(),
@@ -366,6 +416,9 @@ impl Job {
             budget: Budget::default(),
             incomplete: HashSet::new(),
             unsaved: Vec::new(),
+            tenure,
+            written_at: Instant::now(),
+            has_moved: false,
             _pin,
         }
     }

@@ -1,0 +1,105 @@
+//! The parts of a job that concern its owner: adopting it from another member, and holding it while
+//! this member cannot tell that it still owns it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use brine_wire::StoreId;
+use brine_wire::minion::jobs::{Jid, PartId};
+
+use super::{Job, MAX_DOWNTIME};
+use crate::cluster::ownership::Owner;
+use crate::jobs::job_events::{self, PendingEvent};
+use crate::jobs::report::{NoReturn, PartStatus, Report};
+use crate::jobs::store::{ReportCursor, Store, Tenure, View, Write, group};
+
+/// How often an idle job's state is written, so that a successor can tell how long it had no owner.
+const HEARTBEAT: Duration = Duration::from_secs(60);
+
+impl Job {
+    /// Loads another member's job for `owner`. Returns `None` if only part of it was replicated, in
+    /// which case it has started on no target.
+    pub(in crate::jobs) fn adopt(
+        (jid, owner): (Jid, Owner),
+        store: &Store,
+        now: Instant,
+        events: &mut Vec<PendingEvent>,
+    ) -> Result<Option<Self>> {
+        let pin = store.0.pin_for_write(&group(jid));
+        store.read(|view| {
+            let Some(stored) = view.job(jid)? else { return Ok(None) };
+            let mut targets = 0;
+            view.parts(jid, 0, |planned| {
+                targets += u64::from(planned.size);
+                Ok(true)
+            })?;
+            if targets != stored.0.targets {
+                return Ok(None);
+            }
+            let mut job = Self::resume((jid, pin), stored, view, (now, false))?;
+            (job.tenure, job.report_count) = (Some(Tenure::of_term(owner.term)), 0);
+            job.restate(view)?;
+            if view.has_cancellation(jid)? {
+                job.cancel();
+            }
+            view.reports(jid, (&mut ReportCursor::at_copies(), true), |report| {
+                job.record_copy(report, now, events);
+                Ok(true)
+            })?;
+            Ok(Some(job))
+        })
+    }
+
+    /// `None` if the job stays with its origin.
+    pub(in crate::jobs) fn owner(&self, store: StoreId) -> Option<Owner> {
+        self.tenure.map(|tenure| Owner { store, term: tenure.term })
+    }
+
+    /// Lets the job go on, now that a quorum has confirmed its term.
+    pub(in crate::jobs) fn confirm(&mut self, now: Instant) {
+        let idle = now.saturating_duration_since(self.written_at);
+        if self.header.run.is_none() && idle > HEARTBEAT + MAX_DOWNTIME {
+            self.schedule.stop(NoReturn::Expired("the cluster had no quorum for too long".into()));
+        }
+        self.is_dirty |= idle > HEARTBEAT;
+        self.schedule.release(now);
+    }
+
+    /// Writes the claims and the reasons for missing returns again in the new term. What the
+    /// previous owner still writes of either then has no effect.
+    fn restate(&mut self, view: View<'_>) -> Result<()> {
+        let mut reasons = BTreeMap::new();
+        view.reports(self.jid, (&mut ReportCursor::default(), false), |report| {
+            if let Report::Status(number, status @ PartStatus::Missing(_)) = report {
+                reasons.insert(number, status);
+            }
+            Ok(true)
+        })?;
+        for (number, status) in reasons {
+            self.report(Report::Status(number, status));
+        }
+        for number in 0..self.part_bytes.len() as u32 {
+            let part = PartId(self.jid, number);
+            self.unsaved.push(Write::Claim(part, view.claim(part)?));
+        }
+        Ok(())
+    }
+
+    /// Records returns that another member stored while the job had no owner. A failure among them
+    /// stops a job with `failhard` before any slot is filled.
+    fn record_copy(&mut self, report: Report, now: Instant, events: &mut Vec<PendingEvent>) {
+        let Report::Returns(number, mut returns) = report else { return };
+        returns.retain(|target_return| {
+            let is_new = self.schedule.awaits(number, Some(target_return.index));
+            if is_new {
+                self.handle_return(number, target_return, now);
+            }
+            is_new
+        });
+        if !returns.is_empty() {
+            events.push(job_events::returns(PartId(self.jid, number), &returns));
+            self.report(Report::Returns(number, returns));
+        }
+    }
+}
