@@ -30,7 +30,6 @@ pub(super) fn attempt(principal: &Principal, request: &Request) -> Entry {
             .target(&abbreviated_list(keys.iter().map(|key| key.id.to_string()))),
         Request::Wheel(wheel) => Entry::of_call(actor, Kind::Wheel, &wheel.call),
         Request::Hook(_) => Entry::new(actor, Kind::Hook, "hook"),
-        Request::Audit(_) => Entry::new(actor, Kind::Request, "audit.list"),
         Request::Cancel(jid) => Entry::new(actor, Kind::Request, "jobs.cancel").jid(*jid),
         Request::Typed(request) => request.entry(principal),
         Request::ListJobs(_) => Entry::new(actor, Kind::Request, "jobs.list_jobs"),
