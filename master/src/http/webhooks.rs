@@ -109,5 +109,6 @@ impl Webhook {
 
 /// A key with nothing after it must not mean full rights, or no secret.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(from).map(Some)
+    let value = Option::<T>::deserialize(from)?;
+    value.map(Some).ok_or_else(|| serde::de::Error::custom("it has no value"))
 }

@@ -94,8 +94,8 @@ keys: wheel.key.list_all
     for (webhook, error) in [
         (json!({"perms": ["test.ping"]}), "it needs github_secret or gitlab_token"),
         (json!({"gitlab_token": ""}), "its secret is empty"),
-        (json!({"gitlab_token": "a", "perms": null}), "webhooks.ci"),
-        (json!({"gitlab_token": null}), "webhooks.ci.gitlab_token"),
+        (json!({"gitlab_token": "a", "perms": null}), "perms: it has no value"),
+        (json!({"gitlab_token": null}), "gitlab_token: it has no value"),
         (json!({"gitlab_token": "a", "perm": ["a.b"]}), "not perm"),
         (json!({"gitlab_token": "a", "perms": [{"N@none": ["a.b"]}]}), "none"),
     ] {
