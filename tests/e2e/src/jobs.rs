@@ -2,6 +2,7 @@
 
 mod cancel;
 mod shares;
+mod takeover;
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;

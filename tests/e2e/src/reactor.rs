@@ -1,5 +1,6 @@
 //! The reactor: rules, rule errors, and loops.
 
+mod batches;
 mod fairness;
 mod once;
 mod restore;
