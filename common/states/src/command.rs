@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use brine_runtime::function::Return;
 use brine_wire::value::{Map, Value, json};
 use indexmap::IndexSet;
 
-use crate::compile::{HighState, Plan, SlsSource};
+use crate::compile::{Chunk, HighState, Plan, SlsSource};
 use crate::compiled_run::{CompiledRun, RunOptions};
 use crate::disabled::Disabled;
 use crate::error::StateError;
@@ -119,21 +119,48 @@ pub fn execute(
             high => loader.compile(high?)?,
         },
     };
-    let run = CompiledRun {
+    let run = CompiledRun::new(plan, options, settings, disabled.0);
+    Ok(loader.runtime.apply_elsewhere(&run).unwrap_or_else(|| run.apply_with(&loader))?)
+}
+
+/// Compiles a run, to apply later. No grain disables any of its states.
+pub fn compile(
+    selection: &Selection,
+    options: &Options,
+    settings: &StateSettings,
+    runtime: Arc<dyn Runtime>,
+) -> Result<CompiledRun, StateError> {
+    let tree = runtime.tree_settings();
+    let loader = SlsLoader::new(runtime, tree);
+    let plan = loader.compile(collect(&loader, selection, options)?)?;
+    Ok(CompiledRun::new(plan, options, settings, Vec::new()))
+}
+
+impl CompiledRun {
+    fn new(plan: Plan, options: &Options, settings: &StateSettings, disabled: Vec<String>) -> Self {
+    Self {
         plan,
         options: RunOptions {
             failhard: options.failhard.unwrap_or(settings.failhard),
             mock: options.mock,
             max_parallel: settings.state_max_parallel,
-            disabled: disabled.0,
+            disabled,
         },
         terse: options.terse,
         returns_unchanged: options.returns_unchanged,
-    };
-    Ok(loader.runtime.apply_elsewhere(&run).unwrap_or_else(|| run.apply_with(&loader))?)
-}
+    }
+    }
 
-impl CompiledRun {
+    /// Binds a state's arguments without applying it. Returns the names of those that are ignored.
+    pub fn check_state<'a>(chunk: &'a Chunk, runtime: &dyn Runtime) -> Result<Vec<&'a str>> {
+        let bound = run::BoundChunk::new(chunk, runtime)?;
+        for name in bound.guards.functions.iter().chain(&bound.slot_functions) {
+            ensure!(runtime.has_function(name), "the function {name} is not available here");
+        }
+        let function = runtime.find_state(&chunk.full_function())?;
+        Ok(run::ignored(chunk, &*function).into_iter().map(|(name, _)| name).collect())
+    }
+
     /// Applies a run that another process has compiled. Blocks until it ends.
     pub fn apply(&self, runtime: Arc<dyn Runtime>) -> Result<Return> {
         let tree = runtime.tree_settings();

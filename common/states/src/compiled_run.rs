@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::compile::{Chunk, Plan};
+use crate::compile::{Chunk, Plan, Step};
 
 /// Its serialized form is only for the same release.
 #[derive(Serialize, Deserialize)]
@@ -17,6 +17,17 @@ impl CompiledRun {
     /// The states that will run.
     pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
         self.plan.steps.iter().map(|step| &self.plan.chunks[step.chunk])
+    }
+
+    /// Each state in the order of the run, with the states that its requisites name.
+    pub fn with_requisites(&self) -> Vec<(&Chunk, Vec<&Chunk>)> {
+        let chunks = &self.plan.chunks;
+        let steps = self.plan.steps.iter().filter(|step| !step.is_probe);
+        let entry = |step: &Step| {
+            let earlier = self.plan.dependencies(*step).into_iter().filter(|(_, it)| !it.is_probe);
+            (&chunks[step.chunk], earlier.map(|(_, it)| &chunks[it.chunk]).collect())
+        };
+        steps.map(entry).collect()
     }
 }
 

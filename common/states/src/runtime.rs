@@ -145,6 +145,21 @@ pub trait Runtime: Send + Sync {
         None
     }
 
+    /// The result of a state that has ended in an interrupted execution of this run. The state is
+    /// not called again.
+    fn earlier_result(&self, _tag: &str) -> Option<Value> {
+        None
+    }
+
+    /// Announces a state that is about to be called, and may return another runtime for its guards,
+    /// slots, function and retries. `key` is its tag, followed by `|probe` for a `prereq`'s test.
+    fn for_state(&self, _key: &str) -> Result<Option<Arc<dyn Runtime>>> {
+        Ok(None)
+    }
+
+    /// Sees each state's result, and may add to it.
+    fn complete_result(&self, _tag: &str, _result: &mut Value) {}
+
     /// Calls `apply`, which runs the chunk's state function, and adds any changes and warnings that
     /// the runtime saw meanwhile to its outcome.
     fn track_effects(&self, _chunk: &Chunk, apply: &dyn Fn() -> Outcome) -> Outcome {

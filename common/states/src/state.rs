@@ -109,6 +109,17 @@ impl Outcome {
         value
     }
 
+    /// Reads a state's entry in the return of a run.
+    pub fn of_result(result: &Value) -> Self {
+        let warnings = result["warnings"].as_array().into_iter().flatten();
+        Self {
+            result: result["result"].as_bool(),
+            comment: result["comment"].as_str().unwrap_or_default().into(),
+            changes: result["changes"].as_object().cloned().unwrap_or_default(),
+            warnings: warnings.filter_map(Value::as_str).map(String::from).collect(),
+        }
+    }
+
     pub fn has_failed(&self) -> bool {
         self.result == Some(false)
     }

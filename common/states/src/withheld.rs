@@ -65,7 +65,8 @@ impl Withheld {
     }
 }
 
-pub(crate) fn is_read_only(call: &Call) -> bool {
+/// Whether a call of a built-in function is known to change nothing.
+pub fn is_read_only(call: &Call) -> bool {
     let is_listed = READ_ONLY_FUNCTIONS
         .split_whitespace()
         .any(|glob| matches!(Pattern::glob(glob).matches(&call.function), Ok(true)));

@@ -138,6 +138,11 @@ impl PillarContext {
         function(name).is_some() || PortableFunction::all().any(|it| it.name == name)
     }
 
+    /// Calls a built-in function that is not portable. `None` if there is no such function.
+    pub fn call_own(&self, call: &Call) -> Option<Result<Value>> {
+        function(&call.function).map(|function| function(self, call))
+    }
+
     pub fn builtin_names() -> impl Iterator<Item = &'static str> {
         let own = FUNCTIONS.iter().flat_map(|(names, _)| names.split_whitespace());
         own.chain(PortableFunction::all().map(|it| it.name))

@@ -36,7 +36,7 @@ impl Gpg {
     }
 
     /// Decrypts every message in `value`, and adds each plaintext to `secrets`.
-    pub(super) fn decrypt_data(&self, value: &mut Value, secrets: &mut Vec<String>) -> Result<()> {
+    pub fn decrypt_data(&self, value: &mut Value, secrets: &mut Vec<String>) -> Result<()> {
         match value {
             Value::String(text) if text.contains(BEGIN) => {
                 *text = self.decrypt_text(text, secrets)?

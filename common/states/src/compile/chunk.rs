@@ -17,6 +17,9 @@ pub struct Chunk {
     pub name: String,
     /// The environment that its `salt://` files come from.
     pub environment: String,
+    /// Whether the state has a `saltenv` of its own.
+    #[serde(default)]
+    pub names_environment: bool,
     pub sls: String,
     pub file: TreePath,
     /// All arguments, including `name`, the requisites and those common to all states.
@@ -53,6 +56,7 @@ impl Chunk {
                 module: declaration.module.clone(),
                 function: declaration.function.clone().unwrap_or_default(),
                 name,
+                names_environment: environment.is_some(),
                 environment: environment
                     .map_or_else(|| entry.origin.environment.clone(), |it| python::text(&it)),
                 sls: entry.origin.sls.clone(),
@@ -85,12 +89,12 @@ impl Chunk {
     }
 
     /// Whether an argument is given and true.
-    pub(crate) fn has_flag(&self, argument: &str) -> bool {
+    pub fn has_flag(&self, argument: &str) -> bool {
         python::is_true(&self.arguments[argument])
     }
 
     /// The key of this chunk's result in the run's return.
-    pub(crate) fn tag(&self) -> String {
+    pub fn tag(&self) -> String {
         [&*self.module, &self.id, &self.name, &self.function].join("_|-")
     }
 
@@ -100,7 +104,7 @@ impl Chunk {
     }
 
     /// The environment, file and id, for error messages.
-    pub(crate) fn location(&self) -> String {
+    pub fn location(&self) -> String {
         format!("{}: {}: `{}`", self.environment, self.file, self.id)
     }
 

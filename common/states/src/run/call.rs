@@ -1,6 +1,7 @@
 //! Runs one state: its guards, its slots, its function, `check_cmd` and retries.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use brine_runtime::python;
@@ -29,6 +30,10 @@ pub(super) struct StateCall {
     mode: CallMode,
     /// The guards' result for the first attempt, if they were evaluated early.
     first_guards: Option<Result<Option<Outcome>>>,
+    /// See [`Runtime::for_state`].
+    own_runtime: Option<Arc<dyn Runtime>>,
+    /// See [`Runtime::earlier_result`].
+    earlier: Option<Outcome>,
 }
 
 pub(super) struct Called {
@@ -47,19 +52,50 @@ impl From<Outcome> for Called {
 
 impl StateCall {
     pub(super) fn new(chunk: &Chunk, mode: CallMode, runtime: &dyn Runtime) -> Self {
-        Self { bound: BoundChunk::new(chunk, runtime), mode, first_guards: None }
+        Self::of(BoundChunk::new(chunk, runtime), mode)
+    }
+
+    /// A call that the runtime knows by `key`.
+    pub(super) fn named(chunk: &Chunk, mode: CallMode, runtime: &dyn Runtime, key: &str) -> Self {
+        if let Some(result) = runtime.earlier_result(key) {
+            let earlier = Some(Outcome::of_result(&result));
+            return Self { earlier, ..Self::new(chunk, mode, runtime) };
+        }
+        match runtime.for_state(key) {
+            Ok(None) => Self::new(chunk, mode, runtime),
+            Ok(Some(own)) => {
+                let call = Self::new(chunk, mode, &*own);
+                Self { own_runtime: Some(own), ..call }
+            }
+            Err(error) => Self::of(Err(error), mode),
+        }
+    }
+
+    fn of(bound: Result<BoundChunk>, mode: CallMode) -> Self {
+        Self { bound, mode, first_guards: None, own_runtime: None, earlier: None }
     }
 
     /// Evaluates the guards now, so that they do not see the effects of later states. Returns false
     /// if the function will not be called.
     pub(super) fn evaluate_guards(&mut self, runtime: &dyn Runtime, test: bool) -> bool {
-        let Ok(bound) = &self.bound else { return false };
+        let (Ok(bound), None) = (&self.bound, &self.earlier) else { return false };
+        let runtime: &dyn Runtime = match &self.own_runtime {
+            Some(own) => &**own,
+            None => runtime,
+        };
         let guards = bound.guards.evaluate(runtime, test || bound.common.test);
         !matches!(self.first_guards.insert(guards), Ok(Some(_)))
     }
 
     /// Makes as many attempts as `retry` allows.
     pub(super) fn run(mut self, runtime: &dyn Runtime, context: Context<'_>) -> Called {
+        if let Some(earlier) = self.earlier {
+            return earlier.into();
+        }
+        let runtime: &dyn Runtime = match &self.own_runtime {
+            Some(own) => &**own,
+            None => runtime,
+        };
         let bound = match self.bound {
             Ok(bound) => bound,
             Err(error) => return failure(error).into(),

@@ -167,6 +167,11 @@ pub(crate) fn ignored<'a>(
     chunk.arguments.keys().map(|key| key.as_str()).filter_map(ignored).collect()
 }
 
+/// Whether the engine takes this argument, unless the state's function has a parameter of its name.
+pub fn is_engine_argument(name: &str) -> bool {
+    is_requisite(name) || arguments::names::<CommonArgs>().contains(&name)
+}
+
 const NO_EFFECT: Consumer = Consumer::Ignored("has no effect, and was ignored");
 
 enum Consumer {

@@ -37,6 +37,8 @@ use crate::state::Outcome;
 use crate::url::Url;
 
 pub(crate) use common_args::{BoundChunk, ignored, unsupported};
+pub use common_args::is_engine_argument;
+pub use slots::has_slot;
 
 /// The data that the threads of a run borrow.
 struct Shared<'a> {
@@ -176,7 +178,10 @@ impl<'env> Run<'_, 'env> {
         if mode == CallMode::Apply && !task.test {
             self.aggregate(step);
         }
-        let mut call = StateCall::new(chunk, mode, self.runtime());
+        let mut call = match step.is_probe {
+            true => StateCall::named(chunk, mode, self.runtime(), &(chunk.tag() + "|probe")),
+            false => StateCall::named(chunk, mode, self.runtime(), &chunk.tag()),
+        };
         if !self.is_parallel(step) || !call.evaluate_guards(self.runtime(), task.test) {
             return self.finish(step, task.run(call, self.loader, self.shared), &timer);
         }
@@ -354,7 +359,7 @@ fn affects_modules(chunk: &Chunk) -> bool {
 }
 
 /// The `salt://` files that a state may read.
-pub(crate) fn sources(chunk: &Chunk) -> Vec<Url> {
+pub fn sources(chunk: &Chunk) -> Vec<Url> {
     let given =
         ["source", "sources", "name"].into_iter().filter_map(|name| chunk.arguments.get(name));
     let each = given.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));

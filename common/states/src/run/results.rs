@@ -71,6 +71,10 @@ impl<'a> Results<'a> {
         let tag = chunk.tag();
         let number = self.entries.locked().get(&tag).and_then(Value::as_u64);
         let number = number.unwrap_or(self.next_number() as u64);
+        if let Some(mut result) = self.runtime.earlier_result(&tag).filter(|_| *has_run) {
+            result["__run_num__"] = number.into();
+            return self.insert(tag, result);
+        }
         let duration = timer.parallel_duration.unwrap_or_else(|| timer.started.elapsed());
         let mut result = json!({
             "name": name, "changes": outcome.changes, "result": outcome.result, "comment": outcome.comment,
@@ -97,6 +101,11 @@ impl<'a> Results<'a> {
         if !warnings.is_empty() {
             result["warnings"] = warnings.into();
         }
+        self.insert(tag, result);
+    }
+
+    fn insert(&self, tag: String, mut result: Value) {
+        self.runtime.complete_result(&tag, &mut result);
         self.entries.locked().insert(tag, result);
     }
 

@@ -21,7 +21,7 @@ struct Slot<'a> {
 }
 
 /// Whether any text in the value is written as a slot.
-pub(super) fn has_slot(value: &Value) -> bool {
+pub fn has_slot(value: &Value) -> bool {
     match value {
         Value::String(text) => is_slot(text),
         Value::Array(members) => members.iter().any(has_slot),
