@@ -17,6 +17,7 @@ pub(crate) fn register_functions(registry: &HostRegistry, jobs: Option<&Jobs>) {
     registry.add_with::<FindJob, _>(jobs.cloned());
     registry.add_with::<KillJob, _>(jobs.cloned());
     registry.add_with::<Running, _>(jobs.cloned());
+    super::power::register_functions(registry, jobs);
 }
 
 #[derive(Deserialize)]

@@ -5,6 +5,7 @@ mod delivery;
 mod execution;
 mod functions;
 mod local_runs;
+mod power;
 mod reaction_store;
 mod reactions;
 mod returns;
