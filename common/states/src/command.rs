@@ -138,17 +138,17 @@ pub fn compile(
 
 impl CompiledRun {
     fn new(plan: Plan, options: &Options, settings: &StateSettings, disabled: Vec<String>) -> Self {
-    Self {
-        plan,
-        options: RunOptions {
-            failhard: options.failhard.unwrap_or(settings.failhard),
-            mock: options.mock,
-            max_parallel: settings.state_max_parallel,
-            disabled,
-        },
-        terse: options.terse,
-        returns_unchanged: options.returns_unchanged,
-    }
+        Self {
+            plan,
+            options: RunOptions {
+                failhard: options.failhard.unwrap_or(settings.failhard),
+                mock: options.mock,
+                max_parallel: settings.state_max_parallel,
+                disabled,
+            },
+            terse: options.terse,
+            returns_unchanged: options.returns_unchanged,
+        }
     }
 
     /// Binds a state's arguments without applying it. Returns the names of those that are ignored.

@@ -1,5 +1,24 @@
 //! Orchestration: the state engine on a master.
+//!
+//! A `request` is compiled once into an `orchestration`, with the `inputs` that the master's `host`
+//! supplies. Executing it calls the `steps`, each of which acts through its `step` handle on the
+//! `journal`. Executing it again over the same journal continues the run.
 
+mod earlier_steps;
+mod functions;
+mod host;
+mod inputs;
 mod journal;
+mod local;
+mod orchestration;
+mod request;
+mod runtime;
+pub mod salt_arguments;
+mod step;
+mod steps;
 
+pub use host::{ActionKind, EventReader, Host, LogEntry, OrchestrationSettings, Trust};
 pub use journal::{ActionKey, CallOutcome, Job, JobOutcome, Journal, Target, Targets, Verdict};
+pub use orchestration::{CompileError, Orchestration, StepInfo, answer, compile, show};
+pub use request::{Request, STARTERS, starts_run};
+pub use step::Step;

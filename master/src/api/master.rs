@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use brine_access::Policy;
 use brine_matchers::Nodegroups;
+use brine_orchestration::OrchestrationSettings;
 use brine_runtime::config::Paths;
 use brine_runtime::reloadable::Reloadable;
 use brine_signin::Authenticator;
@@ -46,6 +47,7 @@ pub(crate) struct Master {
     pub(crate) conflicts: ConflictMonitor,
     pub(crate) pillars: Pillars,
     pub(crate) files: Files,
+    pub(crate) orchestration: OrchestrationSettings,
     pub(crate) python: MasterPython,
     pub(crate) git: Git,
     pub(crate) keys: Keys,

@@ -21,12 +21,12 @@ use tokio::time::timeout;
 
 use super::request::Request;
 use super::runners::RUNNERS;
-use super::salt_arguments::{call, target_spec};
 use super::{Master, handle};
 use crate::automation::reactor::ApiClient;
 use crate::jobs::{
     JobOptions, JobRequest, NoTargets, Progress, TargetStatus, Ticket, parse_return,
 };
+use brine_orchestration::salt_arguments::{call, target_spec};
 
 const DEFAULT_TIMEOUT: Seconds = Seconds::new(5);
 

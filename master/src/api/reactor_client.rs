@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use brine_access::Principal;
+use brine_orchestration::starts_run;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::Call;
 use brine_wire::minion::jobs::Jid;
@@ -15,7 +16,7 @@ use tokio::sync::Notify;
 
 use super::request::Request;
 use super::runner_job::Answer;
-use super::{Master, handle};
+use super::{Master, StartedRunner, handle};
 use crate::automation::reactor::{ApiClient, JobStored};
 use crate::automation::wheel::WheelCall;
 use crate::jobs::ReactionJob;
@@ -32,6 +33,9 @@ impl ApiClient for Master {
         max_bytes: Option<usize>,
     ) -> BoxFuture<'_, Result<Value>> {
         let request = match jid {
+            Some(_) if starts_run(&call.function) => {
+                return Box::pin(start_run(self, principal, call));
+            }
             Some(jid) => Request::RunWithJid(call, jid),
             None => Request::Run { call, wants_json: false },
         };
@@ -59,7 +63,13 @@ async fn submit_job(master: Master, principal: Principal, request: Request) -> R
     }
 }
 
-async fn collect_reply(
+/// Returns once the run is stored. The run publishes its own events.
+async fn start_run(master: &Master, principal: Principal, call: Call) -> Result<Value> {
+    let reply = |sink| handle(master, principal, Request::RunAsync(call), sink);
+    ReplySink::collect(reply, |_: StartedRunner| {}).await.map(|()| Value::Null)
+}
+
+pub(super) async fn collect_reply(
     master: &Master,
     principal: Principal,
     request: Request,

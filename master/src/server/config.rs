@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use brine_access::Policy;
 use brine_matchers::Nodegroups;
+use brine_orchestration::OrchestrationSettings;
 use brine_runtime::config::{Paths, Settings};
 use brine_runtime::output::OutputSettings;
 use brine_runtime::settings;
@@ -107,6 +108,7 @@ pub(crate) struct Config {
     pub(crate) mine: MineSettings,
     pub(crate) sql: SqlSettings,
     pub(crate) pillar: PillarSettings,
+    pub(crate) orchestration: OrchestrationSettings,
     pub(crate) python: MasterPythonSettings,
     pub(crate) files: FileSettings,
     pub(crate) git: GitSettings,
@@ -149,6 +151,7 @@ impl Config {
             jobs: settings.section()?,
             mine: settings.section()?,
             sql: settings.section()?,
+            orchestration: settings.section()?,
             python: MasterPythonSettings::read(settings)?,
             pillar,
             files: FileSettings::read(settings, &git)?,

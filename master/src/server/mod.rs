@@ -166,6 +166,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         files,
         python,
         git,
+        orchestration: config.orchestration,
         paths: Arc::new(config.paths.clone()),
         nodegroups,
         policy: Reloadable::new(config.policy),

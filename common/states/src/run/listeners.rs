@@ -21,7 +21,12 @@ impl Run<'_, '_> {
             }
             let changed = Vec::from_iter(changed.into_iter().map(|chunk| self.chunk(chunk)));
             let task = Task { chunk, test: self.loader.test, required: Vec::new(), changed };
-            let call = StateCall::named(chunk, CallMode::React, self.runtime(), &chunk.as_listener().tag());
+            let call = StateCall::named(
+                chunk,
+                CallMode::React,
+                self.runtime(),
+                &chunk.as_listener().tag(),
+            );
             let Called { mut outcome, resolved, .. } = task.run(call, self.loader, self.shared);
             self.reload(chunk, &mut outcome);
             let name = &resolved.as_deref().unwrap_or(chunk).name;

@@ -36,8 +36,8 @@ use crate::runtime::Runtime;
 use crate::state::Outcome;
 use crate::url::Url;
 
-pub(crate) use common_args::{BoundChunk, ignored, unsupported};
 pub use common_args::is_engine_argument;
+pub(crate) use common_args::{BoundChunk, ignored, unsupported};
 pub use slots::has_slot;
 
 /// The data that the threads of a run borrow.

@@ -65,14 +65,13 @@ pub(crate) enum EventItem {
 pub(super) enum Seen {
     Event {
         cursor: LogCursor,
+        /// The minion that sent it.
+        sender: Option<String>,
         tag: String,
         json: String,
     },
     /// `count` leaves out events that never reached this log.
-    Missed {
-        cursor: LogCursor,
-        count: u64,
-    },
+    Missed { cursor: LogCursor, count: u64 },
 }
 
 pub(super) struct EventStream<'a> {
@@ -112,7 +111,7 @@ pub(super) async fn send(
         }
         for seen in seen {
             let item = match seen {
-                Seen::Event { cursor, tag, json } => {
+                Seen::Event { cursor, tag, json, .. } => {
                     let json = text::standard(&json).into_owned();
                     EventItem::Event { cursor: cursor::text(cursor), tag, json }
                 }
@@ -180,10 +179,16 @@ impl<'a> EventStream<'a> {
                     continue;
                 }
             };
-            seen.push(Seen::Event { cursor, tag: event.tag.clone(), json });
+            let (sender, tag) = (event.sender.clone(), event.tag.clone());
+            seen.push(Seen::Event { cursor, sender, tag, json });
         }
         self.note_absent(&mut seen, batch.until, batch.until.seq - position);
         Ok(Some(seen))
+    }
+
+    /// How far the log has been read.
+    pub(super) fn seq(&self) -> u64 {
+        self.reader.cursor.seq
     }
 
     fn position(&self) -> EventItem {

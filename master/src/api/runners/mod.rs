@@ -51,6 +51,7 @@ runner_modules! {
     resource,
     salt,
     saltutil,
+    show_orchestration,
     sql,
     state,
     token,

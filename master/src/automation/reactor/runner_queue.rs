@@ -215,7 +215,9 @@ impl RunnerReaction {
                 (false, value)
             }
         };
-        if !matches!(self.reaction.kind, ReactionKind::Runner) {
+        // A run that has started publishes its own events.
+        let is_run = success && brine_orchestration::starts_run(&self.reaction.call.function);
+        if is_run || !matches!(self.reaction.kind, ReactionKind::Runner) {
             return;
         }
         let user = self.principal.user();

@@ -20,6 +20,7 @@ use brine_wire::minion::files::{
     FetchFile, FetchFiles, FileEnvironment, FileHash, FileReply, ListEntries, ListFiles,
     ListFilesBelow, MAX_FILES, OpenFiles, OpenedFiles, PIECE_BYTES,
 };
+use brine_wire::minion::pillar::Revision;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
@@ -207,10 +208,19 @@ impl Files {
         });
     }
 
-    pub(crate) async fn open(&self, nodegroups: &Nodegroups) -> Result<OpenedFiles> {
-        let (git, mut names) = (self.git(None).await?, Vec::new());
+    pub(crate) fn tree_settings(&self) -> &TreeSettings {
+        &self.0.settings.tree
+    }
+
+    /// The environments in the order of their top files, each with its commits.
+    pub(crate) async fn revisions(&self) -> Result<Vec<(String, Revision)>> {
+        Ok(self.revisions_at(self.git(None).await?.as_deref()))
+    }
+
+    fn revisions_at(&self, git: Option<&GitView>) -> Vec<(String, Revision)> {
+        let mut names = Vec::new();
         for backend in self.backends(None) {
-            match (backend, &git) {
+            match (backend, git) {
                 (Backend::Gitfs, Some(git)) => names.extend(git.environments()),
                 _ => names.extend(self.0.settings.roots.environments()),
             }
@@ -218,12 +228,17 @@ impl Files {
         let mut seen = BTreeSet::new();
         names.retain(|name| seen.insert(name.clone()));
         let revision = |name: String| {
-            let revision = git.as_ref().map(|git| git.revision(&name));
+            let revision = git.map(|git| git.revision(&name));
             (name, revision.unwrap_or_default())
         };
+        names.into_iter().map(revision).collect()
+    }
+
+    pub(crate) async fn open(&self, nodegroups: &Nodegroups) -> Result<OpenedFiles> {
+        let git = self.git(None).await?;
         let tree = Some(&self.0.settings.tree).filter(|tree| **tree != TreeSettings::default());
         Ok(OpenedFiles {
-            environments: names.into_iter().map(revision).collect(),
+            environments: self.revisions_at(git.as_deref()),
             view: git.map(|git| self.0.views.pin(git)),
             nodegroups: serde_json::to_string(nodegroups)?,
             tree_settings: tree.map(serde_json::to_string).transpose()?,

@@ -18,6 +18,7 @@ use brine_runtime::locked::Locked;
 use brine_runtime::reloadable::Reloadable;
 use brine_runtime::settings;
 use brine_sls::pillar::{self, Pillar, PillarError, Roots, Subject};
+use brine_sls::render::Gpg;
 use brine_transport::Responder;
 use brine_wire::minion::pillar::{CompilePillar, PillarPiece, PillarReply, ReadPillar, Revision};
 use brine_wire::value::{Value, text};
@@ -140,6 +141,10 @@ impl Pillars {
             if self.0.code.is_enabled { self.0.python.git_at(commits).await? } else { None };
         let pillar = self.0.git.view_at(commits).await?;
         Ok(Self(self.0.clone(), Some(GitViews { pillar, files })))
+    }
+
+    pub(crate) fn gpg(&self) -> Gpg {
+        self.0.snapshots.roots.gpg()
     }
 
     /// Lets the pillars' code call runners, for as long as `api` lives.

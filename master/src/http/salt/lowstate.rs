@@ -15,11 +15,11 @@ use serde::de::DeserializeOwned;
 
 use crate::api::SignIn;
 use crate::api::request::Request;
-use crate::api::salt_arguments::{call, target_spec};
 use crate::http::body::Format;
 use crate::http::error::HttpError;
 use crate::http::settings::{ApiSettings, ClientKind};
 use crate::jobs::{JobOptions, JobRequest, Ticket};
+use brine_orchestration::salt_arguments::{call, target_spec};
 
 const MAX_LOWSTATES: usize = 1000;
 

@@ -1,4 +1,4 @@
-//! Reads the `tgt`, `arg` and `kwarg` that Salt's clients take, in Python and over HTTP.
+//! Reads the `tgt`, `arg` and `kwarg` that Salt takes in steps, in Python and over HTTP.
 
 use anyhow::{Result, bail};
 use brine_matchers::{TargetKind, TargetSpec};
@@ -6,7 +6,7 @@ use brine_runtime::arguments;
 use brine_wire::value::{Map, Value};
 use brine_wire::{Argument, Call};
 
-pub(crate) fn target_spec(targets: &[String], kind: TargetKind) -> Result<TargetSpec> {
+pub fn target_spec(targets: &[String], kind: TargetKind) -> Result<TargetSpec> {
     Ok(match kind {
         TargetKind::List if targets.len() > 1 && targets.iter().any(|id| id.contains(',')) => {
             bail!("an id in `tgt` has a comma")
@@ -19,7 +19,7 @@ pub(crate) fn target_spec(targets: &[String], kind: TargetKind) -> Result<Target
 }
 
 /// As in Salt, `arg` may also hold keywords, as `NAME=VALUE` or in a map that has `__kwarg__`.
-pub(crate) fn call(function: String, arg: Vec<Value>, kwarg: Option<Map>) -> Call {
+pub fn call(function: String, arg: Vec<Value>, kwarg: Option<Map>) -> Call {
     let (mut call, mut keywords) = (Call { function, ..Call::default() }, Vec::new());
     let named =
         |map: Map| map.into_iter().map(|(name, it)| (String::from(name), Argument::from(it)));
