@@ -53,6 +53,15 @@ impl FunctionPattern {
             _ if text.starts_with('*') => {
                 Err("a function's pattern is a regex, so write `.*` and not `*`".into())
             }
+            // A command line's list that is not valid YAML arrives as one text.
+            _ if text.contains('@') || (text.contains(',') && !text.contains(['{', '^'])) => {
+                Err("this is one pattern, which matches no function; write a list, and quote \
+                     each rule, as in ['test.*', '@jobs']"
+                    .into())
+            }
+            _ if has_module && is_word(text) => {
+                Err(format!("`{text}` is no function; for those of a module write `{text}.*`"))
+            }
             _ if text.splitn(1 + usize::from(has_module), '.').all(is_word) => {
                 Ok(Self::Literal(text.into()))
             }

@@ -168,6 +168,10 @@ impl Parser {
 
     fn value(&mut self, node: &Node) -> Parsed<ValueLimit> {
         match &node.content {
+            // As in Salt, where an empty regex matches every text.
+            Content::Scalar(Value::String(text)) if text.is_empty() => {
+                self.count(node).map(|()| ValueLimit::Any)
+            }
             Content::Scalar(Value::String(_)) => {
                 let regex = WholeRegex::new(self.pattern(node)?, &mut self.budget);
                 regex.map(ValueLimit::Regex).map_err(|why| error(node, why))

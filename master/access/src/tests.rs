@@ -68,6 +68,7 @@ fn limits_admit_no_argument_that_they_do_not_list() {
         "- '*':
           - a.one: {args: ['nginx|[0-9]+']}
           - a.any: {args: [null]}
+          - a.second: {args: ['', y]}
           - a.keys: [{kwargs: {test: true, name: 'x.*'}}, {kwargs: {test: 'False'}}]
           - a.none: {args: []}",
     );
@@ -76,6 +77,7 @@ fn limits_admit_no_argument_that_they_do_not_list() {
         "a.one nginx",
         "a.one 007",
         "a.any x",
+        "a.second x y",
         "a.keys name=xy test=True",
         "a.keys test=false",
         "a.none",
@@ -177,6 +179,9 @@ fn a_malformed_rule_is_reported_with_its_line() {
         ("'test.('", "regex cannot be used"),
         ("'a)|(b'", "regex cannot be used"),
         ("'*'", "write `.*`"),
+        ("'[test.*, @jobs]'", "quote each rule"),
+        ("test.ping,state.apply", "write a list"),
+        ("{web: [pkg]}", "write `pkg.*`"),
         ("'@jobs.active'", "expected a module"),
         ("{a: [x.y], b: [x.y]}", "second key"),
         ("web:", "expected a list of functions"),
