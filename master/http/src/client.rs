@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::ring::default_provider;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore,
     SignatureScheme, StreamOwned,
@@ -48,11 +50,13 @@ pub fn client_config(trust: Trust<'_>) -> Result<Arc<ClientConfig>> {
             builder.with_root_certificates(roots)
         }
         Trust::CaFile(path) => {
-            for certificate in read_certificates(path)? {
+            let listed = read_certificates(path)?;
+            for certificate in &listed {
                 let context = || format!("cannot use a certificate in {}", path.display());
-                roots.add(certificate).with_context(context)?;
+                roots.add(certificate.clone()).with_context(context)?;
             }
-            builder.with_root_certificates(roots)
+            let verifier = Arc::new(Verifier { trusted: Trusted::File { listed, roots }, algorithms });
+            builder.dangerous().with_custom_certificate_verifier(verifier)
         }
         Trust::Fingerprint(text) => {
             let digits = text.trim().replace(':', "").to_ascii_uppercase();
@@ -60,7 +64,7 @@ pub fn client_config(trust: Trust<'_>) -> Result<Arc<ClientConfig>> {
                 digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()),
                 "a certificate's fingerprint has 64 hexadecimal digits (SHA-256)"
             );
-            let verifier = Arc::new(PinnedVerifier { digits, algorithms });
+            let verifier = Arc::new(Verifier { trusted: Trusted::Fingerprint(digits), algorithms });
             builder.dangerous().with_custom_certificate_verifier(verifier)
         }
     };
@@ -89,34 +93,63 @@ pub fn certificate_problem(error: &ureq::Error) -> Option<String> {
         rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
             Some("no trusted authority has signed it".into())
         }
+        error if is_an_authority(error) => Some("it is self-signed".into()),
         rustls::Error::InvalidCertificate(problem) => Some(problem.to_string()),
         rustls::Error::General(problem) => Some(problem.clone()),
         _ => None,
     }
 }
 
+/// Whether a server's certificate was refused for being marked as an authority, as those of
+/// `openssl req -x509` are. Its dates have been checked by then.
+fn is_an_authority(error: &rustls::Error) -> bool {
+    matches!(error, rustls::Error::InvalidCertificate(CertificateError::Other(why))
+        if format!("{why:?}").contains("CaUsedAsEndEntity"))
+}
+
 #[derive(Debug)]
-struct PinnedVerifier {
-    digits: String,
+struct Verifier {
+    trusted: Trusted,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for PinnedVerifier {
+#[derive(Debug)]
+enum Trusted {
+    File { listed: Vec<CertificateDer<'static>>, roots: RootCertStore },
+    /// In upper case, without colons.
+    Fingerprint(String),
+}
+
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
         _: &[u8],
-        _: UnixTime,
+        now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let found = fingerprint(certificate);
-        match found.replace(':', "") == self.digits {
-            true => Ok(ServerCertVerified::assertion()),
-            false => Err(rustls::Error::General(format!(
-                "the server's certificate has another fingerprint, {found}"
-            ))),
+        match &self.trusted {
+            Trusted::File { listed, roots } => {
+                let parsed = ParsedCertificate::try_from(certificate)?;
+                let is_listed = listed.iter().any(|it| it[..] == certificate[..]);
+                let algorithms = self.algorithms.all;
+                match verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, algorithms) {
+                    Err(error) if is_listed && is_an_authority(&error) => {}
+                    signed => signed?,
+                }
+                verify_server_name(&parsed, name)?;
+            }
+            Trusted::Fingerprint(digits) => {
+                let found = fingerprint(certificate);
+                if found.replace(':', "") != *digits {
+                    return Err(rustls::Error::General(format!(
+                        "the server's certificate has another fingerprint, {found}"
+                    )));
+                }
+            }
         }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -109,3 +109,30 @@ fn the_environment_names_the_master_and_another_release_is_refused() {
     let later = admin.with_header("Brine-Release", "99.0.0").request("POST", "/v1/cli", &request);
     assert_error(later, 400, "release", "this client of 99.0.0");
 }
+
+#[test]
+fn a_certificate_that_openssl_signed_itself_is_trusted_through_its_file_alone() {
+    let fleet = Fleet::new();
+    let address = fleet.free_address();
+    let [own, other] = ["own", "other"].map(|name| {
+        let path = fleet.dir().join(name).display().to_string();
+        let mut openssl = Command::new("openssl");
+        openssl.args("req -x509 -newkey ed25519 -nodes -subj /CN=master -addext".split(' '));
+        openssl.arg(format!("subjectAltName=IP:{}", address.ip()));
+        Outcome::of(openssl.args(["-out", &path, "-keyout", &format!("{path}.key")])).ok();
+        path
+    });
+    let key = format!("{own}.key");
+    let api = json!({"host": address.ip(), "port": address.port(), "ssl_crt": own, "ssl_key": key});
+    let master = fleet.master("m1", json!({"api": api}));
+    let created = master.answer(&["token.create", "laptop", "perms=['@runner']"]);
+    let token = fleet.write("token", created["token"].as_str().unwrap()).display().to_string();
+    let url = format!("https://{address}");
+    let trusting = |file: &str| {
+        let flags = ["--url", &url, "--token-file", &token, "--ca-file", file, "manage.up"];
+        master.client("brine-run", &flags)
+    };
+    trusting(&own).ok();
+    let refused = trusting(&other);
+    assert!(refused.code == 1 && refused.stderr.contains("it is self-signed"), "{refused:?}");
+}
