@@ -26,22 +26,24 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most that is read of a token's file, or of a refusal.
 const MAX_TEXT_BYTES: u64 = 64 << 10;
 
+/// Each flag names it, since `next_help_heading` would also cover the flags that follow.
+const HEADING: &str = "From another host";
+
 #[derive(clap::Args)]
-#[command(next_help_heading = "From another host")]
 pub(super) struct RemoteFlags {
     /// Use the API at this URL, with the token in $BRINE_TOKEN or in --token-file [default:
     /// $BRINE_URL, unless -c is given]
-    #[arg(long)]
+    #[arg(long, help_heading = HEADING)]
     url: Option<String>,
     /// A file that holds the token [default: $BRINE_TOKEN_FILE]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, help_heading = HEADING, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Trust the authorities in this PEM file, and not the system's [default: $BRINE_CA_FILE]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, help_heading = HEADING, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// Trust only the certificate with this SHA-256 fingerprint, which the master logs as it starts
     /// [default: $BRINE_FINGERPRINT]
-    #[arg(long, value_name = "HEX", conflicts_with = "ca_file")]
+    #[arg(long, help_heading = HEADING, value_name = "HEX", conflicts_with = "ca_file")]
     fingerprint: Option<String>,
 }
 

@@ -48,7 +48,10 @@ pub fn main() -> Result<ExitCode> {
     #[allow(unsafe_code)]
     let systemd = unsafe { Systemd::take_from_environment() };
     let Flags { daemon_flags, restore, reset } = cli::parse();
-    let check = |settings: &_| Config::read_strictly(settings).map(drop);
+    let check = |settings: &_| match Config::read_strictly(settings)?.api {
+        Some(api) => api.load_certificate().map(drop),
+        None => Ok(()),
+    };
     let paths = || daemon_flags.start_as_owner(Role::Master).map(|(_, paths)| paths);
     if let Some(backup) = restore {
         restore_backup(&paths()?, &backup)?;

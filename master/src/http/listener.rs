@@ -26,15 +26,23 @@ pub(crate) fn limits(open_files: u64) -> Limits {
     }
 }
 
+impl ApiSettings {
+    /// `None` if the settings name no certificate, or it is not used.
+    pub(crate) fn load_certificate(&self) -> Result<Option<Certificate>> {
+        let files = self.certificate.clone().filter(|_| !self.disable_ssl);
+        let why = "cannot use the API's ssl_crt and ssl_key (without them the master makes its own)";
+        files.map(Certificate::load).transpose().context(why)
+    }
+}
+
 /// Loads the certificate of the settings, or else the master's own, which it makes once.
 pub(super) fn certificate(
     settings: &ApiSettings,
     address: SocketAddr,
     pki: &Path,
 ) -> Result<Certificate> {
-    if let Some(files) = &settings.certificate {
-        return Certificate::load(files.clone())
-            .context("cannot use the API's ssl_crt and ssl_key");
+    if let Some(certificate) = settings.load_certificate()? {
+        return Ok(certificate);
     }
     let (certificate, key) = (pki.join("api.crt"), pki.join("api.key"));
     // The certificate is written last, so a crash cannot leave it without its key.

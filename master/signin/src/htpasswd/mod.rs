@@ -59,7 +59,7 @@ impl Htpasswd {
         let name = option("^filename").ok_or_else(|| invalid("^filename", "it must be a path"))?;
         let file = Self { path: settings.dir().join(name), loaded: Mutex::default() };
         if let Err(error) = file.users() {
-            tracing::warn!("none of its users can sign in: {error:#}");
+            tracing::warn!("nobody can sign in with the eauth `file`: {error:#}");
         }
         Ok(file)
     }

@@ -53,6 +53,10 @@ impl Lowstate {
     /// Reads a body that has one lowstate, or a list of them.
     pub(super) async fn read_all(headers: &HeaderMap, body: Bytes) -> Result<Vec<Self>, HttpError> {
         let format = Format::of(headers)?;
+        // `curl -d` labels every body as a form.
+        if format == Format::Form && matches!(body.first(), Some(b'[' | b'{')) {
+            return Err(HttpError::usage("a JSON body needs Content-Type: application/json"));
+        }
         let members = match format.parse(body).await? {
             Value::Array(members) => members,
             one => vec![one],

@@ -47,6 +47,7 @@ fn the_master_makes_a_certificate_that_curl_verifies_and_reloads_it() {
     for (settings, error) in [
         (json!({"api": {"prot": 1}}), "api.prot: the API has no such option"),
         (json!({"rest_cherrypy": {"api_acl": {"users": {}}}}), "see authorized_ips"),
+        (json!({"api": {"ssl_crt": "absent.crt"}}), "the master makes its own"),
         (json!({"api": {}, "rest_tornado": {}}), "a master has one API"),
         (json!({"api": {"static_path": "/login"}}), "another route has this path"),
         (json!({"api": {"authorized_ips": ["web1"]}}), "no address or network"),
