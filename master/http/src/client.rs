@@ -55,7 +55,8 @@ pub fn client_config(trust: Trust<'_>) -> Result<Arc<ClientConfig>> {
                 let context = || format!("cannot use a certificate in {}", path.display());
                 roots.add(certificate.clone()).with_context(context)?;
             }
-            let verifier = Arc::new(Verifier { trusted: Trusted::File { listed, roots }, algorithms });
+            let verifier =
+                Arc::new(Verifier { trusted: Trusted::File { listed, roots }, algorithms });
             builder.dangerous().with_custom_certificate_verifier(verifier)
         }
         Trust::Fingerprint(text) => {
@@ -115,7 +116,10 @@ struct Verifier {
 
 #[derive(Debug)]
 enum Trusted {
-    File { listed: Vec<CertificateDer<'static>>, roots: RootCertStore },
+    File {
+        listed: Vec<CertificateDer<'static>>,
+        roots: RootCertStore,
+    },
     /// In upper case, without colons.
     Fingerprint(String),
 }
@@ -134,7 +138,9 @@ impl ServerCertVerifier for Verifier {
                 let parsed = ParsedCertificate::try_from(certificate)?;
                 let is_listed = listed.iter().any(|it| it[..] == certificate[..]);
                 let algorithms = self.algorithms.all;
-                match verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, algorithms) {
+                match verify_server_cert_signed_by_trust_anchor(
+                    &parsed, roots, chain, now, algorithms,
+                ) {
                     Err(error) if is_listed && is_an_authority(&error) => {}
                     signed => signed?,
                 }

@@ -30,7 +30,8 @@ impl ApiSettings {
     /// `None` if the settings name no certificate, or it is not used.
     pub(crate) fn load_certificate(&self) -> Result<Option<Certificate>> {
         let files = self.certificate.clone().filter(|_| !self.disable_ssl);
-        let why = "cannot use the API's ssl_crt and ssl_key (without them the master makes its own)";
+        let why =
+            "cannot use the API's ssl_crt and ssl_key (without them the master makes its own)";
         files.map(Certificate::load).transpose().context(why)
     }
 }

@@ -192,3 +192,30 @@ fn sessions_expire_and_a_restore_revives_no_token() {
     master.start();
     assert_eq!([&*kept, &*revoked, ordinary].map(|it| status(&master, it)), [200, 401, 401]);
 }
+
+#[test]
+fn an_operator_can_see_what_a_token_may_do() {
+    let fleet = Fleet::new();
+    let settings = json!({"publisher_acl": {"no-such-account": ["test.ping"]}});
+    let master = fleet.api_master("m1", users(), settings);
+    let junior = Api::of(&master).login("junior");
+    let perms = json!({"name": "ci", "perms": ["@manage", "@cluster"]});
+    junior.call(runner("token.create", perms)).returned();
+    let check = |user: &str, fun: &str| master.answer(&["auth.check", user, "@runner", fun]);
+    let verdict = check("token:ci", "manage.up");
+    assert_eq!(verdict["allowed"], true);
+    assert_eq!([0, 1].map(|at| verdict["rules"][at]["rule"].clone()), ["@manage", "@runner"]);
+    for fun in ["jobs.active", "cluster.status"] {
+        assert_eq!(check("token:ci", fun)["allowed"], false, "{fun}");
+    }
+    let reason = check("no-such-account", "manage.up")["reason"].take();
+    assert!(reason.as_str().unwrap().contains("eauth=publisher_acl"), "{reason}");
+
+    let listed = master.client("brine-run", &["token.list", "format=csv"]).ok().stdout;
+    assert!(listed.starts_with("name,user,from,created,expires,perms"), "{listed}");
+    assert!(listed.contains("\nci,file:junior,"), "{listed}");
+
+    let as_form = junior.with_header("content-type", "application/x-www-form-urlencoded");
+    let refused = as_form.post("/", &runner("manage.up", json!({}))).json();
+    assert_eq!(refused["return"], "a JSON body needs Content-Type: application/json");
+}

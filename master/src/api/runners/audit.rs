@@ -3,12 +3,11 @@
 use anyhow::{Result, anyhow};
 use brine_runtime::cli::UsageError;
 use brine_runtime::function::Function;
-use brine_runtime::terminal::escape_json;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::value::to_value;
 use serde::Deserialize;
 
-use super::layout::{Layout, Page, cell_text};
+use super::layout::{Layout, Page};
 use super::{Need, ReplyItem, Runner, RunnerContext};
 use crate::audit::{AuditPage, AuditQuery, ListedEntry};
 use crate::inventory::history::parse_any_time;
@@ -61,10 +60,7 @@ impl Function<RunnerContext, ()> for List {
             let entries = latest(query, self.limit, &run).await?;
             return run.reply(entries).await;
         };
-        let mut page = Page::new(layout);
-        if layout != Layout::Jsonl {
-            page.push(COLUMNS.map(str::to_owned).to_vec());
-        }
+        let mut page = Page::with_header(layout, &COLUMNS);
         if self.limit.is_some() {
             return send(&latest(query, self.limit, &run).await?, &mut page, &run).await;
         }
@@ -110,12 +106,7 @@ async fn latest(
 
 async fn send(entries: &[ListedEntry], page: &mut Page, run: &RunnerContext) -> Result<()> {
     for entry in entries {
-        let entry = to_value(entry)?;
-        let row = match page.layout {
-            Layout::Jsonl => vec![escape_json(&entry.to_string()).into_owned()],
-            _ => COLUMNS.map(|column| cell_text(entry[column].clone())).to_vec(),
-        };
-        page.push(row);
+        page.push_map(&to_value(entry)?, &COLUMNS);
     }
     let text = page.take()?;
     run.sink.send(ReplyItem::Text(text)).await

@@ -62,15 +62,27 @@ impl Function<RunnerContext, ()> for Check {
     const NAME: &str = "auth.check";
     const HELP: &str = "Says whether a user may call a function on a compound target, and by which \
         rules. The target @runner or @wheel asks about such a function. eauth is the user's source, \
-        or publisher_acl. groups are those that the source would report.";
+        or publisher_acl. groups are those that the source would report. The user token:NAME is a \
+        program's token.";
 
     async fn run(self, run: RunnerContext) -> Result<()> {
         let Self { user, tgt, fun, args, tgt_type, eauth, groups, kwargs } = self;
         let (master, policy) = (&run.master, run.master.policy.get());
-        let (shared, groups) = (policy.clone(), groups.map(|groups| groups.0));
-        let who = blocking(move || identify(&shared, &user, eauth.as_deref(), groups)).await?;
-        let (user, lists) = (who.account(), policy.rules_of(&who));
-        let rights = policy.rights(&Principal::new(who, Via::Socket, Origin::Master));
+        let (principal, user) = match user.strip_prefix("token:").filter(|_| eauth.is_none()) {
+            Some(name) => (token_principal(master, name).await?, user.clone()),
+            None => {
+                let (policy, groups) = (policy.clone(), groups.map(|groups| groups.0));
+                let who = blocking(move || identify(&policy, &user, eauth.as_deref(), groups));
+                let who = who.await?;
+                let account = who.account();
+                (Principal::new(who, Via::Socket, Origin::Master), account)
+            }
+        };
+        let rights = policy.rights(&principal);
+        let lists = match (policy.rules_of(&principal.who), &principal.limits[..]) {
+            (None, []) => None,
+            (own, limits) => Some([limits, own.as_deref().unwrap_or_default()].concat()),
+        };
         let call = Call { function: fun, args: args.0, kwargs: kwargs.0 };
         let own = lists.as_deref().unwrap_or_default();
         let (refusal, rules) = match tgt.as_str() {
@@ -91,7 +103,13 @@ impl Function<RunnerContext, ()> for Check {
         };
         let allowed = refusal.is_none();
         let reason = match (refusal, lists.is_some()) {
-            (Some(_), _) if rights.is_empty() => format!("no rule is for {user}"),
+            (Some(_), _) if rights.is_empty() => {
+                let local = Who::Local { name: principal.who.name().into(), groups: Vec::new() };
+                match policy.rules_of(&local).is_some_and(|it| !it.is_empty()) {
+                    true => format!("no rule is for {user}, but eauth={LOCAL} has that name"),
+                    false => format!("no rule is for {user}"),
+                }
+            }
             (Some(why), _) => why,
             (None, true) => "the rules admit it".into(),
             (None, false) => "root and the master's own user need no rule".into(),
@@ -135,6 +153,14 @@ async fn check_job(
         rules.retain(|rule| rule.targets != Some(0));
     }
     Ok((refusal, rules))
+}
+
+async fn token_principal(master: &Master, name: &str) -> Result<Principal> {
+    master.tokens.check_current().await?;
+    match master.tokens.list().iter().find(|token| token.name() == Some(name)) {
+        Some(token) => Ok(token.grant.principal.clone()),
+        None => bail!(UsageError(format!("no token is named {name:?}; see token.list"))),
+    }
 }
 
 /// Finds the one source that has rules for the user. Blocks on the host's accounts.

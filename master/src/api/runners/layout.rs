@@ -3,6 +3,7 @@
 use anyhow::Result;
 use brine_runtime::python;
 use brine_runtime::table::{self, Columns};
+use brine_runtime::terminal::escape_json;
 use brine_wire::value::Value;
 use serde::Deserialize;
 
@@ -36,6 +37,22 @@ pub(super) struct Page {
 impl Page {
     pub(super) fn new(layout: Layout) -> Self {
         Self { layout, widths: Columns::default(), rows: Vec::new(), bytes: 0 }
+    }
+
+    pub(super) fn with_header(layout: Layout, columns: &[&str]) -> Self {
+        let mut page = Self::new(layout);
+        if layout != Layout::Jsonl {
+            page.push(columns.iter().map(|&name| name.to_owned()).collect());
+        }
+        page
+    }
+
+    /// JSON Lines has the whole map, and the other layouts only `columns`.
+    pub(super) fn push_map(&mut self, map: &Value, columns: &[&str]) {
+        self.push(match self.layout {
+            Layout::Jsonl => vec![escape_json(&map.to_string()).into_owned()],
+            _ => columns.iter().map(|&column| cell_text(map[column].clone())).collect(),
+        });
     }
 
     pub(super) fn push(&mut self, cells: Vec<String>) {

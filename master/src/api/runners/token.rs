@@ -10,7 +10,8 @@ use brine_runtime::ipc::NotFound;
 use brine_wire::value::{Value, json};
 use serde::Deserialize;
 
-use super::{Need, Runner, RunnerContext};
+use super::layout::{Layout, Page};
+use super::{Need, ReplyItem, Runner, RunnerContext};
 use crate::inventory::history::{format_time, parse_age};
 use crate::tokens::{CODE_LIFETIME, MAX_LIFETIME, Token, expiry_after};
 
@@ -23,6 +24,9 @@ pub(super) const RUNNERS: &[Runner] = &[
 
 const DEFAULT_TTL: &str = "30d";
 const MAX_NAME_BYTES: usize = 64;
+
+/// A session has neither the first nor the last.
+const COLUMNS: [&str; 6] = ["name", "user", "from", "created", "expires", "perms"];
 
 #[derive(Deserialize)]
 struct Create {
@@ -66,6 +70,7 @@ impl Function<RunnerContext, ()> for Create {
 struct List {
     #[serde(default)]
     sessions: bool,
+    format: Option<Layout>,
 }
 
 impl Function<RunnerContext, ()> for List {
@@ -76,7 +81,12 @@ impl Function<RunnerContext, ()> for List {
         let mut tokens = visible_tokens(&run).await?;
         tokens.retain(|token| token.name().is_none() == self.sessions);
         tokens.sort_by(|one, other| one.name().cmp(&other.name()));
-        run.reply(Vec::from_iter(tokens.iter().map(describe))).await
+        let rows = Vec::from_iter(tokens.iter().map(describe));
+        let Some(layout) = self.format else { return run.reply(rows).await };
+        let columns = if self.sessions { &COLUMNS[1..5] } else { &COLUMNS[..] };
+        let mut page = Page::with_header(layout, columns);
+        rows.iter().for_each(|row| page.push_map(row, columns));
+        run.sink.send(ReplyItem::Text(page.take()?)).await
     }
 }
 
