@@ -77,7 +77,7 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
         Request::ListKeys if KEY_READERS.iter().any(|name| rights.may_wheel(name)) => Ok(()),
         Request::ListKeys => rights.wheel(&named("key.list_all"), Need::Granted),
         Request::ChangeKeys(action, keys) => {
-            let changes_any = rights.wheel(&named(key_function(*action)), Need::Granted);
+            let changes_any = rights.wheel(&named(action.function()), Need::Granted);
             match changes_any {
                 Err(_) if !keys.is_empty() => {
                     keys.iter().try_for_each(|key| change_key(*action, key, rights))
@@ -107,8 +107,7 @@ pub(super) fn job(call: &Call, rights: &Rights) -> Result<(), Denied> {
 /// Judges the change of one key as the wheel function's call for it, whether a rule's limits have
 /// the id as a positional argument or as `match`.
 fn change_key(action: Action, key: &ListedKey, rights: &Rights) -> Result<(), Denied> {
-    let (mut call, id) =
-        (named(key_function(action)), Argument::from(Value::from(key.id.as_str())));
+    let (mut call, id) = (named(action.function()), Argument::from(Value::from(key.id.as_str())));
     let included = match key.state {
         _ if action == Action::Delete => None,
         KeyState::Pending => None,
@@ -120,14 +119,6 @@ fn change_key(action: Action, key: &ListedKey, rights: &Rights) -> Result<(), De
     let positional = Call { args: vec![id.clone()], ..call.clone() };
     call.kwargs.push(("match".into(), id));
     rights.wheel(&positional, Need::Granted).or_else(|_| rights.wheel(&call, Need::Granted))
-}
-
-pub(super) fn key_function(action: Action) -> &'static str {
-    match action {
-        Action::Accept => "key.accept",
-        Action::Reject => "key.reject",
-        Action::Delete => "key.delete",
-    }
 }
 
 fn named(function: &str) -> Call {

@@ -3,7 +3,6 @@
 use anyhow::{Error, Result};
 use brine_access::{Denied, Principal};
 
-use super::decision::key_function;
 use super::request::Request;
 use super::{ApiError, ErrorKind};
 use crate::audit::{Audit, Entry, Kind};
@@ -26,7 +25,7 @@ pub(super) fn attempt(principal: &Principal, request: &Request) -> Entry {
         Request::Run { call, .. } | Request::RunAsync(call) | Request::RunWithJid(call, _) => {
             Entry::of_call(actor, Kind::Runner, call)
         }
-        Request::ChangeKeys(action, keys) => Entry::new(actor, Kind::Key, key_function(*action))
+        Request::ChangeKeys(action, keys) => Entry::new(actor, Kind::Key, action.function())
             .target(&abbreviated_list(keys.iter().map(|key| key.id.to_string()))),
         Request::Wheel(wheel) => Entry::of_call(actor, Kind::Wheel, &wheel.call),
         Request::Hook(_) => Entry::new(actor, Kind::Hook, "hook"),

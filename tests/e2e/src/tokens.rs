@@ -16,20 +16,6 @@ fn users() -> Value {
     })
 }
 
-/// Three members with the same users, each with an API.
-fn cluster(fleet: &Fleet, settings: Value) -> [Master; 3] {
-    let mut masters = fleet.prepare_cluster::<3>(settings);
-    for master in &mut masters {
-        master.configure(Api::settings(fleet, users()));
-        master.start();
-    }
-    for master in &masters {
-        master
-            .wait_for_answer(&["cluster.members"], |it| it["ready"] == true && it["planned"] == 3);
-    }
-    masters
-}
-
 fn create(master: &Master, name: &str, perms: &str) -> String {
     let created = master.answer(&["token.create", name, &format!("perms={perms}")]);
     created["token"].as_str().unwrap().into()
@@ -58,7 +44,7 @@ fn assert_nowhere(dir: &Path, secrets: &[&str]) {
 #[test]
 fn tokens_and_their_revocation_hold_on_every_member_also_one_that_was_down() {
     let fleet = Fleet::new();
-    let [mut m1, mut m2, mut m3] = cluster(&fleet, json!({}));
+    let [mut m1, mut m2, mut m3] = fleet.api_cluster(users(), json!({}));
     let session = Api::of(&m1).login("junior");
     assert_eq!([&m2, &m3].map(|it| status(it, session.token())), [200; 2]);
     let (old, kept) = (create(&m1, "old", "[test.ping]"), create(&m2, "kept", "['.*']"));

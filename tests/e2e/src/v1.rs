@@ -17,20 +17,6 @@ fn users() -> Value {
     json!({"admin": [".*", "@runner", "@wheel", "@jobs"], "junior": [{"M@web1": ["test.*"]}]})
 }
 
-/// A cluster whose members each have an API.
-fn api_cluster<const N: usize>(fleet: &Fleet, settings: Value) -> [Master; N] {
-    let mut masters = fleet.prepare_cluster::<N>(settings);
-    for master in &mut masters {
-        master.configure(Api::settings(fleet, users()));
-        master.start();
-    }
-    for master in &masters {
-        master
-            .wait_for_answer(&["cluster.members"], |it| it["ready"] == true && it["planned"] == N);
-    }
-    masters
-}
-
 #[track_caller]
 fn assert_error(answer: Answer, status: u16, code: &str, text: &str) {
     let error = &answer.json()["error"];
@@ -163,7 +149,7 @@ fn a_sharded_inventory_is_paged_whole() {
     let fleet = Fleet::new();
     let mut settings = routed("ring");
     settings["cluster_ring_replicas"] = 1.into();
-    let masters = api_cluster::<2>(&fleet, settings);
+    let masters = fleet.api_cluster::<2>(users(), settings);
     let _minion = populate(&fleet, &masters, 1);
     let listed = all_pages(&Api::of(&masters[1]).login("admin"), "/v1/resources?limit=700", || {});
     let expected = BTreeSet::from_iter((0..3000).map(|n| format!("vm-{n}")));

@@ -52,6 +52,22 @@ impl Fleet {
         }
         self.master(id, all)
     }
+
+    /// Starts a cluster whose members have the same users, and each an API.
+    #[track_caller]
+    pub fn api_cluster<const N: usize>(&self, users: Value, settings: Value) -> [Master; N] {
+        let mut masters = self.prepare_cluster::<N>(settings);
+        for master in &mut masters {
+            master.configure(Api::settings(self, users.clone()));
+            master.start();
+        }
+        for master in &masters {
+            master.wait_for_answer(&["cluster.members"], |it| {
+                it["ready"] == true && it["planned"] == N
+            });
+        }
+        masters
+    }
 }
 
 impl Api {

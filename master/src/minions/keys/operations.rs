@@ -134,13 +134,8 @@ impl Keys {
 }
 
 fn entry(actor: &Actor, action: Action, ListedKey { id, key, .. }: &ListedKey) -> Entry {
-    let function = match action {
-        Action::Accept => "key.accept",
-        Action::Reject => "key.reject",
-        Action::Delete => "key.delete",
-    };
     let args = vec![Argument::from(Value::from(id.as_str()))];
-    let call = Call { function: function.into(), args, kwargs: Vec::new() };
+    let call = Call { function: action.function().into(), args, kwargs: Vec::new() };
     Entry::of_call(actor.clone(), Kind::Key, &call).target(id.as_str()).detail(key.fingerprint())
 }
 

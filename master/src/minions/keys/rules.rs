@@ -42,6 +42,15 @@ pub(crate) struct IncludedStates {
 }
 
 impl Action {
+    /// Its name in access rules and in the audit log.
+    pub(crate) fn function(self) -> &'static str {
+        match self {
+            Self::Accept => "key.accept",
+            Self::Reject => "key.reject",
+            Self::Delete => "key.delete",
+        }
+    }
+
     /// Whether this action selects a key that is in `state`.
     pub(crate) fn selects(self, state: KeyState, included: IncludedStates) -> bool {
         match (self, state) {

@@ -112,7 +112,8 @@ keys: wheel.key.list_all
 fn one_key_is_one_event_and_one_reaction_across_members_and_restarts() {
     let fleet = Fleet::new();
     let rule = fleet.write("rule.sls", "keys: wheel.key.list_all");
-    let mut masters = cluster(&fleet, json!({"reactor": [{"salt/netapi/hook/once": [rule]}]}));
+    let mut masters =
+        fleet.api_cluster::<3>(users(), json!({"reactor": [{"salt/netapi/hook/once": [rule]}]}));
     let token = Api::of(&masters[0]).login("admin").token().to_owned();
     let apis = masters.each_ref().map(|master| Api::of(master).with_token(&token));
     let send = |api: &Api, key: &str| {

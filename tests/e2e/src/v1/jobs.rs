@@ -99,7 +99,7 @@ fn a_job_is_started_followed_paged_and_cancelled() {
 #[test]
 fn an_idempotency_key_starts_one_job_across_members_and_restarts() {
     let fleet = Fleet::new();
-    let mut masters = api_cluster::<2>(&fleet, json!({}));
+    let mut masters = fleet.api_cluster::<2>(users(), json!({}));
     let _minion = fleet.minion("web1", &masters.each_ref(), json!({}));
     let token = Api::of(&masters[0]).login("admin").token().to_owned();
     let apis = masters.each_ref().map(|master| Api::of(master).with_token(&token));
