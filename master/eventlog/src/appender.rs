@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use brine_wire::codec;
 use brine_wire::minion::events::{AgeClock, ClockReading, EventId, EventKey, KEY_LIFETIME};
+use brine_wire::peer::log::LogCursor;
 use redb::{
     ReadTransaction, ReadableTable, ReadableTableMetadata, Table, TableDefinition, WriteTransaction,
 };
@@ -18,6 +19,8 @@ use super::usage::{Usage, owner};
 const IDS: TableDefinition<u128, ()> = TableDefinition::new("ids");
 /// The id of the latest event with each key.
 const KEYS: TableDefinition<u128, u128> = TableDefinition::new("keys");
+/// For an event's id and a peer's log, the `seq` that the event has there.
+pub(super) const PEER_SEQS: TableDefinition<(u128, u64), u64> = TableDefinition::new("peer_seqs");
 pub(super) const TOTALS: TableDefinition<(), &[u8]> = TableDefinition::new("totals");
 
 /// The space an event takes in its row and the indexes, excluding its tag and JSON.
@@ -27,13 +30,19 @@ const ROW_OVERHEAD: usize = 160;
 const PEAK_MARGIN: u64 = 2 << 20;
 
 /// How many runs are remembered. A peer whose cursor is from an older run rereads the log.
-const MAX_RUNS: usize = 32;
+pub(super) const MAX_RUNS: usize = 32;
 
 /// One run of the master process, and the last `seq` that this copy of the log reached during it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Run {
     pub(super) id: u64,
     pub(super) last: u64,
+}
+
+impl Run {
+    pub(super) fn has(&self, cursor: LogCursor) -> bool {
+        self.id == cursor.run && cursor.seq <= self.last
+    }
 }
 
 /// The runs that wrote this log, newest first.
@@ -77,6 +86,7 @@ pub(super) struct Appender<'t> {
     events: Table<'t, u64, Row<'static>>,
     ids: Table<'t, u128, ()>,
     keys: Table<'t, u128, u128>,
+    peer_seqs: Table<'t, (u128, u64), u64>,
     pub(super) usage: Usage<'t>,
     totals: Totals,
     added: u64,
@@ -97,11 +107,21 @@ impl<'t> Appender<'t> {
             events: transaction.open_table(EVENTS)?,
             ids: transaction.open_table(IDS)?,
             keys: transaction.open_table(KEYS)?,
+            peer_seqs: transaction.open_table(PEER_SEQS)?,
             usage: Usage::open(transaction)?,
             totals,
             added: 0,
             now,
         })
+    }
+
+    pub(super) fn last(&self) -> u64 {
+        self.totals.last
+    }
+
+    /// Whether the cursor is one of this log's.
+    pub(super) fn has_reached(&self, cursor: LogCursor) -> bool {
+        self.totals.runs.iter().any(|run| run.has(cursor))
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -147,6 +167,7 @@ impl<'t> Appender<'t> {
         }
         drop(row);
         self.ids.remove(id)?;
+        self.peer_seqs.retain_in((id, 0)..=(id, u64::MAX), |_, _| false)?;
         if let Some(key) = key
             && self.latest_id_with_key(key)? == Some(id)
         {
@@ -176,14 +197,10 @@ impl<'t> Appender<'t> {
         body: &Body,
         stream_position: Option<StreamPosition>,
     ) -> Result<bool> {
-        let (number, key) = (u128::from_be_bytes(id.0), key.map(|key| u128::from_be_bytes(key.0)));
-        // Compare the sender's timestamps, so that late delivery does not extend a key's lifetime.
-        if let Some(key) = key
-            && let Some(earlier) = self.latest_id_with_key(key)?
-            && EventId(earlier.to_be_bytes()).created_at().abs_diff(id.created_at()) < KEY_LIFETIME
-        {
+        if self.duplicate_by_key(id, key)?.is_some() {
             return Ok(false);
         }
+        let (number, key) = (u128::from_be_bytes(id.0), key.map(|key| u128::from_be_bytes(key.0)));
         if self.ids.insert(number, ())?.is_some() {
             return Ok(false);
         }
@@ -204,6 +221,38 @@ impl<'t> Appender<'t> {
         self.totals.bytes += bytes;
         self.added += bytes;
         Ok(true)
+    }
+
+    /// Records the first `seq` that a peer's log has for an event, or for the one with its key that
+    /// this log has instead.
+    pub(super) fn set_peer_seq(
+        &mut self,
+        id: EventId,
+        key: Option<EventKey>,
+        (peer_log, seq): (u64, u64),
+    ) -> Result<()> {
+        let number = u128::from_be_bytes(id.0);
+        let logged = if self.ids.get(number)?.is_some() {
+            Some(number)
+        } else {
+            self.duplicate_by_key(id, key)?
+        };
+        if let Some(logged) = logged
+            && self.peer_seqs.get((logged, peer_log))?.is_none()
+        {
+            self.peer_seqs.insert((logged, peer_log), seq)?;
+        }
+        Ok(())
+    }
+
+    /// The id of the logged event that this one repeats.
+    fn duplicate_by_key(&self, id: EventId, key: Option<EventKey>) -> Result<Option<u128>> {
+        let Some(key) = key else { return Ok(None) };
+        // Compare the sender's timestamps, so that late delivery does not extend a key's lifetime.
+        let is_recent = |earlier: &u128| {
+            EventId(earlier.to_be_bytes()).created_at().abs_diff(id.created_at()) < KEY_LIFETIME
+        };
+        Ok(self.latest_id_with_key(u128::from_be_bytes(key.0))?.filter(is_recent))
     }
 
     fn latest_id_with_key(&self, key: u128) -> Result<Option<u128>> {

@@ -172,7 +172,7 @@ impl Ingest<'_> {
 }
 
 /// Derives a gap's id from its end, so that it is the same on every master.
-fn gap_id(end: StreamOffset) -> EventId {
+pub(super) fn gap_id(end: StreamOffset) -> EventId {
     let mut id = end.last;
     id.0[15] ^= 1;
     id

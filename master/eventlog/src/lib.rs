@@ -6,6 +6,7 @@ mod appender;
 mod body;
 mod ingest;
 mod offsets;
+mod peer_logs;
 mod reader;
 mod replication;
 mod row;
@@ -27,6 +28,7 @@ use redb::ReadableTable;
 
 use ingest::Ingest;
 use offsets::Offsets;
+pub use peer_logs::Overlap;
 pub use reader::{LoggedEvent, Span};
 use row::EVENTS;
 
@@ -117,6 +119,7 @@ impl Store {
             }
             transaction.open_table(replication::CURSORS)?;
             transaction.open_table(row::TOMBSTONES)?;
+            transaction.open_table(peer_logs::PEER_LOGS)?;
             transaction.open_table(appender::TOTALS)?;
             Ok(transaction.open_table(EVENTS).map(drop)?)
         })?;
@@ -147,6 +150,14 @@ impl Store {
                     LogInput::Replicate { peer, batch: log_batch, is_history } => {
                         ingest.peer_entries(&log_batch.entries, *is_history)?;
                         replication::save_cursor(transaction, peer, log_batch.until)?;
+                        if let Some(order) = &log_batch.order {
+                            peer_logs::record(
+                                transaction,
+                                &mut ingest.log,
+                                peer,
+                                (log_batch, order),
+                            )?;
+                        }
                     }
                     LogInput::Master(event) | LogInput::Hook(event) => {
                         ingest.master_event(event, now.run)?

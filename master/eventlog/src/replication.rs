@@ -3,7 +3,7 @@
 use anyhow::Result;
 use brine_wire::MemberId;
 use brine_wire::minion::events::EventKey;
-use brine_wire::peer::log::{LogBatch, LogCursor, StreamEntry, StreamItem};
+use brine_wire::peer::log::{LogBatch, LogCursor, LogOrder, StreamEntry, StreamItem};
 use redb::{
     ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction,
 };
@@ -20,15 +20,15 @@ pub(super) const CURSORS: TableDefinition<&str, (u64, u64, Option<u64>)> =
 const BATCH_BYTES: usize = 1 << 20;
 
 /// An upper bound on an entry's encoded size, excluding its text.
-const ENTRY_OVERHEAD: usize = 160;
+const ENTRY_OVERHEAD: usize = 170;
 
 impl Store {
     /// The `seq` that a peer's cursor refers to, or 0 if the cursor is from a different history of
     /// this log.
     pub fn resolve_cursor(&self, cursor: Option<LogCursor>) -> Result<u64> {
-        let Some(LogCursor { run, seq, logged }) = cursor else { return Ok(0) };
+        let Some(cursor @ LogCursor { seq, logged, .. }) = cursor else { return Ok(0) };
         self.database.read(|transaction| {
-            let is_reached = runs(transaction)?.iter().any(|it| it.id == run && seq <= it.last);
+            let is_reached = runs(transaction)?.iter().any(|run| run.has(cursor));
             // A VM that is rolled back with its memory keeps its run id, so compare the event's
             // time too.
             let logged_here = cursor_at(transaction, seq)?.logged;
@@ -43,7 +43,8 @@ impl Store {
             let (events, tombstones) =
                 (transaction.open_table(EVENTS)?, transaction.open_table(TOMBSTONES)?);
             let until = cursor_at(transaction, last)?;
-            let mut batch = LogBatch { entries: Vec::new(), until, last };
+            let mut batch = LogBatch { entries: Vec::new(), until, last, order: None };
+            let mut seqs = Vec::new();
             let mut bytes = 0;
             let mut is_full = |text: usize| {
                 bytes += ENTRY_OVERHEAD + text;
@@ -71,6 +72,8 @@ impl Store {
                     }
                     _ => break,
                 };
+                // A local event has no entry.
+                seqs.resize(batch.entries.len(), seq);
                 if is_full(text) {
                     batch.until = cursor_at(transaction, seq)?;
                     break;
@@ -80,7 +83,13 @@ impl Store {
                     false => tombstone = tombstones.next().transpose()?,
                 }
             }
-            Ok(batch)
+            let mut copied = Vec::new();
+            for row in transaction.open_table(CURSORS)?.iter()? {
+                let (run, seq, logged) = row?.1.value();
+                copied.push(LogCursor { run, seq, logged });
+            }
+            let end = runs(transaction)?.first().map_or(0, |run| run.last);
+            Ok(LogBatch { order: Some(LogOrder { after, seqs, end, copied }), ..batch })
         })
     }
 

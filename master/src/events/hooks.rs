@@ -17,7 +17,7 @@ use brine_wire::value::{Value, text};
 use tokio::time::{sleep, timeout};
 
 use super::EventLog;
-use super::replication::PeerPositions;
+use super::replication::PEER_TIMEOUT;
 use crate::cluster::membership::{Cluster, View};
 
 /// How many bytes of hooks may wait for the writer. Further hooks wait for these.
@@ -26,9 +26,6 @@ pub(super) const MAX_QUEUED_BYTES: usize = 16 << 20;
 /// Long enough for an election, and shorter than the 10 seconds that GitHub and GitLab wait.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(9);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
-
-/// How long the leader waits to copy its peers' logs, and for them to copy its own.
-const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl EventLog {
     /// Logs a hook's event on every member, unless there is one with this `key`.
@@ -56,13 +53,7 @@ impl EventLog {
         let caught_up = cluster.wait_for(|view| (!view.is_catching_up()).then_some(()));
         let _ = timeout(PEER_TIMEOUT, caught_up).await;
         self.append_hook(hook.tag, text::decode(&hook.data)?, Some(hook.key)).await?;
-        let (end, mut peers) = (self.end(), cluster.with_view(View::others));
-        peers.retain(|(_, store)| cluster.peer(*store).is_some());
-        let is_copied = |positions: &PeerPositions| {
-            peers.iter().all(|(_, store)| positions.get(store) >= Some(&end))
-        };
-        let mut positions = self.0.peer_positions.subscribe();
-        drop(timeout(PEER_TIMEOUT, positions.wait_for(is_copied)).await);
+        self.wait_for_peers(cluster, 0..self.end()).await;
         Ok(())
     }
 

@@ -8,12 +8,14 @@ mod catch_up;
 mod cluster_wide;
 mod hooks;
 mod replication;
+mod resume;
 mod tail;
 #[cfg(test)]
 mod tests;
 mod writer;
 
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
@@ -52,6 +54,8 @@ struct EventLogInner {
     queue: Arc<WriteQueue>,
     end: watch::Receiver<u64>,
     peer_positions: watch::Sender<replication::PeerPositions>,
+    /// Whether to record the order of the peers' logs.
+    maps_peers: AtomicBool,
     catch_up: CatchUp,
     /// A permit for each byte of hooks that may be queued.
     hook_room: Arc<Semaphore>,
@@ -82,6 +86,7 @@ impl EventLog {
             queue,
             end,
             peer_positions: watch::Sender::default(),
+            maps_peers: AtomicBool::new(false),
             catch_up,
             hook_room: Arc::new(Semaphore::new(hooks::MAX_QUEUED_BYTES)),
             is_joining: OnceLock::new(),

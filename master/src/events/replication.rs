@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -19,6 +21,9 @@ use crate::cluster::membership::{CatchingUp, Cluster, Peer, Retry, View};
 
 /// How long a minion's request for confirmation waits for a connected member that is lagging.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a hook or a client's stream waits for a connected member to copy its events.
+pub(super) const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// For each peer, the `seq` of this log up to which it has stored the events durably.
 pub(super) type PeerPositions = BTreeMap<StoreId, u64>;
@@ -53,6 +58,18 @@ impl EventLog {
     pub(crate) fn lag_of(&self, reader: StoreId) -> Option<u64> {
         let position = *self.0.peer_positions.borrow().get(&reader)?;
         Some(self.end().saturating_sub(position))
+    }
+
+    /// Waits briefly for the connected peers whose copy of this log ends within `seqs`. One that is
+    /// further behind is passed over, so a peer that hangs is waited for only once.
+    pub(crate) async fn wait_for_peers(&self, cluster: &Cluster, seqs: Range<u64>) {
+        let mut peers = cluster.with_view(View::others);
+        peers.retain(|(_, store)| cluster.peer(*store).is_some());
+        let is_copied = |positions: &PeerPositions| {
+            peers.iter().all(|(_, store)| !seqs.contains(positions.get(store).unwrap_or(&0)))
+        };
+        let mut positions = self.0.peer_positions.subscribe();
+        drop(timeout(PEER_TIMEOUT, positions.wait_for(is_copied)).await);
     }
 
     /// Answers a minion that asks whether every member has its events.
@@ -99,12 +116,14 @@ impl EventLog {
         let (mut after, mut initial_end) =
             (blocking(move || store.peer_cursor(&member)).await?, None);
         loop {
-            let batch = peer.sender.call(ReadLog { after, follow: initial_end.is_some() }).await?;
+            let mut batch =
+                peer.sender.call(ReadLog { after, follow: initial_end.is_some() }).await?;
+            batch.order.take_if(|_| !self.0.maps_peers.load(Ordering::Relaxed));
             let is_caught_up = batch.until.seq >= *initial_end.get_or_insert(batch.last);
             after = Some(batch.until);
             // An empty batch only moves the cursor. Skipping the same events again after a restart
-            // is cheaper than an fsync now.
-            if !batch.entries.is_empty() {
+            // is cheaper than an fsync now, unless the order of the peer's log is recorded.
+            if !batch.entries.is_empty() || batch.order.is_some() {
                 let is_history = cluster.with_view(|view| !view.state.caught_up);
                 let input = LogInput::Replicate { peer: peer.member.clone(), batch, is_history };
                 self.0.queue.flush(Some(input)).await.context("the event log has stopped")??;

@@ -10,7 +10,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use brine_eventlog::{LoggedEvent, Span, Store};
 use brine_runtime::daemon::blocking;
-use brine_runtime::ipc::NotFound;
 use brine_runtime::locked::Locked;
 use brine_wire::peer::log::LogCursor;
 use tokio::sync::{OnceCell, watch};
@@ -71,19 +70,6 @@ impl EventLog {
             seq if seq > end => bail!(super::past_the_end(seq, end)),
             seq => blocking(move || store.cursor(seq)).await,
         }
-    }
-
-    /// Fails unless this log has exactly the events that the cursor's reader has seen.
-    pub(crate) async fn check_cursor(&self, cursor: LogCursor) -> Result<()> {
-        let store = self.0.store.clone();
-        if !blocking(move || store.continues(cursor)).await? {
-            bail!(NotFound(
-                "this master cannot continue from that event id: it is another member's, or from \
-                 before a restore or many restarts; ask the member that gave it, or start anew"
-                    .into()
-            ));
-        }
-        Ok(())
     }
 }
 

@@ -74,6 +74,9 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
 
     let sync_digest = SyncDigest::default();
     let events = EventLog::open(&data.join("events"), &config.events)?;
+    if config.api.is_some() {
+        events.map_peers();
+    }
     let reactor = Reactor::open(data, config.reactor, &events, restored)?;
     let raft_storage = RaftStorage::open(data)?;
     let pool_port = config.peer_config.as_ref().map(|peer_config| peer_config.port);

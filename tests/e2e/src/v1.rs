@@ -3,6 +3,7 @@
 mod description;
 mod jobs;
 mod remote;
+mod resume;
 
 use std::collections::BTreeSet;
 use std::io::Read;

@@ -57,6 +57,21 @@ pub struct LogBatch {
     pub until: LogCursor,
     /// The last `seq` in the log.
     pub last: u64,
+    /// Release 0.1.0 does not send it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<LogOrder>,
+}
+
+/// What a reader needs to continue a client's stream from a place in this log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LogOrder {
+    /// The `seq` that the batch follows.
+    pub after: u64,
+    /// The `seq` of each of its entries.
+    pub seqs: Vec<u64>,
+    /// The log up to this `seq` has each other member's log up to its cursor in `copied`.
+    pub end: u64,
+    pub copied: Vec<LogCursor>,
 }
 
 /// One item of a minion's stream, with the stream's offset after it.

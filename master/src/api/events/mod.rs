@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use brine_access::{Denied, Principal};
+use brine_eventlog::Overlap;
 use brine_matchers::Pattern;
 use brine_runtime::ipc::ReplySink;
 use brine_wire::peer::log::LogCursor;
@@ -26,6 +27,10 @@ use viewer::{Verdict, Viewer};
 
 /// How often a stream says how far it has read, while it has nothing to show.
 const POSITION_INTERVAL: Duration = Duration::from_secs(5);
+
+const MOVED: &str = "the event id is another member's, so events that each member logs for itself, \
+    such as salt/auth and salt/key, may be missing or repeated here; those of minions, jobs and hooks \
+    are exact";
 
 pub(crate) type EventTail = Tail<Vec<Subject>>;
 
@@ -79,6 +84,7 @@ pub(super) struct EventStream<'a> {
     principal: &'a Principal,
     tags: Pattern,
     reader: Reader<Vec<Subject>>,
+    overlap: Arc<Overlap>,
     /// How many of the events that are absent from the log are no loss to this stream.
     removed_before: u64,
 }
@@ -89,20 +95,28 @@ pub(super) async fn send(
     EventQuery { tag, start, follow }: EventQuery,
     sink: ReplySink,
 ) -> Result<()> {
-    let log = &master.events;
-    let from = match &start {
-        EventStart::Now => Some(log.cursor(None).await?),
-        EventStart::Oldest => None,
+    let Master { events: log, cluster, .. } = master;
+    let (from, overlap) = match &start {
+        EventStart::Now => (Some(log.cursor(None).await?), Overlap::default()),
+        EventStart::Oldest => (None, Overlap::default()),
         EventStart::After(text) => {
-            let cursor = cursor::parse(text)?;
-            log.check_cursor(cursor).await?;
-            Some(cursor)
+            let (from, overlap) = log.resume(cluster, cursor::parse(text)?).await?;
+            (Some(from), overlap)
         }
     };
+    if !overlap.is_empty() {
+        sink.warn(MOVED.into()).await?;
+    }
     let mut stream = EventStream::open(master, principal, tag.as_deref(), from, follow).await?;
+    stream.overlap = overlap.into();
+    // If this member fails, another can continue only from a cursor up to which it has copied the log.
+    let mut copied = stream.seq();
+    log.wait_for_peers(cluster, 0..copied).await;
     sink.send(stream.position()).await?;
     let mut last_sent = Instant::now();
     while let Some(seen) = stream.next().await? {
+        log.wait_for_peers(cluster, copied..stream.seq()).await;
+        copied = stream.seq();
         if seen.is_empty() && last_sent.elapsed() < POSITION_INTERVAL {
             continue;
         }
@@ -113,9 +127,11 @@ pub(super) async fn send(
             let item = match seen {
                 Seen::Event { cursor, tag, json, .. } => {
                     let json = text::standard(&json).into_owned();
-                    EventItem::Event { cursor: cursor::text(cursor), tag, json }
+                    EventItem::Event { cursor: stream.cursor_text(cursor), tag, json }
                 }
-                Seen::Missed { cursor, .. } => EventItem::Gap { cursor: cursor::text(cursor) },
+                Seen::Missed { cursor, .. } => {
+                    EventItem::Gap { cursor: stream.cursor_text(cursor) }
+                }
             };
             sink.send(item).await?;
         }
@@ -140,7 +156,7 @@ impl<'a> EventStream<'a> {
         };
         let (tags, reader) =
             (Pattern::glob(tag.unwrap_or("*")), master.event_tail.reader(log, cursor, follow));
-        Ok(Self { master, principal, tags, reader, removed_before })
+        Ok(Self { master, principal, tags, reader, overlap: Arc::default(), removed_before })
     }
 
     /// What the user sees of the next batch, which may be nothing. `None` at the end.
@@ -153,6 +169,10 @@ impl<'a> EventStream<'a> {
         }
         let mut viewer =
             (!rights.is_full()).then(|| Viewer::new(self.master, self.principal, rights));
+        let repeats = match self.overlap.cursors_after(start).count() {
+            0 => Vec::new(),
+            _ => self.master.events.find_in(&self.overlap, &batch).await?,
+        };
         let (mut seen, mut position) = (Vec::new(), start);
         for (index, event) in batch.events.iter().enumerate() {
             let cursor = event.cursor;
@@ -162,6 +182,9 @@ impl<'a> EventStream<'a> {
             let before = LogCursor { seq: cursor.seq - 1, logged: None, ..cursor };
             self.note_absent(&mut seen, before, before.seq - position);
             position = cursor.seq;
+            if repeats.get(index) == Some(&true) {
+                continue;
+            }
             let is_wanted = self.tags.matches(&event.tag)?;
             let verdict = match &mut viewer {
                 // The log's own reports of lost events are gaps, whichever tags were asked for.
@@ -192,7 +215,11 @@ impl<'a> EventStream<'a> {
     }
 
     fn position(&self) -> EventItem {
-        EventItem::Position { cursor: cursor::text(self.reader.cursor) }
+        EventItem::Position { cursor: self.cursor_text(self.reader.cursor) }
+    }
+
+    fn cursor_text(&self, cursor: LogCursor) -> String {
+        cursor::text(self.overlap.cursors_after(cursor.seq).chain([cursor]))
     }
 
     fn note_absent(&mut self, seen: &mut Vec<Seen>, cursor: LogCursor, count: u64) {

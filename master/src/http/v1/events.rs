@@ -54,6 +54,7 @@ struct EventPage {
     has_more: bool,
     /// Whether events that belong in this page have left the log.
     has_gap: bool,
+    warnings: Vec<String>,
 }
 
 impl Parameters {
@@ -97,13 +98,13 @@ pub(super) async fn list_events(
             }
         }
     }
-    Ok(answer::json(page))
+    Ok(answer::json(EventPage { warnings: reply.warnings, ..page }))
 }
 
 /// Follows the event log, as server-sent events whose data is an `Event`.
 ///
-/// One of the type `gap` says that events left the log before they were read. A `Last-Event-ID`
-/// that this member cannot continue exactly is refused with 410.
+/// One of the type `gap` says that events left the log before they were read. Any member
+/// continues from a `Last-Event-ID`, or refuses it with 410 if it cannot know where.
 #[utoipa::path(
     get, path = "/v1/events/stream", tag = "events",
     params(Parameters, ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "Resumes after this event.")),
