@@ -1,5 +1,7 @@
 //! Reads the `tgt`, `arg` and `kwarg` that Salt takes in steps, in Python and over HTTP.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::arguments;
@@ -36,9 +38,9 @@ pub fn call(function: String, arg: Vec<Value>, kwarg: Option<Map>) -> Call {
         }
     }
     keywords.extend(named(kwarg.unwrap_or_default()));
-    for (name, argument) in keywords.into_iter().filter(|(name, _)| name != "__kwarg__") {
-        call.kwargs.retain(|(earlier, _)| *earlier != name);
-        call.kwargs.push((name, argument));
-    }
+    // The last of a repeated keyword counts.
+    let mut names = HashSet::from(["__kwarg__".to_owned()]);
+    call.kwargs.extend(keywords.into_iter().rev().filter(|(name, _)| names.insert(name.clone())));
+    call.kwargs.reverse();
     call
 }

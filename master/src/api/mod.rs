@@ -2,6 +2,7 @@
 //! reactor and the master's Python.
 
 pub(crate) mod backup;
+mod bounds;
 mod change_reader;
 mod client;
 pub(crate) mod cluster;
@@ -46,6 +47,7 @@ pub(crate) async fn handle(
     sink: ReplySink,
 ) -> Result<()> {
     tracing::trace!("handling a request from {principal}");
+    bounds::check(&request)?;
     let rights = match decision::decide(master, &principal, &mut request) {
         Ok(rights) => rights,
         Err(error) => {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 
-use brine_access::{Principal, Who};
+use brine_access::{Principal, Via, Who};
 use brine_wire::Call;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::value::{Value, text};
@@ -112,7 +112,7 @@ impl From<&Principal> for Actor {
             eauth: if let Who::User { eauth, .. } = who { Some(eauth.clone()) } else { None },
             from: Some(cut(&from, MAX_NAME_BYTES)).filter(|it| !it.is_empty()),
             account,
-            is_owner: matches!(who, Who::Owner { .. }) && principal.token.is_none(),
+            is_owner: matches!(who, Who::Owner { .. }) && principal.via == Via::Socket,
             token,
         }
     }

@@ -52,18 +52,24 @@ pub(crate) enum BatchSize {
     Percent(f64),
 }
 
+impl BatchSize {
+    pub(crate) fn is_valid(self) -> bool {
+        match self {
+            Self::Targets(targets) => targets > 0,
+            Self::Percent(percent) => percent > 0.0 && percent <= 100.0,
+        }
+    }
+}
+
 impl FromStr for BatchSize {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let size = match text.strip_suffix('%') {
-            Some(percent) => percent
-                .parse()
-                .ok()
-                .filter(|percent| *percent > 0.0 && *percent <= 100.0)
-                .map(Self::Percent),
-            None => text.parse().ok().filter(|targets| *targets > 0).map(Self::Targets),
+            Some(percent) => percent.parse().ok().map(Self::Percent),
+            None => text.parse().ok().map(Self::Targets),
         };
+        let size = size.filter(|size| size.is_valid());
         size.ok_or("write a number of targets, such as 10, or a share of them, such as 25%")
     }
 }

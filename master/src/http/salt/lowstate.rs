@@ -23,9 +23,6 @@ use brine_orchestration::salt_arguments::{call, target_spec};
 
 const MAX_LOWSTATES: usize = 1000;
 
-/// Reading a call's keywords takes time in proportion to the square of their number.
-const MAX_FIELDS: usize = 1000;
-
 const DEFAULT_TIMEOUT: Seconds = Seconds::new(5);
 
 /// Fields of a job that Brine cannot honour, and that it would be wrong to ignore.
@@ -147,7 +144,7 @@ impl Lowstate {
                 _ => drop(kwarg.insert(name, value)),
             }
         }
-        bounded_call(function, arg, kwarg, true)
+        Ok(read_call(function, arg, kwarg, true))
     }
 
     fn job(&mut self, client: ClientKind) -> Result<Request, HttpError> {
@@ -199,7 +196,7 @@ impl Lowstate {
             .ok_or_else(|| missing("fun"))?;
         let (mut arg, kwarg) = self.take_arguments()?;
         if !is_compound {
-            return bounded_call(functions.concat(), arg, kwarg, self.is_form);
+            return Ok(read_call(functions.concat(), arg, kwarg, self.is_form));
         }
         if arg.is_empty() {
             arg.resize(functions.len(), Value::Array(Vec::new()));
@@ -209,7 +206,7 @@ impl Lowstate {
             return Err(mismatch());
         }
         let calls = functions.into_iter().zip(arg).map(|(function, arg)| match arg {
-            Value::Array(arg) => bounded_call(function, arg, Map::new(), false),
+            Value::Array(arg) => Ok(read_call(function, arg, Map::new(), false)),
             _ => Err(mismatch()),
         });
         match &calls.collect::<Result<Vec<_>, _>>()?[..] {
@@ -238,26 +235,14 @@ impl Lowstate {
 }
 
 /// `reads_words` reads positional text as YAML, as a command line does.
-fn bounded_call(
-    function: String,
-    arg: Vec<Value>,
-    kwarg: Map,
-    reads_words: bool,
-) -> Result<Call, HttpError> {
-    let keywords = |value: &Value| match value {
-        Value::Object(map) if map.contains_key("__kwarg__") => map.len(),
-        other => other.as_str().is_some_and(|text| text.contains('=')).into(),
-    };
-    if kwarg.len() + arg.iter().map(keywords).sum::<usize>() > MAX_FIELDS {
-        return Err(HttpError::usage(format!("a call has at most {MAX_FIELDS} keywords")));
-    }
+fn read_call(function: String, arg: Vec<Value>, kwarg: Map, reads_words: bool) -> Call {
     let mut call = call(function, arg, Some(kwarg));
     for argument in call.args.iter_mut().filter(|_| reads_words) {
         if let Some(read) = argument.value.as_str().map(word) {
             *argument = read;
         }
     }
-    Ok(call)
+    call
 }
 
 fn word(text: &str) -> Argument {

@@ -1,0 +1,45 @@
+//! Refuses what no command would send. Any user can write a request by hand, and these values would
+//! overflow a clock, or be stored in a form that nobody can read back.
+
+use std::time::Duration;
+
+use brine_runtime::cli::UsageError;
+use brine_wire::{Call, limits};
+
+use super::request::Request;
+use crate::jobs::{JobOptions, JobRequest};
+
+const MAX_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// A compound call has each argument in a list, and a keyword also in a map.
+const MAX_DEPTH: usize = limits::DEPTH + 2;
+
+pub(super) fn check(request: &Request) -> Result<(), UsageError> {
+    match request {
+        Request::Job { request, .. } => job(request),
+        Request::Run { call, .. } | Request::RunAsync(call) | Request::RunWithJid(call, _) => {
+            arguments(call)
+        }
+        Request::Wheel(wheel) => arguments(&wheel.call),
+        _ => Ok(()),
+    }
+}
+
+fn job(request: &JobRequest) -> Result<(), UsageError> {
+    let JobOptions { timeout, queue, batch_wait, .. } = request.options;
+    if timeout.max(batch_wait).max(queue.unwrap_or_default()) > MAX_WAIT {
+        return Err(UsageError(format!("a job waits at most {} seconds", MAX_WAIT.as_secs())));
+    }
+    if request.batch.is_some_and(|size| !size.is_valid()) {
+        return Err(UsageError("a batch has at least one target, and at most 100%".into()));
+    }
+    arguments(&request.call)
+}
+
+fn arguments(call: &Call) -> Result<(), UsageError> {
+    let mut all = call.args.iter().chain(call.kwargs.iter().map(|(_, argument)| argument));
+    match all.any(|argument| argument.value.depth() > MAX_DEPTH) {
+        true => Err(UsageError(format!("an argument is nested more than {} deep", limits::DEPTH))),
+        false => Ok(()),
+    }
+}
