@@ -4,15 +4,20 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use brine_access::{Denied, Principal, Rights};
+use brine_index::IndexError;
+use brine_matchers::MatchError;
 use brine_runtime::cli::UsageError;
 pub(crate) use brine_runtime::ipc::Piece;
-use brine_runtime::ipc::{NotFound, OverLimit, ReplySink, ReplyStream, Unavailable, last_frame};
+use brine_runtime::ipc::{
+    NotFound, OverLimit, ReplySink, ReplyStream, TooLarge, Unavailable, last_frame,
+};
 use brine_wire::minion::jobs::Jid;
 use serde::de::DeserializeOwned;
 
 use super::request::Request;
 use super::{Master, handle};
 use crate::audit::Unwritable;
+use crate::inventory::shards::QueryError;
 use crate::jobs::NoTargets;
 
 #[derive(Clone)]
@@ -43,6 +48,7 @@ pub(crate) enum ErrorKind {
     NotFound,
     NoTargets,
     Limit,
+    TooLarge,
     Unavailable,
     Other,
 }
@@ -116,19 +122,31 @@ impl ApiError {
 
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
-        let kind = error.chain().find_map(|cause| match cause.downcast_ref::<Self>() {
-            Some(known) => Some(known.kind),
-            None if cause.is::<Denied>() => Some(ErrorKind::Denied),
-            None if cause.is::<UsageError>() => Some(ErrorKind::Usage),
-            None if cause.is::<NotFound>() => Some(ErrorKind::NotFound),
-            None if cause.is::<NoTargets>() => Some(ErrorKind::NoTargets),
-            None if cause.is::<OverLimit>() => Some(ErrorKind::Limit),
-            None if cause.is::<Unavailable>() || cause.is::<Unwritable>() => {
-                Some(ErrorKind::Unavailable)
-            }
-            None => None,
-        });
         let otherwise = if error.is::<UsageError>() { ErrorKind::Usage } else { ErrorKind::Other };
-        Self::new(kind.unwrap_or(otherwise), format!("{error:#}"))
+        Self::new(error.chain().find_map(kind_of).unwrap_or(otherwise), format!("{error:#}"))
     }
+}
+
+fn kind_of(cause: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
+    // These wrappers are transparent, so a chain of causes passes over what they hold.
+    if let Some(error) = cause.downcast_ref::<QueryError>() {
+        return match error {
+            QueryError::Index(error) => kind_of(error),
+            QueryError::Unavailable(_) => Some(ErrorKind::Unavailable),
+            QueryError::Other(error) => error.chain().find_map(kind_of),
+        };
+    }
+    let is_bad_regex = cause.is::<MatchError>()
+        || matches!(cause.downcast_ref::<IndexError>(), Some(IndexError::Match(_)));
+    Some(match cause.downcast_ref::<ApiError>() {
+        Some(known) => known.kind,
+        None if cause.is::<Denied>() => ErrorKind::Denied,
+        None if cause.is::<UsageError>() || is_bad_regex => ErrorKind::Usage,
+        None if cause.is::<NotFound>() => ErrorKind::NotFound,
+        None if cause.is::<NoTargets>() => ErrorKind::NoTargets,
+        None if cause.is::<OverLimit>() => ErrorKind::Limit,
+        None if cause.is::<TooLarge>() => ErrorKind::TooLarge,
+        None if cause.is::<Unavailable>() || cause.is::<Unwritable>() => ErrorKind::Unavailable,
+        None => return None,
+    })
 }

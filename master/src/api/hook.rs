@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use brine_access::Principal;
 use brine_runtime::cli::UsageError;
 use brine_runtime::clock::Timestamp;
-use brine_runtime::ipc::{OverLimit, ReplySink, Unavailable};
+use brine_runtime::ipc::{ReplySink, TooLarge, Unavailable};
 use brine_wire::limits;
 use brine_wire::minion::events::{EventKey, check_tag};
 use brine_wire::minion::reactions::ReactionKey;
@@ -66,7 +66,7 @@ pub(super) async fn publish(
     ensure!(data.depth() <= limits::DEPTH, UsageError("the body is nested too deeply".into()));
     ensure!(
         text::encode(&data).len() <= MAX_EVENT_BYTES,
-        OverLimit("the hook's event would be larger than 4 MiB".into())
+        TooLarge("the hook's event would be larger than 4 MiB".into())
     );
     // What a hook causes is audited as an action. A flood of hooks must not evict that.
     master.audit.record(entry.read_only()).await?;

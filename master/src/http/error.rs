@@ -77,6 +77,7 @@ impl From<ApiError> for HttpError {
             ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found"),
             ErrorKind::NoTargets => (StatusCode::NOT_FOUND, "no_targets"),
             ErrorKind::Limit => (StatusCode::TOO_MANY_REQUESTS, "limit"),
+            ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "limit"),
             ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             ErrorKind::Other => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         };

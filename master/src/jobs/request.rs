@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use brine_access::{Principal, Rights};
 use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
-use brine_runtime::ipc::{NotFound, OverLimit, ReplySink};
+use brine_runtime::ipc::{NotFound, ReplySink, TooLarge};
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::resource_states::StateCall;
 use brine_wire::{Scope, codec};
@@ -138,7 +138,7 @@ pub(super) fn check_size(job: &impl Serialize) -> Result<()> {
     let bytes = codec::encode(job).len();
     ensure!(
         bytes <= MAX_CALL_BYTES,
-        OverLimit(format!(
+        TooLarge(format!(
             "the job's target and arguments have {bytes} bytes, and the limit is 3 MiB"
         ))
     );

@@ -20,7 +20,7 @@ use brine_access::{Principal, TokenRef};
 use brine_runtime::cli::UsageError;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::blocking;
-use brine_runtime::ipc::OverLimit;
+use brine_runtime::ipc::{OverLimit, TooLarge};
 use brine_runtime::locked::Locked;
 use brine_runtime::reloadable::Reloadable;
 use brine_wire::peer::tokens::{TokenHash, TokenRecord};
@@ -149,7 +149,7 @@ impl Tokens {
         let grant = codec::encode(&Grant { principal, created: Timestamp::now() });
         ensure!(
             grant.len() <= MAX_GRANT_BYTES,
-            OverLimit("a token's perms and groups may take 64 KiB at most".into())
+            TooLarge("a token's perms and groups may take 64 KiB at most".into())
         );
         let _creating = match &name {
             Some(name) => {

@@ -1,5 +1,6 @@
 //! The routes under `/v1`: the inventory, its changes and events.
 
+mod bounds;
 mod description;
 mod jobs;
 mod remote;

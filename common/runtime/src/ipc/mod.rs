@@ -33,6 +33,11 @@ pub struct NotFound(pub String);
 #[error("{0}")]
 pub struct OverLimit(pub String);
 
+/// A request is too large, so repeating it cannot help.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TooLarge(pub String);
+
 /// A request cannot be served now, and may succeed later.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

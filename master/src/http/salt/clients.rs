@@ -73,7 +73,9 @@ pub(super) async fn wheel(
 /// with a status of 200.
 fn is_result(error: &ApiError, includes_usage: bool) -> bool {
     match error.kind {
-        ErrorKind::Denied | ErrorKind::Limit | ErrorKind::Unavailable => false,
+        ErrorKind::Denied | ErrorKind::Limit | ErrorKind::TooLarge | ErrorKind::Unavailable => {
+            false
+        }
         ErrorKind::Usage => includes_usage,
         ErrorKind::NotFound | ErrorKind::NoTargets | ErrorKind::Other => true,
     }

@@ -24,8 +24,8 @@ pub(super) struct ErrorBody {
 #[derive(Serialize, ToSchema)]
 struct ErrorDetail {
     /// For programs: `usage` (400), `stranger` (401), `denied` (403), `not_found` or `no_targets`
-    /// (404), `gone` (410), `invalid` (422), `limit` (408, 413 or 429), `internal` (500) or
-    /// `unavailable` (503).
+    /// (404), `gone` (410), `invalid` or a runner's `failed` (422), `limit` (408, 413 or 429),
+    /// `internal` (500) or `unavailable` (503).
     code: String,
     /// For people.
     message: String,
@@ -45,6 +45,16 @@ impl Failure {
         match error.kind {
             ErrorKind::NotFound => Self(HttpError::new(StatusCode::GONE, "gone", error.message)),
             _ => error.into(),
+        }
+    }
+
+    /// A runner's own failure is its outcome, and no fault of the server.
+    pub(super) fn of_runner(self) -> Self {
+        match self.0.status {
+            StatusCode::INTERNAL_SERVER_ERROR => {
+                Self(HttpError::new(StatusCode::UNPROCESSABLE_ENTITY, "failed", self.0.message))
+            }
+            _ => self,
         }
     }
 

@@ -9,7 +9,7 @@ use utoipa::openapi::{Object, ObjectBuilder, RefOr, Schema, schema::SchemaType};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::answer::{self, Document, Listed, send, text_of};
-use super::failure::Outcome;
+use super::failure::{Failure, Outcome};
 use super::input::{self, InBody, InPath};
 use crate::api::StartedRunner;
 use crate::api::request::Request;
@@ -144,5 +144,5 @@ pub(super) async fn run_runner(
         return Ok((StatusCode::ACCEPTED, answer::json(started)).into_response());
     }
     let reply = answer::start(&http, &caller, Request::Run { call, wants_json: true })?;
-    answer::document(&http, &caller, reply, RunnerReturn::Nothing).await
+    answer::document(&http, &caller, reply, RunnerReturn::Nothing).await.map_err(Failure::of_runner)
 }

@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use brine_access::{Hosts, Rights};
 use brine_index::{IndexError, Snapshot};
 use brine_matchers::{Nodegroups, Target, TargetKind, TargetSpec, Term, Test};
@@ -177,7 +177,7 @@ impl Resolver {
                 if self.hides_any() =>
             {
                 tracing::warn!("a user's query failed: {error}");
-                QueryError::Other(anyhow!(UNREADABLE))
+                QueryError::Other(Unavailable(UNREADABLE.into()).into())
             }
             other => other,
         }

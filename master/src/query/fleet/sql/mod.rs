@@ -126,6 +126,7 @@ impl SqlLimits {
             Error::Memory(_) => {
                 OverLimit(format!("{error}; see the setting query_max_bytes")).into()
             }
+            Error::Index(error) => error.into(),
             Error::Other(error) => error,
             other => anyhow!("{other}"),
         }
