@@ -25,6 +25,10 @@ impl Budget {
         Self { limit: bytes, left: bytes }
     }
 
+    pub fn spent(&self) -> usize {
+        self.limit - self.left
+    }
+
     /// Charges `bytes`. `span` locates the pattern in the error.
     pub(super) fn spend(&mut self, bytes: usize, span: Range<usize>) -> Result<(), SpanError> {
         self.left = self.left.checked_sub(bytes).ok_or_else(|| {

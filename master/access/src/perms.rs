@@ -58,6 +58,11 @@ impl Perms {
         Ok(())
     }
 
+    /// An estimate of the memory that its patterns take.
+    pub fn compiled_bytes(&self) -> usize {
+        self.0.iter().map(|rule| rule.compiled_bytes).sum()
+    }
+
     pub fn to_value(&self) -> Value {
         self.0.iter().map(|rule| rule.text.clone()).collect()
     }

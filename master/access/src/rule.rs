@@ -17,6 +17,8 @@ pub struct Rule {
     pub source: String,
     pub(crate) subject: Subject,
     pub(crate) functions: Vec<FunctionRule>,
+    /// An estimate of the memory that its patterns take.
+    pub(crate) compiled_bytes: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -60,8 +60,10 @@ pub(crate) fn rules(
     let mut parser = Parser { patterns: 0, budget };
     let mut rules = Vec::new();
     for node in members(list) {
+        let spent = parser.budget.spent();
         let (subject, functions) = parser.rule(node)?;
-        rules.push(Rule { text: node.to_value(), source: source(node.at), subject, functions });
+        let (text, compiled_bytes) = (node.to_value(), parser.budget.spent() - spent);
+        rules.push(Rule { text, source: source(node.at), subject, functions, compiled_bytes });
     }
     Ok(rules)
 }

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use brine_access::{Principal, TokenRef};
+use brine_access::{Perms, Principal, TokenRef};
 use brine_runtime::cli::UsageError;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::blocking;
@@ -41,8 +41,11 @@ pub(crate) const MAX_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 60
 /// The most programs' tokens of one account.
 const MAX_PROGRAM_TOKENS: usize = 1000;
 
-/// The most records of programs' tokens. A revoked one counts until it would have expired.
-const MAX_PROGRAM_RECORDS: usize = 100_000;
+/// The same, with the revoked ones that have yet to expire.
+const MAX_PROGRAM_RECORDS: usize = 10_000;
+
+/// The most memory that the patterns of one account's tokens take, on every member.
+const MAX_COMPILED_BYTES: usize = 64 << 20;
 
 /// The largest grant, which holds a user's groups and a token's `perms`.
 const MAX_GRANT_BYTES: usize = 64 << 10;
@@ -146,6 +149,7 @@ impl Tokens {
         let (secret, account) = (new_secret(), principal.who.account());
         let hash = TokenHash::of(&secret);
         principal.token = Some(TokenRef { id: hash.to_string(), name: name.clone() });
+        let bytes = compiled_bytes(&principal);
         let grant = codec::encode(&Grant { principal, created: Timestamp::now() });
         ensure!(
             grant.len() <= MAX_GRANT_BYTES,
@@ -154,14 +158,20 @@ impl Tokens {
         let _creating = match &name {
             Some(name) => {
                 let creating = self.0.creating.lock().await;
-                self.check_room_for(name, &account)?;
+                self.check_room_for(name, &account, bytes)?;
                 Some(creating)
             }
             None => None,
         };
-        let session_of = name.is_none().then_some(account);
-        let record =
-            TokenRecord { hash, session_of, expires: expires.0, grant: Some(grant.into()) };
+        let (session_of, created_by) =
+            if name.is_none() { (Some(account), None) } else { (None, Some(account)) };
+        let record = TokenRecord {
+            hash,
+            session_of,
+            created_by,
+            expires: expires.0,
+            grant: Some(grant.into()),
+        };
         if let Err(error) = self.publish(vec![record]).await {
             // Nobody has the secret, but the token would keep its name taken.
             let _ = self.revoke(&[hash]).await;
@@ -213,23 +223,37 @@ impl Tokens {
         })
     }
 
-    fn check_room_for(&self, name: &str, account: &str) -> Result<()> {
+    fn check_room_for(&self, name: &str, account: &str, bytes: usize) -> Result<()> {
         let programs = Vec::from_iter(self.list().into_iter().filter(|it| it.name().is_some()));
         ensure!(
             programs.iter().all(|token| token.name() != Some(name)),
             "there is a token named {name} already; revoke it, or choose another name"
         );
-        let own = programs.iter().filter(|it| it.grant.principal.who.account() == account).count();
+        let owners = programs.iter().map(|token| &token.grant.principal);
+        let own =
+            Vec::from_iter(owners.filter(|it| it.who.account() == account).map(compiled_bytes));
         ensure!(
-            own < MAX_PROGRAM_TOKENS,
+            own.len() < MAX_PROGRAM_TOKENS,
             OverLimit(format!("one user may have {MAX_PROGRAM_TOKENS} tokens; revoke some"))
         );
         ensure!(
-            self.0.table.borrow().program_records() < MAX_PROGRAM_RECORDS,
-            OverLimit(format!("{MAX_PROGRAM_RECORDS} tokens, revoked or not, have yet to expire"))
+            own.iter().sum::<usize>() + bytes <= MAX_COMPILED_BYTES,
+            OverLimit(
+                "the patterns of one user's tokens may compile to 64 MiB; revoke some".into()
+            )
+        );
+        ensure!(
+            self.0.table.borrow().created_by(account) < MAX_PROGRAM_RECORDS,
+            OverLimit(format!(
+                "{MAX_PROGRAM_RECORDS} of your tokens, revoked or not, have yet to expire"
+            ))
         );
         Ok(())
     }
+}
+
+fn compiled_bytes(principal: &Principal) -> usize {
+    principal.limits.iter().map(Perms::compiled_bytes).sum()
 }
 
 /// When a token that is created now expires.

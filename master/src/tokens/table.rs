@@ -66,9 +66,9 @@ impl Table {
         self.by_expiry.iter().filter_map(move |&(_, hash)| self.valid(hash, now))
     }
 
-    /// How many records are those of programs' tokens, revoked ones included.
-    pub(super) fn program_records(&self) -> usize {
-        self.entries.len() - self.sessions.values().map(BTreeSet::len).sum::<usize>()
+    /// How many programs' tokens an account has, revoked ones included.
+    pub(super) fn created_by(&self, account: &str) -> usize {
+        self.entries.values().filter(|it| it.record.created_by.as_deref() == Some(account)).count()
     }
 
     pub(super) fn has_changes_after(&self, sequence: u64) -> bool {
@@ -133,6 +133,7 @@ mod tests {
         let record = |number: usize, is_revoked: bool| TokenRecord {
             hash: TokenHash::of(&number.to_string()),
             session_of: Some("file:alice".into()),
+            created_by: None,
             expires: 1 + number as u64,
             grant: (!is_revoked).then(|| vec![0].into()),
         };

@@ -205,3 +205,19 @@ fn an_operator_can_see_what_a_token_may_do() {
     let refused = as_form.post("/", &runner("manage.up", json!({}))).json();
     assert_eq!(refused["return"], "a JSON body needs Content-Type: application/json");
 }
+
+#[test]
+fn one_users_tokens_take_a_bounded_memory_and_no_room_from_others() {
+    let fleet = Fleet::new();
+    let master = fleet.api_master("m1", users(), json!({}));
+    let junior = Api::of(&master).login("junior");
+    let perms = json!([r"test\.\w{12}"]);
+    let try_create = |number: usize| {
+        junior.call(runner("token.create", json!({"name": format!("t{number}"), "perms": perms})))
+    };
+    let refusal = (0..500).map(try_create).find(|answer| answer.status != 200).unwrap();
+    assert!(refusal.status == 429 && refusal.body.contains("64 MiB"), "{refusal:?}");
+    create(&master, "roots", &perms.to_string());
+    master.run(&["token.revoke", "t0"]).ok();
+    assert!(try_create(0).returned()["token"].is_string());
+}

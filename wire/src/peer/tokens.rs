@@ -24,6 +24,9 @@ pub struct TokenRecord {
     pub hash: TokenHash,
     /// For a sign-in session, the account whose limit of sessions it counts against.
     pub session_of: Option<String>,
+    /// For a program's token, the account that it counts against, also once it is revoked.
+    #[serde(default)]
+    pub created_by: Option<String>,
     /// In microseconds since 1970. Every member forgets the record then.
     pub expires: u64,
     /// What the token stands for, in the master's own encoding. `None` if it is revoked.

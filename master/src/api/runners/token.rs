@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use brine_access::{Denied, Perms, Principal, Who};
+use brine_access::{Denied, Perms, Principal, Via, Who};
 use brine_runtime::cli::UsageError;
 use brine_runtime::function::Function;
 use brine_runtime::ipc::NotFound;
@@ -152,7 +152,7 @@ impl Function<RunnerContext, ()> for Code {
 fn check_is_person(principal: &Principal) -> Result<()> {
     let is_user = matches!(principal.who, Who::Owner { .. } | Who::Local { .. } | Who::User { .. });
     ensure!(
-        is_user && principal.account() == principal.who.account(),
+        is_user && principal.via != Via::Hook && principal.account() == principal.who.account(),
         Denied(
             "only a user can create a token, not a program's token, a hook or a reaction".into()
         )
