@@ -147,9 +147,15 @@ const ROUTES: &[(&str, &str, [u16; 3])] = &[
     ("GET /v1/whoami", "", [401, 200, 200]),
 ];
 
-/// The files whose routes have paths from the settings, with how many, and a path for each file.
-const CONFIGURED_ROUTES: &[(&str, usize, &[&str])] =
-    &[("files.rs", 3, &["/app", "/static/page"]), ("hook.rs", 2, &["/hook"])];
+/// The calls besides `route` that make a router serve something.
+const HIDING_CALLS: [&str; 4] = [".nest", ".route_service(", ".fallback", "Router::route"];
+
+/// The files with those calls, or with paths from the settings: how many, and the paths to try.
+const OTHER_ROUTES: &[(&str, usize, &[&str])] = &[
+    ("http/files.rs", 3, &["/app", "/static/page"]),
+    ("http/hook.rs", 2, &["/hook"]),
+    ("http/mod.rs", 2, &[]),
+];
 
 struct Site {
     master: Master,
@@ -241,23 +247,51 @@ fn every_runner_and_wheel_function_has_a_rule_and_shows_no_hidden_host() {
     assert!(shown_to_admin >= 15, "only {shown_to_admin} rows could have shown the hidden host");
 }
 
-/// The paths that are outside the OpenAPI description, which a running master does not list.
-fn add_paths_in_source(dir: &Path, paths: &mut BTreeSet<String>) {
-    for file in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
-        if file.is_dir() {
-            add_paths_in_source(&file, paths);
-            continue;
+/// The paths that are outside the OpenAPI description, which a running master does not list. Fails
+/// on a route whose path the source does not show.
+fn paths_in_source(file: &Path) -> Result<BTreeSet<String>, String> {
+    let mut paths = BTreeSet::new();
+    if file.is_dir() {
+        for entry in fs::read_dir(file).unwrap() {
+            paths.extend(paths_in_source(&entry.unwrap().path())?);
         }
-        let (source, mut configured) = (fs::read_to_string(&file).unwrap(), 0);
-        for arguments in source.split(".route(").skip(1) {
-            match arguments.trim_start().strip_prefix('"').and_then(|it| it.split_once('"')) {
-                Some((path, _)) => drop(paths.insert(path.to_owned())),
-                None => configured += 1,
-            }
+        return Ok(paths);
+    }
+    let source = fs::read_to_string(file).unwrap_or_default();
+    let code = source.split("\n#[cfg(test)]\nmod tests {").next().unwrap();
+    // The metrics have a port of their own.
+    if !code.contains("Router") || file.ends_with("server/monitoring.rs") {
+        return Ok(paths);
+    }
+    let mut others = HIDING_CALLS.iter().map(|call| code.matches(call).count()).sum::<usize>();
+    for arguments in code.split(".route(").skip(1) {
+        match arguments.trim_start().strip_prefix('"').and_then(|it| it.split_once('"')) {
+            Some((path, _)) => drop(paths.insert(path.to_owned())),
+            None => others += 1,
         }
-        let row = CONFIGURED_ROUTES.iter().find(|row| file.ends_with(row.0));
-        assert_eq!(configured, row.map_or(0, |row| row.1), "routes without a row in {file:?}");
-        paths.extend(row.into_iter().flat_map(|row| row.2).map(|&path| path.to_owned()));
+    }
+    let row = OTHER_ROUTES.iter().find(|row| file.ends_with(row.0));
+    paths.extend(row.into_iter().flat_map(|row| row.2).map(|&path| path.to_owned()));
+    match others == row.map_or(0, |row| row.1) {
+        true => Ok(paths),
+        false => Err(format!("{file:?} has a route without a row")),
+    }
+}
+
+#[test]
+fn no_way_of_adding_a_route_escapes_the_table() {
+    let fleet = Fleet::new();
+    let scan = |call: &str| paths_in_source(&fleet.write("new.rs", format!("Router::new(){call}")));
+    assert_eq!(scan(".route(\n    \"/new\", get(new))"), Ok(["/new".to_owned()].into()));
+    for call in [
+        ".route(PATH, get(new))",
+        ".route_service(\"/new\", new)",
+        ".nest(\"/new\", v1::routes())",
+        ".nest_service(\"/new\", new)",
+        ".fallback(new)",
+        ".fallback_service(new)",
+    ] {
+        assert!(scan(call).is_err(), "{call}");
     }
 }
 
@@ -280,7 +314,7 @@ fn every_route_has_a_rule_and_shows_no_hidden_host() {
 
     let description = stranger.login("admin").get("/v1/openapi.json").ok().json();
     let mut paths = BTreeSet::from_iter(names(&description["paths"]).into_iter().map(String::from));
-    add_paths_in_source(&repo_path("master/src/http"), &mut paths);
+    paths.extend(paths_in_source(&repo_path("master")).unwrap());
     let methods = ["GET", "POST", "PUT", "PATCH", "DELETE"];
     let routes = paths.iter().flat_map(|path| methods.map(|method| format!("{method} {path}")));
     let served = BTreeSet::from_iter(routes.filter(|route| send(&stranger, route, "").0 != 405));
