@@ -14,6 +14,8 @@ use brine_wire::Call;
 use brine_wire::minion::pillar::Revision;
 use brine_wire::value::{Map, Value};
 
+use crate::fleet::Fleet;
+
 brine_runtime::settings! {
     pub struct OrchestrationSettings {
         /// Let an orchestration run any state, command or function on the master's own host, through
@@ -98,6 +100,8 @@ pub trait Host: Send + Sync {
     /// Runs a job outside the journal, and returns each target's `ret` and `retcode`. `call` has the
     /// arguments of `saltutil.cmd`.
     fn job(&self, call: &Call) -> Result<Value>;
+
+    fn fleet(&self) -> &dyn Fleet;
 
     /// Whether a key is accepted for this id.
     fn is_minion(&self, id: &str) -> bool;

@@ -5,6 +5,7 @@
 //! `journal`. Executing it again over the same journal continues the run.
 
 mod earlier_steps;
+mod fleet;
 mod functions;
 mod host;
 mod inputs;
@@ -12,11 +13,13 @@ mod journal;
 mod local;
 mod orchestration;
 mod request;
+pub mod rollout;
 mod runtime;
 pub mod salt_arguments;
 mod step;
 mod steps;
 
+pub use fleet::{Fleet, Hold, PlanUnits};
 pub use host::{ActionKind, EventReader, Host, LogEntry, OrchestrationSettings, Trust};
 pub use journal::{ActionKey, CallOutcome, Job, JobOutcome, Journal, Target, Targets, Verdict};
 pub use orchestration::{CompileError, Orchestration, StepInfo, answer, compile, show};

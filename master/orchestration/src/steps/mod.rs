@@ -14,10 +14,12 @@ use brine_wire::Call;
 use serde::de::DeserializeOwned;
 
 use crate::host::ActionKind;
+use crate::rollout::Rollout;
 use crate::step::Step;
 
 const STEPS: &[StateDef<Step>] = &[
     StateDef::of::<function::RunFunction>(),
+    StateDef::of::<Rollout>(),
     StateDef::of::<runners::ParallelRunners>(),
     StateDef::of::<runners::Runner>(),
     StateDef::of::<runners::Wheel>(),
@@ -48,6 +50,10 @@ pub(crate) fn actions(chunk: &Chunk, test: bool) -> Vec<(ActionKind, Call)> {
         "salt.function" => {
             let step = own_arguments::<function::RunFunction>(chunk);
             (ActionKind::Job, Vec::from_iter(step.map(|it| it.call(chunk))))
+        }
+        "salt.rollout" => {
+            let step = own_arguments::<Rollout>(chunk);
+            (ActionKind::Job, step.map(|it| it.calls(chunk)).unwrap_or_default())
         }
         "salt.runner" => (ActionKind::Runner, Vec::from_iter(runners::call_of(chunk).ok())),
         "salt.wheel" => (ActionKind::Wheel, Vec::from_iter(runners::call_of(chunk).ok())),

@@ -2,6 +2,7 @@
 //! as the run's principal.
 
 mod events;
+mod fleet;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -9,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use brine_access::{Need, Principal, Who};
 use brine_matchers::Nodegroups;
-use brine_orchestration::{ActionKind, EventReader, Host, OrchestrationSettings, Trust};
+use brine_orchestration::{ActionKind, EventReader, Fleet, Host, OrchestrationSettings, Trust};
 use brine_runtime::arguments::bind;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::secrets;
@@ -155,6 +156,10 @@ impl Host for RunHost {
     fn job(&self, call: &Call) -> Result<Value> {
         let results = bind::<ClientJob>(call)?.submit(&self.master, &self.principal, true);
         Ok(self.runtime.block_on(Box::pin(results))?.returns.into())
+    }
+
+    fn fleet(&self) -> &dyn Fleet {
+        self
     }
 
     fn is_minion(&self, id: &str) -> bool {

@@ -26,7 +26,7 @@ use super::{RETRY_DELAY, Reaction, ReactionKind, ReactorDeps};
 use crate::audit::masked_arguments;
 use crate::automation::wheel::WheelCall;
 use crate::cluster::membership::View;
-use crate::cluster::raft::claims::{Claim, ClaimCommand, Claims, TAKEOVER};
+use crate::cluster::raft::claims::{Claim, ClaimCommand, Claims, HOLD, TAKEOVER};
 use crate::cluster::raft::{Proposal, RaftCommand};
 use crate::jobs::{ReactionJob, has_secret_answer};
 
@@ -313,7 +313,8 @@ async fn report_losses(instance: InstanceId, deps: &ReactorDeps) {
             unreachable_since = unreachable.map(since).collect();
             (view.store, view.is_standalone() || view.leader() == Ok(view.store))
         });
-        for (key, claim) in open {
+        // A hold outlives its member, as its run does.
+        for (key, claim) in open.into_iter().filter(|(_, claim)| claim.function != HOLD) {
             let is_unreachable = unreachable_since
                 .get(&claim.store)
                 .is_some_and(|it| it.elapsed() > UNREACHABLE_TIMEOUT);

@@ -13,6 +13,10 @@ const MAX_KEYS: usize = 100_000;
 /// The `function` of a claim to a term of [`ownership`](crate::cluster::ownership).
 pub(crate) const TAKEOVER: &str = "takeover";
 
+/// The `function` of a claim that lists the units which a rollout has out of service. Its `event` is
+/// the run's jid and the step, and its `file` has the units.
+pub(crate) const HOLD: &str = "rollout";
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Claims {
     pub(crate) keys: BTreeSet<ReactionKey>,
