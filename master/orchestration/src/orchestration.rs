@@ -60,6 +60,8 @@ pub struct StepInfo {
     pub sls: String,
     /// The tags of the steps that its requisites name.
     pub after: Vec<String>,
+    /// It runs when one of those fails.
+    pub is_on_failure: bool,
 }
 
 /// Renders and compiles a request, and checks every step. It fails with a [`CompileError`], or with
@@ -127,6 +129,9 @@ impl Orchestration {
             name: chunk.name.clone(),
             sls: chunk.sls.clone(),
             after: after.into_iter().map(Chunk::tag).collect(),
+            is_on_failure: ["onfail", "onfail_any", "onfail_all"]
+                .into_iter()
+                .any(|name| chunk.arguments.get(name).is_some()),
         };
         self.states.with_requisites().into_iter().map(info).collect()
     }

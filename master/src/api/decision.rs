@@ -58,9 +58,10 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
         Request::ReactionJob(reaction) => job(&reaction.request.call, rights),
         Request::Targets(targets) => job(&targets.call, rights),
         Request::KeyedJob(keyed) => job(&keyed.call, rights),
-        Request::Run { call, .. } | Request::RunAsync(call) | Request::RunWithJid(call, _) => {
-            rights.runner(call, master.need_of(&call.function))
-        }
+        Request::Run { call, .. }
+        | Request::RunAsync(call)
+        | Request::RunWithJid(call, _)
+        | Request::StartRun(call) => rights.runner(call, master.need_of(&call.function)),
         Request::ListJobs(_) => rights.runner(&named("jobs.list_jobs"), Need::Granted),
         // Without full rights, a user gets only their own entries.
         Request::Audit(_) => Ok(()),
@@ -72,6 +73,8 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
         Request::Cancel(_) => Ok(()),
         // The answers are limited to the hosts and jobs that the user may see.
         Request::Typed(_) => Ok(()),
+        // Without full rights, a user has only their own runs, whose every action is decided.
+        Request::Runs(_) => Ok(()),
         // Only the client that started a job knows its ticket.
         Request::Interrupt(_) => Ok(()),
         Request::ListKeys if KEY_READERS.iter().any(|name| rights.may_wheel(name)) => Ok(()),

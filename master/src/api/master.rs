@@ -14,6 +14,7 @@ use super::wheel::PublicSettings;
 use crate::audit::Audit;
 use crate::automation::plans::Planner;
 use crate::automation::reactor::Reactor;
+use crate::automation::runs::Runs;
 use crate::cluster::banks::Banks;
 use crate::cluster::membership::{Cluster, SyncDigest};
 use crate::cluster::ownership::Ownership;
@@ -66,4 +67,5 @@ pub(crate) struct Master {
     pub(crate) mine: Mine,
     pub(crate) planner: Planner,
     pub(crate) reactor: Reactor,
+    pub(crate) runs: Runs,
 }

@@ -18,6 +18,7 @@ mod refusal;
 pub(crate) mod request;
 mod runner_job;
 pub(crate) mod runners;
+mod runs;
 mod sessions;
 mod started_job;
 pub(crate) mod status;
@@ -135,6 +136,8 @@ async fn execute(
             master.audit.record(entry).await?;
             sink.send(viewer.cancel(jid).await?).await
         }
+        Request::StartRun(call) => runs::start_and_follow(master, call, principal, sink).await,
+        Request::Runs(request) => runs::execute(master, (&principal, &rights), request, sink).await,
         Request::Typed(request) => {
             typed::execute(master, (&principal, &rights), request, sink).await
         }

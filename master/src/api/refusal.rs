@@ -22,15 +22,17 @@ pub(super) fn attempt(principal: &Principal, request: &Request) -> Entry {
         Request::KeyedJob(job) => {
             Entry::of_call(actor, Kind::Job, &job.call).target(&job.spec.text)
         }
-        Request::Run { call, .. } | Request::RunAsync(call) | Request::RunWithJid(call, _) => {
-            Entry::of_call(actor, Kind::Runner, call)
-        }
+        Request::Run { call, .. }
+        | Request::RunAsync(call)
+        | Request::RunWithJid(call, _)
+        | Request::StartRun(call) => Entry::of_call(actor, Kind::Runner, call),
         Request::ChangeKeys(action, keys) => Entry::new(actor, Kind::Key, action.function())
             .target(&abbreviated_list(keys.iter().map(|key| key.id.to_string()))),
         Request::Wheel(wheel) => Entry::of_call(actor, Kind::Wheel, &wheel.call),
         Request::Hook(_) => Entry::new(actor, Kind::Hook, "hook"),
         Request::Cancel(jid) => Entry::new(actor, Kind::Request, "jobs.cancel").jid(*jid),
         Request::Typed(request) => request.entry(principal),
+        Request::Runs(request) => request.entry(principal),
         Request::ListJobs(_) => Entry::new(actor, Kind::Request, "jobs.list_jobs"),
         Request::Audit(_) => Entry::new(actor, Kind::Request, "audit.list"),
         Request::ListKeys => Entry::new(actor, Kind::Request, "key.list_all"),

@@ -1,5 +1,6 @@
 //! The requests that clients send to the master.
 
+use brine_access::Principal;
 use brine_matchers::TargetSpec;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::{Call, PublicKey};
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::hook::Hook;
 use super::typed::Typed;
 use super::wheel::WheelCall;
-use crate::audit::AuditQuery;
+use crate::audit::{AuditQuery, Entry, Kind};
+use crate::automation::runs::{self, Control};
 use crate::jobs;
 use crate::minions::keys::{Action, ListedKey};
 
@@ -47,6 +49,10 @@ pub(crate) enum Request {
     Interrupt(jobs::Ticket),
     /// One `u64`: the number of targets that the job will no longer start on.
     Cancel(Jid),
+    /// Starts a run, as a runner would, and follows it: [`RunUpdate`](runs::RunUpdate) items.
+    StartRun(Call),
+    /// Each variant says what.
+    Runs(RunRequest),
     /// Each variant says what. The socket does not carry this.
     #[serde(skip)]
     Typed(Typed),
@@ -69,6 +75,33 @@ pub(crate) enum Request {
     /// Lists of [`jobs::Outcome`]s, with one for each target. The socket does not carry this.
     #[serde(skip)]
     KeyedJob(Box<jobs::KeyedJob>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum RunRequest {
+    /// One [`RunList`](runs::RunList).
+    List(runs::RunQuery),
+    /// One [`RunView`](runs::RunView).
+    Status(Jid),
+    /// [`RunUpdate`](runs::RunUpdate) items, until the run ends.
+    Follow(Jid),
+    /// One [`RunView`](runs::RunView), once the control has taken effect.
+    Control(Jid, Control),
+}
+
+impl RunRequest {
+    /// The request in the audit log, under the name of the runner that does the same.
+    pub(super) fn entry(&self, principal: &Principal) -> Entry {
+        let named = |fun| Entry::new(principal.into(), Kind::Request, fun);
+        match self {
+            Self::List(_) => named("state.orchestrate_list"),
+            Self::Status(jid) => named("state.orchestrate_status").detail(jid),
+            Self::Follow(jid) => named("state.orchestrate_watch").detail(jid),
+            Self::Control(jid, Control::Pause) => named("state.orchestrate_pause").jid(*jid),
+            Self::Control(jid, Control::Resume) => named("state.orchestrate_resume").jid(*jid),
+            Self::Control(jid, Control::Cancel) => named("state.orchestrate_cancel").jid(*jid),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

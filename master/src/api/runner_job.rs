@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::Master;
 use super::runners::{self, RUNNERS, ReplyItem};
 use crate::audit::{Entry, Kind, masked};
+use crate::automation::runs::{Started, starts_run};
 use crate::jobs::has_secret_answer;
 
 /// How much of an answer the job cache keeps, if its caller has had it and if not.
@@ -47,7 +48,10 @@ impl Class {
             | ("audit", "list")
             | ("cluster", "members" | "status")
             | ("doc", "runner" | "wheel")
-            | ("state", "event")
+            | (
+                "state",
+                "event" | "orchestrate_list" | "orchestrate_status" | "orchestrate_watch",
+            )
             | ("status", "") => Self::Monitor,
             ("resource", "changes" | "conflicts" | "count" | "list" | "list_grains")
             | ("resource", "query" | "schema" | "show_grains" | "status")
@@ -71,6 +75,12 @@ pub(crate) struct StartedRunner {
     pub(crate) jid: String,
 }
 
+impl StartedRunner {
+    fn of(jid: Jid) -> Self {
+        Self { tag: format!("salt/run/{jid}"), jid: jid.to_string() }
+    }
+}
+
 /// A call that has been allowed.
 pub(super) struct RunnerCall {
     pub(super) call: Call,
@@ -92,7 +102,8 @@ impl RunnerCall {
         // Pillar code runs again for every minion and every compile.
         let is_job = class != Class::Monitor && self.principal.via != Via::Pillar;
         self.record(class, is_job.then_some(jid)).await?;
-        if !is_job {
+        // A run puts itself in the job cache.
+        if !is_job || starts_run(&self.call.function) {
             return self.execute(jid, wants_json, sink).await;
         }
         // The reactor publishes a reaction's event, with the depth by which it detects loops.
@@ -114,13 +125,19 @@ impl RunnerCall {
     /// Returns once the job is in the cache, where the answer will be.
     pub(super) async fn start(self) -> Result<StartedRunner> {
         let function = &self.call.function;
-        if has_secret_answer(&self.call) || function == "state.event" {
+        if has_secret_answer(&self.call)
+            || function == "state.event"
+            || function == "state.orchestrate_watch"
+        {
             bail!(UsageError(format!(
                 "{function} cannot run asynchronously, since its answer is never stored"
             )));
         }
         if !self.master.python.has_runners {
             RUNNERS.find(function).map_err(|error| UsageError(format!("{error:#}")))?;
+        }
+        if starts_run(function) {
+            return self.start_run().await;
         }
         let slot = Slot::take(self.principal.who.account())?;
         let jid = self.master.jobs.new_jid();
@@ -135,7 +152,18 @@ impl RunnerCall {
             }
             drop(slot);
         });
-        Ok(StartedRunner { tag: format!("salt/run/{jid}"), jid: jid.to_string() })
+        Ok(StartedRunner::of(jid))
+    }
+
+    async fn start_run(self) -> Result<StartedRunner> {
+        let jid = self.master.jobs.new_jid();
+        self.record(Class::Action, Some(jid)).await?;
+        match self.master.runs.start(jid, self.call, self.principal).await? {
+            Started::Running { .. } => Ok(StartedRunner::of(jid)),
+            Started::NotCompiled { errors, .. } => {
+                bail!(UsageError(format!("nothing has started: {}", errors.join("\n"))))
+            }
+        }
     }
 
     async fn record(&self, class: Class, jid: Option<Jid>) -> Result<()> {
@@ -187,7 +215,7 @@ impl Answer {
 
     /// Reads the whole reply, and passes it on to `sink`. The value of a runner that fails without
     /// an answer is its error.
-    async fn read(
+    pub(super) async fn read(
         mut self,
         mut reply: ReplyStream,
         sink: Option<&ReplySink>,

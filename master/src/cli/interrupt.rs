@@ -13,7 +13,7 @@ use crate::api::request::Request;
 use crate::jobs::{CancelledJob, Ticket};
 
 /// The conventional exit status after SIGINT.
-const INTERRUPTED: i32 = 130;
+pub(super) const INTERRUPTED: i32 = 130;
 
 #[derive(Default)]
 pub(super) struct InterruptHandler {

@@ -9,4 +9,5 @@ pub mod key;
 pub mod master;
 pub mod run;
 mod statement;
+mod stored_run;
 mod target_flags;

@@ -12,7 +12,7 @@ use brine_wire::value::{Map, Value, json};
 use clap::Parser;
 
 use super::connection::{Connection, RemoteFlags};
-use super::statement;
+use super::{statement, stored_run};
 use crate::api::StartedRunner;
 use crate::api::request::Request;
 use crate::api::runners::{RUNNERS, ReplyItem};
@@ -56,6 +56,11 @@ pub fn main() -> Result<ExitCode> {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
         let started: StartedRunner = master.send(&Request::RunAsync(call))?.only_item()?;
         printer.print(&json!({"jid": started.jid, "tag": started.tag}))?;
+    } else if stored_run::is_followed(&function) {
+        let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
+        let ended = stored_run::follow(&master, &stored_run::request(call)?, &mut |_| {})?;
+        printer = flags.output.open(Some("state.sls"), settings.section()?)?;
+        return stored_run::print(&ended.answer, &mut printer);
     } else {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);

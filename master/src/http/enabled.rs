@@ -4,7 +4,8 @@ use axum::http::StatusCode;
 
 use super::error::HttpError;
 use super::settings::{ApiSettings, ClientKind};
-use crate::api::request::Request;
+use crate::api::request::{Request, RunRequest};
+use crate::automation::runs::Control;
 
 /// If the setting lists any client, then jobs, runners and keys each need one of their own there.
 /// Otherwise `/v1` would open what an operator had kept from HTTP.
@@ -14,7 +15,12 @@ pub(super) fn check(settings: &ApiSettings, request: &Request) -> Result<(), Htt
     };
     let (name, kinds): (_, &[ClientKind]) = match request {
         Request::Job { .. } => ("local", &[Local, LocalAsync, LocalBatch, LocalSubset]),
-        Request::Run { .. } | Request::RunAsync(_) => ("runner", &[Runner, RunnerAsync]),
+        Request::Run { .. }
+        | Request::RunAsync(_)
+        | Request::StartRun(_)
+        | Request::Runs(RunRequest::Control(_, Control::Resume)) => {
+            ("runner", &[Runner, RunnerAsync])
+        }
         Request::ChangeKeys(..) | Request::ConfirmKeys => ("wheel", &[Wheel, WheelAsync]),
         _ => return Ok(()),
     };

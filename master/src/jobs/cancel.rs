@@ -45,8 +45,8 @@ pub(super) fn job_to_kill(call: &Call) -> Option<Jid> {
 
 impl Jobs {
     /// Cancels a job. Returns the number of targets that it will no longer start on, or `None` if
-    /// there is no such job.
-    pub(super) async fn cancel(&self, jid: Jid) -> Result<Option<u64>> {
+    /// there is no such job. A user's request goes through a [`JobViewer`](super::JobViewer).
+    pub(crate) async fn cancel(&self, jid: Jid) -> Result<Option<u64>> {
         let Some((_pin, _, job_state)) = self.find(jid).await? else { return Ok(None) };
         if job_state.origin == self.store_id && !self.has_moved(jid, &job_state) {
             return self.cancel_local(jid).await.map(Some);

@@ -264,7 +264,10 @@ impl Dispatcher {
             stored.into_iter().filter(|(_, job_state)| job_state.origin == store_id)
         {
             self.deps.jids.advance_to(jid);
-            if job_state.is_running_runner && !self.deps.jids.is_of_this_process(jid) {
+            if job_state.is_running_runner
+                && !job_state.is_stored_run
+                && !self.deps.jids.is_of_this_process(jid)
+            {
                 self.updates.push(runner_jobs::interrupted(jid, job_state, &self.store));
             } else if job_state.is_open {
                 jobs.extend(

@@ -141,6 +141,7 @@ fn usage(view: View<'_>, cluster: &Cluster) -> Result<BTreeMap<Owner, Usage>> {
     let (mut owners, now) = (BTreeMap::<_, Usage>::new(), Timestamp::now());
     for (jid, job_state) in view.jobs()? {
         let is_open = job_state.is_open && !relay::has_left_cluster(job_state.origin, cluster);
+        let is_open = is_open || (job_state.is_stored_run && job_state.is_running_runner);
         let Some((header, _)) = view.job(jid)?.filter(|_| !is_open) else { continue };
         let is_automatic = job_state.local_run_key.is_some() || header.meta.reaction().is_some();
         let owner = match view.find_part(PartId(jid, 0))? {

@@ -42,6 +42,7 @@ pub(crate) struct RunnerJob {
     body: Value,
     has_events: bool,
     is_finished: bool,
+    is_stored_run: bool,
 }
 
 /// Whether a runner's answer has credentials or pillar data, and so must never be stored or
@@ -86,7 +87,16 @@ impl Jobs {
         let mut header = single_target_header(call, meta);
         header.account = Some(principal.account());
         let jobs = self.clone();
-        Ok(RunnerJob { jobs, jid, header, target, body, has_events, is_finished: false })
+        Ok(RunnerJob {
+            jobs,
+            jid,
+            header,
+            target,
+            body,
+            has_events,
+            is_finished: false,
+            is_stored_run: false,
+        })
     }
 
     /// Returns once the runners that have ended on this master are in the job cache.
@@ -104,6 +114,18 @@ impl Jobs {
 }
 
 impl RunnerJob {
+    /// A stored run goes on when this is dropped, and when its master stops.
+    pub(crate) fn of_stored_run(mut self) -> Self {
+        self.is_stored_run = true;
+        self
+    }
+
+    /// Shows the job as running on this master, even if it had ended.
+    pub(crate) fn restart(&self) -> impl Future<Output = Result<()>> + use<> {
+        let running = [START, END].map(|index| status(self.jid, index, NoReturn::Running));
+        self.jobs.update(self.rows(running.into(), true))
+    }
+
     /// Publishes the `new` event, and with `is_stored` puts the job in the cache as running.
     pub(crate) fn start(&self, is_stored: bool) -> impl Future<Output = Result<()>> + use<> {
         let mut update = Update::default();
@@ -143,7 +165,11 @@ impl RunnerJob {
     /// Every update has all the job's rows, since an earlier one may have failed or been evicted.
     fn rows(&self, mut writes: Vec<Write>, is_running_runner: bool) -> Update {
         writes.extend(definition(self.jid, &self.header, (&self.target, Epoch(0))));
-        let job_state = JobState { is_running_runner, ..JobState::closed(self.jobs.store_id) };
+        let job_state = JobState {
+            is_running_runner,
+            is_stored_run: self.is_stored_run,
+            ..JobState::closed(self.jobs.store_id)
+        };
         writes.push(Write::State(self.jid, job_state));
         Update { writes, pin: Some(self.jobs.store.0.pin_for_write(&group(self.jid))), event: None }
     }
@@ -155,7 +181,7 @@ impl RunnerJob {
 
 impl Drop for RunnerJob {
     fn drop(&mut self) {
-        if !self.is_finished {
+        if !self.is_finished && !self.is_stored_run {
             let lost = NoReturn::Lost("its caller stopped waiting, which ended it".into());
             drop(self.jobs.update(self.rows(vec![status(self.jid, END, lost)], false)));
         }

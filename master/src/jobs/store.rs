@@ -21,7 +21,7 @@ const FIRST_TERM_VERSION: u64 = 1 << 62;
 const LATER_TERM: u32 = u32::MAX - 1;
 
 /// The first byte of a row's key. It is followed by big-endian numbers, so that keys sort
-/// numerically.
+/// numerically. Those from 16 on are for stored runs.
 #[derive(Clone, Copy)]
 enum RowKind {
     JobHeader = 1,
@@ -96,6 +96,9 @@ pub(super) struct JobState {
     /// The job is a runner's that has not ended. It is not open, since no minion is to get it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_running_runner: bool,
+    /// The runner is a stored run, which outlives its master's process.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_stored_run: bool,
     /// Present if another member may take the job over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) tenure: Option<Tenure>,
@@ -111,6 +114,7 @@ impl JobState {
             updated_at: Timestamp::now(),
             local_run_key: None,
             is_running_runner: false,
+            is_stored_run: false,
             tenure: None,
         }
     }
@@ -345,11 +349,11 @@ impl Write {
     }
 }
 
-pub(super) fn group(jid: Jid) -> [u8; 8] {
+pub(crate) fn group(jid: Jid) -> [u8; 8] {
     jid.0.to_be_bytes()
 }
 
-pub(super) fn jid(group: &[u8]) -> Result<Jid> {
+pub(crate) fn jid(group: &[u8]) -> Result<Jid> {
     Ok(Jid(u64::from_be_bytes(
         group.try_into().context("a group in the job cache has an invalid job id")?,
     )))

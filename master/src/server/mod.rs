@@ -32,6 +32,7 @@ use crate::api::{self, Master, backup, runners, status};
 use crate::audit::Audit;
 use crate::automation::plans::Planner;
 use crate::automation::reactor::{Reactor, ReactorDeps, RunnerExists};
+use crate::automation::runs::Runs;
 use crate::cluster::banks::Banks;
 use crate::cluster::membership::{self, Cluster, StoredState, SyncDigest};
 use crate::cluster::ownership::Ownership;
@@ -154,16 +155,18 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         resolver: resolver.clone(),
     };
     let ownership = Ownership::new(&cluster, &raft);
+    let jobs = Jobs::open(
+        &banks.jobs,
+        &config.jobs,
+        (&connections, keys.epochs(), &sync_digest),
+        (&events, &audit),
+        (&cluster, &ownership),
+        crate::jobs::TopFiles { files: files.clone(), nodegroups: nodegroups.clone() },
+        restored,
+    )?;
     let master = Master {
-        jobs: Jobs::open(
-            &banks.jobs,
-            &config.jobs,
-            (&connections, keys.epochs(), &sync_digest),
-            (&events, &audit),
-            (&cluster, &ownership),
-            crate::jobs::TopFiles { files: files.clone(), nodegroups: nodegroups.clone() },
-            restored,
-        )?,
+        runs: Runs::open(&banks.jobs, &jobs, (&cluster, &ownership), restored)?,
+        jobs,
         mine: Mine::start(&banks.mine, &config.mine, &sync_digest, keys.epochs(), resolver.clone()),
         pillars,
         files,
@@ -196,6 +199,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     };
     let pillar_api = api::for_python(&master, Principal::pillar());
     master.pillars.connect(&pillar_api);
+    master.runs.connect(Arc::new(master.clone()));
     startup::finish_start(data, keys_revision)?;
     tokio::spawn(master.keys.clone().confirm_from_peers(master.cluster.clone()));
     master.banks.start();
@@ -224,6 +228,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
     if let Some(api) = api {
         tokio::spawn(api.serve(api::Client::new(&master)));
     }
+    tokio::spawn(master.runs.clone().run());
     tokio::spawn(master.reactor.clone().run(reactor_deps(&master)));
 
     let clients = reserve::with_reserve(|| ipc::Server::bind(&config.paths.sockets))?;

@@ -33,6 +33,7 @@ mod reactor;
 mod register_calls;
 mod registration;
 mod resource_states;
+mod runs;
 mod salt_api;
 mod salt_package;
 mod salt_settings;

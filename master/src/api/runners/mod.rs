@@ -49,6 +49,7 @@ runner_modules! {
     plan,
     reactor,
     resource,
+    runs,
     salt,
     saltutil,
     show_orchestration,

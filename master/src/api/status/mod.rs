@@ -43,6 +43,7 @@ pub(crate) struct MasterStatus {
     resources: ResourceStats,
     queries: QueryStats,
     jobs: JobStats,
+    runs: RunStats,
     events: EventStats,
     audit: AuditStats,
     /// Keyed by purpose, then by remote.
@@ -103,6 +104,17 @@ struct JobStats {
     open: u64,
     succeeded: u64,
     failed: u64,
+}
+
+#[derive(Serialize)]
+struct RunStats {
+    started: u64,
+    /// The unfinished runs that this master executes.
+    open: u64,
+    succeeded: u64,
+    /// Including those that were cancelled.
+    failed: u64,
+    taken_over: u64,
 }
 
 #[derive(Serialize)]
@@ -202,6 +214,13 @@ impl MasterStatus {
                 succeeded: metrics::RETURNS.get(),
                 failed: metrics::RETURNS_FAILED.get(),
             },
+            runs: RunStats {
+                started: metrics::RUNS.get(),
+                open: master.runs.count() as u64,
+                succeeded: metrics::RUNS_SUCCEEDED.get(),
+                failed: metrics::RUNS_FAILED.get(),
+                taken_over: metrics::RUNS_TAKEN_OVER.get(),
+            },
             events: EventStats { logged: master.events.end(), reactor_lag: master.reactor.lag() },
             audit: AuditStats {
                 entries: metrics::AUDIT_ENTRIES.get(),
@@ -228,6 +247,7 @@ impl MasterStatus {
         status.problems.extend(status.derived_problems());
         status.problems.extend(master.jobs.problem().into_iter().chain(master.mine.problem()));
         status.problems.extend(master.audit.problems());
+        status.problems.extend(master.runs.problems());
         let open = master.jobs.open_reactions().borrow().clone();
         status.problems.extend(master.reactor.backlog(&open, master.keys.accepted().iter()));
         Ok(status)

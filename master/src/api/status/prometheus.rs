@@ -7,7 +7,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, p
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::{JobStats, MasterStatus, MinionStats, ResourceStats, STARTED};
+use super::{JobStats, MasterStatus, MinionStats, ResourceStats, RunStats, STARTED};
 use crate::metrics::QUERY_DURATION;
 
 impl MasterStatus {
@@ -41,6 +41,7 @@ impl Collector for Scrape {
             MetricType::Histogram,
         )?)?;
         status.jobs.encode(out)?;
+        status.runs.encode(out)?;
         status.encode_events(out)?;
         status.encode_audit(out)?;
         status.encode_cluster(out)?;
@@ -189,6 +190,27 @@ impl ResourceStats {
         out.counter("brine_registration_chunks", "Chunks that were stored.", self.chunks)?;
         out.gauge("brine_registrations_open", "Registrations under way.", self.registering)?;
         out.gauge("brine_inventories_failing", "Inventories with an error.", self.failing)
+    }
+}
+
+impl RunStats {
+    fn encode(&self, out: &mut Metrics<'_>) -> fmt::Result {
+        out.counter(
+            "brine_runs_started",
+            "Runs of orchestrations started on this master.",
+            self.started,
+        )?;
+        out.gauge("brine_runs_open", "Unfinished runs that this master executes.", self.open)?;
+        out.counter(
+            "brine_runs_taken_over",
+            "Runs taken over from another member.",
+            self.taken_over,
+        )?;
+        out.outcomes(
+            "brine_runs_ended",
+            "Runs that have ended. A cancelled one has failed.",
+            [("succeeded", self.succeeded), ("failed", self.failed)],
+        )
     }
 }
 

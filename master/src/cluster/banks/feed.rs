@@ -81,6 +81,15 @@ impl Feed {
         self.queues.get(&peer).into_iter().flat_map(|queue| &queue.pending)
     }
 
+    /// How many peers have stored all of a write, if it changed anything.
+    pub(super) fn copies(&self, receipt: &Receipt) -> Option<usize> {
+        let copies = receipt.0.iter().map(|(last, recipients)| {
+            let queues = recipients.iter().filter_map(|store| self.queues.get(store));
+            queues.filter(|queue| queue.created_after < *last && queue.acked >= *last).count()
+        });
+        copies.min()
+    }
+
     /// Whether every group of the write is stored on another master. `None` while the
     /// acknowledgements that `copies` asks for may still arrive.
     pub(super) fn is_replicated(&self, receipt: &Receipt, copies: Copies) -> Option<bool> {

@@ -33,7 +33,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::daemon::blocking;
 use brine_runtime::storage;
@@ -60,6 +60,8 @@ use crate::data_dir::disk;
 /// The most cluster-wide reads of one bank that run at once, so that their pages fit in a link's
 /// queue. Further reads wait.
 const MAX_CONCURRENT_READS: usize = 3;
+
+const MAJORITY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct Banks {
@@ -207,6 +209,28 @@ impl Bank {
         let decided = feed.wait_for(|feed| feed.is_replicated(receipt, copies).is_some());
         drop(tokio::time::timeout(limit, decided).await);
         feed.borrow().is_replicated(receipt, Copies::One) == Some(true)
+    }
+
+    /// Waits until a majority of the members has stored a write, or as many as own its slot.
+    pub(crate) async fn wait_for_majority(&self, receipt: &Receipt) -> Result<()> {
+        let needed = self.replica.placement().majority_peers();
+        let has_enough = |feed: &feed::Feed| feed.copies(receipt).is_none_or(|it| it >= needed);
+        let mut feed = self.replica.feed.subscribe();
+        let decided = feed.wait_for(|feed| {
+            has_enough(feed) || feed.is_replicated(receipt, Copies::All).is_some()
+        });
+        drop(tokio::time::timeout(MAJORITY_TIMEOUT, decided).await);
+        let is_stored = has_enough(&feed.borrow());
+        ensure!(is_stored, "too few members are reachable");
+        Ok(())
+    }
+
+    /// Whether so few members are unreachable that a read finds every write that passed
+    /// [`wait_for_majority`](Self::wait_for_majority).
+    pub(crate) fn reaches_a_copy_of_each_majority_write(&self) -> bool {
+        let placement = self.replica.placement();
+        let absent = placement.others().filter(|store| self.cluster.peer(*store).is_none());
+        absent.count() <= placement.majority_peers()
     }
 
     fn open(

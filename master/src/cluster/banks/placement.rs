@@ -77,6 +77,11 @@ impl Placement {
         self.copies > 0 && self.copies == self.members.len()
     }
 
+    /// How many peers make a majority with this master, or fewer if a slot has fewer owners.
+    pub(super) fn majority_peers(&self) -> usize {
+        (self.members.len() / 2).min(self.copies.saturating_sub(1))
+    }
+
     pub(super) fn has_owners(&self) -> bool {
         self.copies > 0
     }

@@ -9,6 +9,7 @@ mod input;
 mod jobs;
 mod resources;
 mod runners;
+mod runs;
 mod sql;
 mod whoami;
 
@@ -56,6 +57,12 @@ pub(super) fn routes() -> Router<Http> {
         .routes(routes!(jobs::list_returns))
         .routes(routes!(jobs::follow_returns))
         .routes(routes!(jobs::cancel_job))
+        .routes(routes!(runs::list_runs, runs::start_run))
+        .routes(routes!(runs::get_run))
+        .routes(routes!(runs::follow_run))
+        .routes(routes!(runs::pause_run))
+        .routes(routes!(runs::resume_run))
+        .routes(routes!(runs::cancel_run))
         .routes(routes!(events::list_events))
         .routes(routes!(events::follow_events))
         .routes(routes!(audit::list_audit))

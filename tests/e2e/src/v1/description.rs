@@ -39,5 +39,5 @@ fn schemathesis_finds_nothing_with_all_its_checks() {
     // These two never end.
     run.arg("--exclude-path-regex=^/v1/(events|changes)/stream$");
     let Outcome { code, stdout, stderr } = Outcome::of(&mut run);
-    assert!(code == 0 && stdout.contains("Tested: 17"), "{stdout}{stderr}");
+    assert!(code == 0 && stdout.contains("Tested: 24"), "{stdout}{stderr}");
 }
