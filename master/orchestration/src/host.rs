@@ -65,7 +65,7 @@ pub trait EventReader {
 
 /// The master, for one run: with the run's principal and commits. Every method may block.
 pub trait Host: Send + Sync {
-    /// The master's name, followed by `_master`.
+    /// The master's `id`, or else its host's name followed by `_master`.
     fn id(&self) -> &str;
 
     fn settings(&self) -> &OrchestrationSettings;

@@ -49,6 +49,8 @@ pub(crate) struct Master {
     pub(crate) pillars: Pillars,
     pub(crate) files: Files,
     pub(crate) orchestration: OrchestrationSettings,
+    /// The id whose pillar an orchestration gets.
+    pub(crate) orchestration_id: Arc<str>,
     pub(crate) python: MasterPython,
     pub(crate) git: Git,
     pub(crate) keys: Keys,

@@ -109,6 +109,7 @@ pub(crate) struct Config {
     pub(crate) sql: SqlSettings,
     pub(crate) pillar: PillarSettings,
     pub(crate) orchestration: OrchestrationSettings,
+    pub(crate) orchestration_id: String,
     pub(crate) python: MasterPythonSettings,
     pub(crate) files: FileSettings,
     pub(crate) git: GitSettings,
@@ -131,8 +132,12 @@ impl Config {
         let pillar = PillarSettings::read(settings)?;
         let git = GitSettings::read(settings, &pillar.code.git_remotes)?;
         let reactor = Rules::read(settings, &nodegroups)?;
+        // As in Salt, a default id differs from that of a minion on the same host.
+        let suffix = if id.is_some() { "" } else { "_master" };
+        let id = id.map_or_else(host_name, Ok)?;
         let config = Self {
-            id: id.map_or_else(host_name, Ok)?,
+            orchestration_id: format!("{id}{suffix}"),
+            id,
             interface,
             ret_port,
             api: ApiSettings::read(settings, &nodegroups)?,

@@ -173,6 +173,7 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         python,
         git,
         orchestration: config.orchestration,
+        orchestration_id: config.orchestration_id.into(),
         paths: Arc::new(config.paths.clone()),
         nodegroups,
         policy: Reloadable::new(config.policy),

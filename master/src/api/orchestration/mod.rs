@@ -41,7 +41,6 @@ struct RunHost {
     jid: Jid,
     started: Timestamp,
     commits: Commits,
-    id: String,
     runtime: Handle,
     /// The file server at the run's commits.
     files: OnceLock<Files>,
@@ -56,9 +55,8 @@ pub(crate) fn host(
     started: Timestamp,
     commits: Commits,
 ) -> Arc<dyn Host> {
-    let id = format!("{}_master", master.python.master_id);
     let (master, runtime, files) = (master.clone(), Handle::current(), OnceLock::new());
-    Arc::new(RunHost { master, principal, jid, started, commits, id, runtime, files })
+    Arc::new(RunHost { master, principal, jid, started, commits, runtime, files })
 }
 
 impl RunHost {
@@ -87,7 +85,7 @@ impl RunHost {
 
 impl Host for RunHost {
     fn id(&self) -> &str {
-        &self.id
+        &self.master.orchestration_id
     }
 
     fn settings(&self) -> &OrchestrationSettings {
@@ -175,7 +173,7 @@ impl Host for RunHost {
     }
 
     fn publish_result(&self, name: &str, result: &Value) {
-        let (jid, id, name) = (self.jid, escape_tag_part(&self.id), sanitize(name));
+        let (jid, id, name) = (self.jid, escape_tag_part(&self.id()), sanitize(name));
         self.publish(
             format!("salt/state_result/{jid}/{id}/{name}"),
             json!({"ret": masked(result)}),
