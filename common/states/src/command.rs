@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use brine_runtime::function::Return;
 use brine_wire::value::{Map, Value, json};
 use indexmap::IndexSet;
@@ -152,11 +152,11 @@ impl CompiledRun {
     }
 
     /// Binds a state's arguments without applying it. Returns the names of those that are ignored.
-    pub fn check_state<'a>(chunk: &'a Chunk, runtime: &dyn Runtime) -> Result<Vec<&'a str>> {
+    /// `check_function` gets each function that its guards and slots call.
+    pub fn check_state<'a>(chunk: &'a Chunk, runtime: &dyn Runtime, check_function: &dyn Fn(&str) -> Result<()>) -> Result<Vec<&'a str>> {
         let bound = run::BoundChunk::new(chunk, runtime)?;
-        for name in bound.guards.functions.iter().chain(&bound.slot_functions) {
-            ensure!(runtime.has_function(name), "the function {name} is not available here");
-        }
+        let called = bound.guards.functions.iter().chain(&bound.slot_functions);
+        called.map(String::as_str).try_for_each(check_function)?;
         let function = runtime.find_state(&chunk.full_function())?;
         Ok(run::ignored(chunk, &*function).into_iter().map(|(name, _)| name).collect())
     }

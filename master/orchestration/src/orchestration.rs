@@ -171,7 +171,7 @@ fn compile_error(error: StateError) -> CompileError {
 }
 
 fn check(chunk: &Chunk, runtime: &MasterRuntime, inputs: &Inputs) -> Result<()> {
-    for name in CompiledRun::check_state(chunk, runtime)? {
+    for name in CompiledRun::check_state(chunk, runtime, &|name| runtime.ensure_function(name))? {
         if let Some(meant) = spelling::nearest(name, LIMITING.iter().copied()) {
             bail!("the argument `{name}` is not supported; did you mean `{meant}`?");
         }

@@ -48,6 +48,14 @@ impl MasterRuntime {
         &self.step.execution().inputs
     }
 
+    /// Fails unless templates, slots and guards may call the function.
+    pub(crate) fn ensure_function(&self, name: &str) -> Result<()> {
+        if functions::is_builtin(name) || earlier_steps::FUNCTIONS.contains(&name) {
+            return Ok(());
+        }
+        self.inputs().local(&format!("the function {name}")).map(drop)
+    }
+
     fn call_from_template(&self, call: &Call) -> Result<Return> {
         let name = call.function.as_str();
         let is_external =
@@ -156,8 +164,7 @@ impl Runtime for MasterRuntime {
     }
 
     fn function_origin(&self, name: &str) -> Option<Origin> {
-        let is_own = functions::is_builtin(name) || earlier_steps::FUNCTIONS.contains(&name);
-        (is_own || self.inputs().local(name).is_ok()).then_some(Origin::BuiltIn)
+        self.ensure_function(name).ok().map(|()| Origin::BuiltIn)
     }
 
     fn may_override(&self, _: &str) -> bool {
