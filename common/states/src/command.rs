@@ -153,7 +153,11 @@ impl CompiledRun {
 
     /// Binds a state's arguments without applying it. Returns the names of those that are ignored.
     /// `check_function` gets each function that its guards and slots call.
-    pub fn check_state<'a>(chunk: &'a Chunk, runtime: &dyn Runtime, check_function: &dyn Fn(&str) -> Result<()>) -> Result<Vec<&'a str>> {
+    pub fn check_state<'a>(
+        chunk: &'a Chunk,
+        runtime: &dyn Runtime,
+        check_function: &dyn Fn(&str) -> Result<()>,
+    ) -> Result<Vec<&'a str>> {
         let bound = run::BoundChunk::new(chunk, runtime)?;
         let called = bound.guards.functions.iter().chain(&bound.slot_functions);
         called.map(String::as_str).try_for_each(check_function)?;

@@ -25,6 +25,7 @@ mod masters;
 mod messages;
 mod mine;
 mod operating;
+mod orchestration;
 mod output;
 mod pillar;
 mod provisioning;

@@ -13,6 +13,7 @@ mod jobs;
 mod load;
 mod load_minion;
 mod measure;
+mod orchestration;
 mod pillar;
 mod process_groups;
 mod python;
@@ -68,6 +69,7 @@ enum Group {
     Cluster,
     Pillar,
     States,
+    Orchestration,
     Python,
     Api,
     Salt,
@@ -178,6 +180,7 @@ fn measure(&Flags { ref groups, small, ref chart, .. }: &Flags) -> Result<()> {
             Group::Cluster => ("Cluster", cluster::measure),
             Group::Pillar => ("Pillar", pillar::measure),
             Group::States => ("States", states::measure),
+            Group::Orchestration => ("Orchestration", orchestration::measure),
             Group::Python => ("Python", python::measure),
             Group::Api => ("API", api::measure),
             Group::Salt => ("Beside Salt", vs_salt::measure),
