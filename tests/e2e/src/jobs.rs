@@ -1,6 +1,7 @@
 //! Jobs: every target is accounted for, and none runs twice.
 
 mod cancel;
+mod pinned;
 mod shares;
 mod takeover;
 
