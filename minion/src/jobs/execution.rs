@@ -35,7 +35,8 @@ const BATCH_BYTES: usize = 256 << 10;
 static RESOURCE_REACTIONS: LazyLock<KeyedSemaphore<(SenderId, ResourceType)>> =
     LazyLock::new(|| KeyedSemaphore::new(64));
 
-const INTERRUPTED: &str = "the minion was restarted while this job or reaction ran, or could not store its result";
+const INTERRUPTED: &str =
+    "the minion was restarted while this job or reaction ran, or could not store its result";
 const RETURN_EVICTED: &str =
     "the function has run for an earlier request, and its return is no longer stored";
 const KEY_EXPIRED: &str = "it is older than the minion's record of jobs, so the minion cannot tell \

@@ -18,9 +18,16 @@ fn a_step_uses_its_runs_commits_on_any_member_after_a_push_and_an_old_minion_fai
     let (states, pillar) = (Repository::new(&fleet, "states"), Repository::new(&fleet, "pillar"));
     let notes = fleet.write("notes", "");
     let push = |version: u32| {
-        let command = format!("echo {{{{ grains.id }}}} {version} {{{{ pillar.n }}}} >>{}", notes.display());
-        states.commit(&[("app.sls", format!("note: {{cmd.run: [{{name: '{command}'}}]}}")), ("run.sls", RUN.into())]);
-        pillar.commit(&[("top.sls", "base: {'*': [n]}".to_owned()), ("n.sls", format!("n: {version}"))]);
+        let command =
+            format!("echo {{{{ grains.id }}}} {version} {{{{ pillar.n }}}} >>{}", notes.display());
+        states.commit(&[
+            ("app.sls", format!("note: {{cmd.run: [{{name: '{command}'}}]}}")),
+            ("run.sls", RUN.into()),
+        ]);
+        pillar.commit(&[
+            ("top.sls", "base: {'*': [n]}".to_owned()),
+            ("n.sls", format!("n: {version}")),
+        ]);
     };
     push(1);
     let [m1, m2] = fleet.cluster::<2>(json!({
@@ -44,7 +51,8 @@ fn a_step_uses_its_runs_commits_on_any_member_after_a_push_and_an_old_minion_fai
     let ended = m1.run(&["--out=json", "state.orchestrate_watch", jid]);
     assert!(ended.stdout.contains("upgrade this minion and the masters"), "{ended:?}");
     let steps = m1.answer(&["state.orchestrate_status", jid])["steps"].take();
-    let statuses = Value::from_iter(steps.as_array().unwrap().iter().map(|it| it["status"].clone()));
+    let statuses =
+        Value::from_iter(steps.as_array().unwrap().iter().map(|it| it["status"].clone()));
     assert_eq!(statuses, json!(["succeeded", "succeeded", "failed", "succeeded"]), "{steps}");
     assert_eq!(std::fs::read_to_string(&notes).unwrap(), "new 2 2\nnew 1 1\n");
     m1.job(&["-C", "new and I@n:2", "test.ping"]);

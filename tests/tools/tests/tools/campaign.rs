@@ -14,7 +14,7 @@ fn campaign(flags: &str) -> Option<Outcome> {
 #[ignore = "slow"]
 fn every_guarantee_holds_under_faults() {
     let Some(outcome) = campaign("--seed 1 --seconds 40 --minions 3") else { return };
-    assert_eq!(outcome.ok().stdout.matches("\nkept: ").count(), 7);
+    assert_eq!(outcome.ok().stdout.matches("\nkept: ").count(), 9);
 }
 
 #[test]
@@ -22,8 +22,8 @@ fn every_guarantee_holds_under_faults() {
 fn the_checker_catches_each_deliberate_violation() {
     let Some(outcome) = campaign("--seed 2 --seconds 3 --minions 3 --sabotage") else { return };
     let screen = outcome.fails(1, "a promise was broken").stdout;
-    assert_eq!(screen.matches("\nBROKEN: ").count(), 8, "{screen}");
-    for breach in [" got in at ", " twice", " is missing "] {
+    assert_eq!(screen.matches("\nBROKEN: ").count(), 10, "{screen}");
+    for breach in [" got in at ", " twice", "-first twice", " as \"running\"", " is missing "] {
         let is_shown = |line: &str| line.starts_with("    ") && line.contains(breach);
         assert!(screen.lines().any(is_shown), "{breach}: {screen}");
     }

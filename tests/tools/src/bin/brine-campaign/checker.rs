@@ -11,6 +11,8 @@ use crate::testbed::PILLAR_KEYS;
 const NOTHING_LOST: &str = "nothing acknowledged is lost";
 const EVENT_ONCE: &str = "each event is logged once and in order";
 const JOB_ONCE: &str = "no job or reaction runs twice, or after it was given up";
+const STEP_ONCE: &str = "no step or batch runs twice on a target, or other than as reported";
+const RUNS_END: &str = "every run and batch ends";
 const INVENTORY_WHOLE: &str = "no inventory is torn";
 const PILLAR_WHOLE: &str = "no pillar is torn or empty";
 const DELETED_KEY_REFUSED: &str = "no deleted key gets in";
@@ -40,6 +42,7 @@ pub(crate) fn check_history(history: &[HistoryEntry], is_soak: bool) -> Report {
         NOTHING_LOST,
         EVENT_ONCE,
         JOB_ONCE,
+        STEP_ONCE,
         INVENTORY_WHOLE,
         PILLAR_WHOLE,
         DELETED_KEY_REFUSED,
@@ -47,7 +50,7 @@ pub(crate) fn check_history(history: &[HistoryEntry], is_soak: bool) -> Report {
     ];
     report.guarantees = guarantees
         .into_iter()
-        .chain(is_soak.then_some(USAGE_BOUNDED))
+        .chain([if is_soak { USAGE_BOUNDED } else { RUNS_END }])
         .map(|it| (it, Default::default()))
         .collect();
     let states = Vec::from_iter(history.iter().filter_map(|entry| match &entry.fact {
@@ -187,9 +190,22 @@ impl Report {
         for entry in history {
             let Observation::Ran { minion, tokens } = &entry.fact else { continue };
             for token in tokens {
-                self.check(JOB_ONCE, ran.insert((minion, token)), || {
-                    format!("{minion} ran {token} twice")
-                });
+                let is_step = token.starts_with("run") || token.starts_with("batch");
+                self.check(
+                    if is_step { STEP_ONCE } else { JOB_ONCE },
+                    ran.insert((minion, token)),
+                    || format!("{minion} ran {token} twice"),
+                );
+            }
+        }
+        for entry in history {
+            let Observation::Ended { master, token, progress } = &entry.fact else { continue };
+            self.check(RUNS_END, progress.has_ended, || {
+                format!("{master} shows {token} as {}", progress.shown)
+            });
+            for (minion, line, has_run) in &progress.claims {
+                let violation = || format!("{master} was wrong about whether {minion} ran {line}");
+                self.check(STEP_ONCE, ran.contains(&(minion, line)) == *has_run, violation);
             }
         }
         // A minion that is killed just as a reaction starts never runs it, so a few may be missing.

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::checker::last_versions;
 use crate::history::{MasterState, Observation};
+use crate::runs::run_status;
 use crate::testbed::{EVENT_TAG, Testbed, runs_file};
 use crate::workload::{Client, Workload};
 
@@ -28,8 +29,11 @@ pub(crate) fn wait(workload: &Workload, timeout: Duration) -> bool {
         let status = master.answer("brine-run", &["status"]).unwrap_or_default();
         status["jobs"]["open"] == 0 && status["events"]["reactor_lag"] == 0
     };
+    let mut runs = workload.runs();
     while began.elapsed() < timeout {
-        if workload.minions.iter().all(is_drained)
+        runs.retain(|jid| run_status(&workload.masters[0], jid)["status"] == "running");
+        if runs.is_empty()
+            && workload.minions.iter().all(is_drained)
             && workload.masters.iter().all(is_idle)
             && workload.masters.iter().all(is_in_sync)
         {
@@ -70,6 +74,9 @@ pub(crate) fn record(testbed: &mut Testbed, workload: &Workload, is_soak: bool) 
             digests,
             pillar: client.answer("brine-run", &["pillar.show_pillar", "web0"]).unwrap_or_default(),
         }));
+    }
+    if !is_soak {
+        workload.record_progress();
     }
     for minion in &testbed.minions {
         let runs = std::fs::read_to_string(runs_file(minion)).unwrap_or_default();

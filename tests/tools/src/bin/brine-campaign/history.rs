@@ -46,6 +46,13 @@ pub(crate) enum Observation {
         returned: Vec<String>,
         never: Vec<String>,
     },
+    /// A master accepted a batch or a run.
+    Started {
+        is_batch: bool,
+        token: String,
+        jid: String,
+        targets: String,
+    },
     Written {
         minion: String,
         edition: u64,
@@ -91,6 +98,12 @@ pub(crate) enum Observation {
         minion: String,
         tokens: Vec<String>,
     },
+    /// What a master says about a batch or a run at the end of the campaign.
+    Ended {
+        master: String,
+        token: String,
+        progress: Progress,
+    },
     Held(MasterState),
     /// Resource usage, sampled at even intervals during a soak.
     Level {
@@ -99,6 +112,14 @@ pub(crate) enum Observation {
         noise: u64,
         samples: Vec<u64>,
     },
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Progress {
+    pub(crate) has_ended: bool,
+    pub(crate) shown: String,
+    /// A minion, a line of its runs file, and whether the master says that it was written.
+    pub(crate) claims: Vec<(String, String, bool)>,
 }
 
 /// A master's state at the end of the campaign.

@@ -5,6 +5,7 @@ mod checker;
 mod faults;
 mod healing;
 mod history;
+mod runs;
 mod sabotage;
 mod testbed;
 mod usage;

@@ -38,7 +38,10 @@ pub(crate) fn violate_all(testbed: &mut Testbed, workload: &Workload, Saved(gues
     for _ in 0..2 {
         workload.send_event(minion, number);
         workload.run_job(master, &minion.id, number);
+        workload.start_run(master, "steps", &minion.id, number);
     }
+    crate::healing::wait(workload, Duration::from_secs(10));
+    workload.start_run(master, "endless", &minion.id, workload.next_number());
     workload.commit_pillar(master, 1, false);
     workload.read_pillar(minion);
 

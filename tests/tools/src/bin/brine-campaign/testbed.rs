@@ -40,7 +40,7 @@ impl Testbed {
         let repository = Repository::new(&fleet, "pillar");
         repository.commit(&pillar_files(0, 0));
         let mut masters = fleet.prepare_cluster::<3>(json!({
-            "auto_accept": false, "pillar_roots": {}, "file_roots": {"base": [repository.path()]},
+            "auto_accept": false, "pillar_roots": {}, "file_roots": {"base": [repository.path(), crate::runs::write_files(&fleet)]},
             "ext_pillar": [{"git": [format!("main {}", repository.url())]}], "git_pillar_base": "main",
             "reactor": [{EVENT_TAG: [fleet.write("react.sls", REACTION)]}],
             "event_log_max_bytes": is_soak.then_some(4 << 20), "keep_jobs_seconds": is_soak.then_some(45),

@@ -18,6 +18,9 @@ use crate::testbed::{EVENT_TAG, Testbed, pillar_files};
 /// The maximum pause between two steps of one kind, in milliseconds.
 const MAX_PAUSE_MS: u64 = 400;
 
+/// Added to the pause after a batch or a run, which goes on in the background.
+const RUN_PAUSE: Duration = Duration::from_millis(400);
+
 /// Runs client commands with a daemon's settings, whether or not the daemon is up.
 pub(crate) struct Client {
     pub(crate) id: String,
@@ -87,6 +90,14 @@ impl Workload {
         let mut steps: Vec<Step<'_>> = vec![
             Box::new(|rng| {
                 self.run_job(self.master(rng), &self.some_minions(rng), self.next_number())
+            }),
+            Box::new(|rng| {
+                let (master, targets) = (self.master(rng), self.some_minions(rng));
+                match rng.bool() {
+                    true => self.start_batch(master, &targets),
+                    false => self.start_run(master, "steps", &targets, self.next_number()),
+                }
+                std::thread::sleep(RUN_PAUSE);
             }),
             Box::new(|rng| self.change_inventory(rng)),
             Box::new(|rng| self.count(self.master(rng))),
