@@ -1,12 +1,15 @@
-//! Refuses what no command would send. Any user can write a request by hand, and these values would
-//! overflow a clock, or be stored in a form that nobody can read back.
+//! Bounds what one request can hold, and how many one user can have under way.
 
 use std::time::Duration;
 
+use brine_access::{Principal, Rights, Via};
 use brine_runtime::cli::UsageError;
+use brine_runtime::ipc::OverLimit;
 use brine_wire::{Call, limits};
 
 use super::request::Request;
+use super::slots::{Slot, Slots};
+use super::typed::Typed;
 use crate::jobs::{JobOptions, JobRequest};
 
 const MAX_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
@@ -14,12 +17,34 @@ const MAX_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
 /// A compound call has each argument in a list, and a keyword also in a map.
 const MAX_DEPTH: usize = limits::DEPTH + 2;
 
+/// A quarter of the runtime's blocking threads.
+static QUERIES: Slots = Slots::new(128, "runners and queries under way");
+
+/// A runner or a query may hold a blocking thread for as long as its client reads slowly, so one user
+/// could otherwise take all that the master has.
+pub(super) fn take_slot(
+    principal: &Principal,
+    rights: &Rights,
+    request: &Request,
+) -> Result<Option<Slot>, OverLimit> {
+    let may_block = match request {
+        Request::Typed(request) => !matches!(request, Typed::FollowReturns(_)),
+        _ => matches!(request, Request::Run { .. } | Request::RunWithJid(..) | Request::Preview(_)),
+    };
+    let has_client = matches!(principal.via, Via::Socket | Via::Http | Via::Console);
+    let counts = may_block && has_client && !rights.is_full();
+    counts.then(|| QUERIES.take(principal.who.account())).transpose()
+}
+
+/// Refuses what no command would send. Any user can write a request by hand, and these values would
+/// overflow a clock, or be stored in a form that nobody can read back.
 pub(super) fn check(request: &Request) -> Result<(), UsageError> {
     match request {
         Request::Job { request, .. } => job(request),
         Request::Run { call, .. } | Request::RunAsync(call) | Request::RunWithJid(call, _) => {
             arguments(call)
         }
+        Request::StartRun(call) => arguments(call),
         Request::Wheel(wheel) => arguments(&wheel.call),
         _ => Ok(()),
     }

@@ -20,6 +20,7 @@ mod runner_job;
 pub(crate) mod runners;
 mod runs;
 mod sessions;
+mod slots;
 mod started_job;
 pub(crate) mod status;
 pub(crate) mod typed;
@@ -56,6 +57,7 @@ pub(crate) async fn handle(
             return refusal::record(&master.audit, attempt, error).await;
         }
     };
+    let _slot = bounds::take_slot(&principal, &rights, &request)?;
     // With less than full rights, it may yet be refused for the hosts or the job that it names.
     let attempt = (!rights.is_full()).then(|| refusal::attempt(&principal, &request));
     match (execute(master, principal, rights, request, sink).await, attempt) {

@@ -1,13 +1,9 @@
 //! Runs a runner as a job: with a jid, an entry in the audit log, and a place in the job cache.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-
 use anyhow::{Result, bail};
 use brine_access::{Principal, Rights, Via};
 use brine_runtime::cli::UsageError;
-use brine_runtime::ipc::{OverLimit, Piece, ReplySink, ReplyStream};
-use brine_runtime::locked::Locked;
+use brine_runtime::ipc::{Piece, ReplySink, ReplyStream};
 use brine_wire::minion::jobs::Jid;
 use brine_wire::value::{Map, Value};
 use brine_wire::{Call, codec};
@@ -15,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Master;
 use super::runners::{self, RUNNERS, ReplyItem};
+use super::slots::Slots;
 use crate::audit::{Entry, Kind, masked};
 use crate::automation::runs::{Started, starts_run};
 use crate::jobs::has_secret_answer;
@@ -23,10 +20,7 @@ use crate::jobs::has_secret_answer;
 const MAX_STORED_BYTES: usize = 64 << 10;
 const MAX_ASYNC_BYTES: usize = 16 << 20;
 
-const MAX_ASYNC_PER_ACCOUNT: usize = 64;
-
-/// How many asynchronous runners each account has running.
-static RUNNING: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
+static ASYNC_RUNNERS: Slots = Slots::new(64, "asynchronous runners");
 
 /// What a runner leaves behind. One that is not listed in [`Class::of`] is an action.
 #[derive(Clone, Copy, PartialEq)]
@@ -139,7 +133,7 @@ impl RunnerCall {
         if starts_run(function) {
             return self.start_run().await;
         }
-        let slot = Slot::take(self.principal.who.account())?;
+        let slot = ASYNC_RUNNERS.take(self.principal.who.account())?;
         let jid = self.master.jobs.new_jid();
         self.record(Class::of(function), Some(jid)).await?;
         let job = self.master.jobs.runner_job(jid, &self.call, &self.principal, true)?;
@@ -240,31 +234,5 @@ impl Answer {
             Err(error) if self.value.is_null() => (format!("ERROR: {error:#}").into(), outcome),
             _ => (self.value, outcome),
         }
-    }
-}
-
-/// Counts as one of an account's asynchronous runners until it is dropped.
-struct Slot(String);
-
-impl Slot {
-    fn take(account: String) -> Result<Self, OverLimit> {
-        let mut running = RUNNING.locked();
-        let count = running.entry(account.clone()).or_default();
-        if *count >= MAX_ASYNC_PER_ACCOUNT {
-            return Err(OverLimit(format!(
-                "this user already has {count} asynchronous runners, which is the limit"
-            )));
-        }
-        *count += 1;
-        Ok(Self(account))
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        RUNNING.locked().retain(|account, count| {
-            *count -= usize::from(*account == self.0);
-            *count > 0
-        });
     }
 }

@@ -58,4 +58,10 @@ fn a_limited_users_bad_request_is_refused_as_such_and_harms_nothing() {
     let keywords = Value::from_iter((0..200_000).map(|number| (format!("k{number}"), 1)));
     let job = json!({"tgt": "web1", "fun": "cmd.run", "kwarg": keywords});
     assert_error(run("salt.execute", job), 403, "denied", "cmd.run");
+
+    let mut streams = Vec::from_iter((0..128).map(|_| junior.stream("/v1/changes/stream")));
+    assert_error(junior.get("/v1/counts"), 429, "limit", "128 runners and queries");
+    junior.post("/v1/jobs", &json!({"tgt": "web1", "fun": "test.ping"})).ok();
+    streams.pop();
+    wait_until("a free slot", || junior.get("/v1/counts").status == 200);
 }
