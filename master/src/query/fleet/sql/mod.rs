@@ -13,7 +13,7 @@ use brine_index::IsDamaged;
 use brine_runtime::cli::UsageError;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::config::Seconds;
-use brine_runtime::ipc::OverLimit;
+use brine_runtime::ipc::{OverLimit, TooLarge};
 use brine_runtime::settings;
 use brine_sql::{Error, Limits, Sink, TableSchema};
 use tokio::runtime::Handle;
@@ -124,7 +124,7 @@ impl SqlLimits {
                     .into()
             }
             Error::Memory(_) => {
-                OverLimit(format!("{error}; see the setting query_max_bytes")).into()
+                TooLarge(format!("{error}; see the setting query_max_bytes")).into()
             }
             Error::Index(error) => error.into(),
             Error::Other(error) => error,

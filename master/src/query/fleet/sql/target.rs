@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use brine_matchers::{Names, Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::cli::UsageError;
+use brine_runtime::ipc::TooLarge;
 use brine_sql::Sink;
 use brine_wire::value::Value;
 use brine_wire::{MinionId, ResourceType};
@@ -125,7 +126,7 @@ impl Sink for FirstColumn {
         }
         ensure!(
             self.bytes <= self.max_bytes,
-            "the query's targets exceed its memory limit; see the setting query_max_bytes"
+            TooLarge("the query's targets exceed its memory limit; see the setting query_max_bytes".into())
         );
         Ok(())
     }
