@@ -59,6 +59,13 @@ impl Api {
         } else if !endpoint.address.ip().is_loopback() {
             tracing::warn!("disable_ssl is set, so passwords and tokens reach the API unencrypted");
         }
+        let is_public = !endpoint.address.ip().is_loopback() && settings.authorized_ips.is_empty();
+        if settings.webhook_disable_auth && is_public {
+            tracing::warn!(
+                "webhook_disable_auth is set, so anyone who reaches the API can trigger the reactions \
+                 to hooks; see webhooks and authorized_ips"
+            );
+        }
         endpoint.announce();
         Ok(Self { server, settings: settings.into(), endpoint })
     }
