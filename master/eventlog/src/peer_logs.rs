@@ -160,3 +160,115 @@ impl PeerLog {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::time::Duration;
+
+    use brine_runtime::database::Storage;
+    use brine_wire::minion::events::{ClockReading, EventId, EventKey};
+    use redb::backends::InMemoryBackend;
+
+    use super::*;
+    use crate::{LogInput, MasterEvent, Recipients, Retention};
+
+    struct Member {
+        store: Store,
+        run: u64,
+        end: u64,
+    }
+
+    impl Member {
+        fn new(run: u64) -> Self {
+            let storage = Storage::new("log".into(), |builder| {
+                Ok(builder.create_with_backend(InMemoryBackend::new())?)
+            });
+            let retention = Retention { bytes: 1 << 30, age: Duration::from_secs(60) };
+            let mut member = Self { store: Store::open(storage, retention).unwrap(), run, end: 0 };
+            member.commit(&[]);
+            member
+        }
+
+        fn commit(&mut self, inputs: &[LogInput]) {
+            let now = ClockReading { run: self.run, steady: 0, wall: 0 };
+            self.end = self.store.commit(now, inputs).unwrap().end;
+        }
+
+        fn publish(&mut self, tag: String, recipients: Recipients) {
+            let event = MasterEvent::new(EventId::new(0, random()), tag, true.into()).unwrap();
+            self.commit(&[LogInput::Master(event.with_recipients(recipients))]);
+        }
+
+        /// Reads up to `count` events as a client does. `None` if the cursors are refused.
+        fn read(&self, cursors: &mut Vec<LogCursor>, count: u64) -> Option<Vec<String>> {
+            let (start, overlap) = self.store.resume(cursors).unwrap()?;
+            let span = self.store.read_span(start.seq, self.end.min(start.seq + count)).unwrap();
+            let found = self.store.find_in(&overlap, &span.events).unwrap();
+            *cursors = overlap.cursors_after(span.until.seq).chain([span.until]).collect();
+            let new = span.events.into_iter().zip(found).filter(|(_, is_found)| !is_found);
+            Some(new.map(|(event, _)| event.tag).filter(|tag| tag != "local").collect())
+        }
+    }
+
+    fn copy(members: &mut [Member], from: usize, to: usize, is_recorded: bool) {
+        let (peer, source) = (format!("m{from}").parse().unwrap(), &members[from]);
+        let after = members[to].store.peer_cursor(&peer).unwrap();
+        let after = source.store.resolve_cursor(after).unwrap();
+        let mut batch = source.store.read_batch(after, source.end).unwrap();
+        batch.order.take_if(|_| !is_recorded);
+        members[to].commit(&[LogInput::Replicate { peer, batch, is_history: false }]);
+    }
+
+    #[test]
+    fn a_client_that_moves_at_random_gets_each_replicated_event_once() {
+        for seed in 0..4 {
+            let (mut rng, mut members) =
+                (fastrand::Rng::with_seed(seed), [1, 2, 3].map(Member::new));
+            let (mut sent, mut seen, mut cursors) = (BTreeSet::new(), Vec::new(), Vec::new());
+            for step in 0..2000 {
+                let (one, tag) = (rng.usize(..3), format!("app/{}", step / 8));
+                match rng.u8(..20) {
+                    0 => members[one].publish("local".into(), Recipients::Local),
+                    // Members may log one key under different ids.
+                    1..8 => {
+                        let key = EventKey::new(&tag);
+                        members[one].publish(tag.clone(), Recipients::Cluster(Some(key)));
+                        sent.insert(tag);
+                    }
+                    8..16 => copy(&mut members, one, (one + rng.usize(1..3)) % 3, true),
+                    16 if rng.u8(..8) == 0 => {
+                        members[one].run += 3;
+                        members[one].commit(&[]);
+                    }
+                    // With every other seed the client starts late, when checkpoints are sparse.
+                    _ if seed % 2 == 1 && step < 1500 => {}
+                    _ => seen.extend(
+                        members[one].read(&mut cursors, rng.u64(..20)).into_iter().flatten(),
+                    ),
+                }
+            }
+            (1..3).for_each(|from| copy(&mut members, from, 0, true));
+            seen.extend(members[0].read(&mut cursors, 9999).unwrap());
+            seen.sort();
+            assert_eq!(seen, Vec::from_iter(sent), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_cursor_from_before_the_order_was_recorded_is_refused() {
+        let mut members = [1, 2].map(Member::new);
+        let publish = |members: &mut [Member], tag: &str, is_recorded| {
+            members[0].publish(tag.into(), Recipients::Cluster(None));
+            copy(members, 0, 1, is_recorded);
+            copy(members, 1, 0, true);
+            vec![members[0].store.cursor(members[0].end).unwrap()]
+        };
+        let mut early = publish(&mut members, "a", false);
+        publish(&mut members, "b", true);
+        let mut late = publish(&mut members, "c", true);
+        publish(&mut members, "d", true);
+        assert_eq!(members[1].read(&mut early, 9), None);
+        assert_eq!(members[1].read(&mut late, 9).unwrap(), ["d"]);
+    }
+}

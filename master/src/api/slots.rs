@@ -26,7 +26,9 @@ impl Slots {
         let count = taken.entry(account.clone()).or_default();
         if *count >= self.per_account {
             let noun = self.noun;
-            return Err(OverLimit(format!("this user already has {count} {noun}, which is the limit")));
+            return Err(OverLimit(format!(
+                "this user already has {count} {noun}, which is the limit"
+            )));
         }
         *count += 1;
         Ok(Slot(self, account))

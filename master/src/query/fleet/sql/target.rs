@@ -126,7 +126,10 @@ impl Sink for FirstColumn {
         }
         ensure!(
             self.bytes <= self.max_bytes,
-            TooLarge("the query's targets exceed its memory limit; see the setting query_max_bytes".into())
+            TooLarge(
+                "the query's targets exceed its memory limit; see the setting query_max_bytes"
+                    .into()
+            )
         );
         Ok(())
     }
