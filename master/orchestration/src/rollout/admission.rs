@@ -121,8 +121,8 @@ impl Admission<'_> {
         self.persist(|| self.fleet.hold(self.tag, &hold))
     }
 
-    /// `with_busy` also counts the units that other rollouts are about to put back.
-    pub(super) fn quorums(&self, with_busy: bool) -> Result<Quorums> {
+    /// `is_now` also counts as down the units that this or another rollout is about to put back.
+    pub(super) fn quorums(&self, is_now: bool) -> Result<Quorums> {
         let mut plans = self.plans();
         // A plan that too few units have joined has no quorum to lose.
         plans.retain(|plan| self.keeps_quorum && plan.joined.len() > plan.planned / 2);
@@ -132,12 +132,12 @@ impl Admission<'_> {
         let (mut down, mut busy) = (BTreeSet::new(), BTreeSet::new());
         for hold in self.persist(|| self.fleet.other_holds(self.tag))? {
             down.extend(hold.failed);
-            busy.extend(hold.busy.into_iter().filter(|_| with_busy));
+            busy.extend(hold.busy.into_iter().filter(|_| is_now));
         }
         for repaired in self.units_where(|it| matches!(it.phase, Phase::Done | Phase::RolledBack)) {
             down.remove(repaired);
         }
-        down.extend(self.units_where(|it| it.is_out).cloned());
+        down.extend(self.units_where(|it| it.is_out).filter(|_| is_now).cloned());
         down.extend(self.fleet.absent(plans.iter().flat_map(|it| it.joined.clone()).collect()));
         Ok(Quorums::new(plans, down, busy))
     }

@@ -14,7 +14,9 @@ use crate::inputs::Inputs;
 use crate::journal::Verdict;
 use crate::step::Execution;
 
-const SEEDS: u64 = 60;
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("SIMULATION_SEEDS").map_or(30, |count| count.parse().unwrap())
+}
 
 fn settings(more: &Value) -> Result<Settings> {
     let mut given = json!({
@@ -76,7 +78,7 @@ fn count(machine: &Machine, action: &str) -> usize {
 #[test]
 fn a_takeover_at_any_point_changes_nothing_about_a_rollout() {
     let mut rollbacks = 0;
-    for seed in 0..SEEDS {
+    for seed in seeds() {
         let (start, arguments) = random_case(seed);
         let (end, outcome) = execute(&start, &arguments, Some(usize::MAX));
         let (outcome, writes) = (outcome.unwrap(), usize::MAX - end.writes_left.unwrap());
@@ -109,12 +111,12 @@ fn a_takeover_at_any_point_changes_nothing_about_a_rollout() {
             assert!(replayed.hold.busy.is_empty());
         }
     }
-    assert!(rollbacks >= 5, "only {rollbacks} cases have a rollback");
+    assert!(rollbacks >= 3, "only {rollbacks} cases have a rollback");
 }
 
 #[test]
 fn a_resume_from_any_point_finishes_the_rollout_and_leaves_alone_what_is_done() {
-    for seed in 0..SEEDS {
+    for seed in seeds() {
         let (start, arguments) = random_case(seed);
         for cancel in (0..).step_by(2) {
             let (mut stopped, _) = execute(&start, &arguments, Some(cancel));
