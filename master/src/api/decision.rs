@@ -56,6 +56,8 @@ fn rule(master: &Master, request: &Request, rights: &Rights) -> Result<(), Denie
     match request {
         Request::Job { request, .. } => job(&request.call, rights),
         Request::ReactionJob(reaction) => job(&reaction.request.call, rights),
+        // Its run has only jobs, each of which is decided again.
+        Request::Rollout { call, .. } => job(call, rights),
         Request::Targets(targets) => job(&targets.call, rights),
         Request::KeyedJob(keyed) => job(&keyed.call, rights),
         Request::Run { call, .. }

@@ -139,6 +139,9 @@ async fn execute(
             sink.send(viewer.cancel(jid).await?).await
         }
         Request::StartRun(call) => runs::start_and_follow(master, call, principal, sink).await,
+        Request::Rollout { spec, call, options } => {
+            runs::roll_out(master, (spec, call, options), principal, sink).await
+        }
         Request::Runs(request) => runs::execute(master, (&principal, &rights), request, sink).await,
         Request::Typed(request) => {
             typed::execute(master, (&principal, &rights), request, sink).await

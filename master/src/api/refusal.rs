@@ -18,6 +18,9 @@ pub(super) fn attempt(principal: &Principal, request: &Request) -> Entry {
         Request::ReactionJob(job) => {
             Entry::of_call(actor, Kind::Job, &job.request.call).target(&job.target.text)
         }
+        Request::Rollout { spec, call, .. } => {
+            Entry::of_call(actor, Kind::Job, call).target(&spec.text)
+        }
         Request::Targets(job) => Entry::of_call(actor, Kind::Job, &job.call).target(&job.spec.text),
         Request::KeyedJob(job) => {
             Entry::of_call(actor, Kind::Job, &job.call).target(&job.spec.text)

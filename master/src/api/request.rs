@@ -3,6 +3,7 @@
 use brine_access::Principal;
 use brine_matchers::TargetSpec;
 use brine_wire::minion::jobs::Jid;
+use brine_wire::value::Map;
 use brine_wire::{Call, PublicKey};
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,8 @@ pub(crate) enum Request {
     Cancel(Jid),
     /// Starts a run, as a runner would, and follows it: [`RunUpdate`](runs::RunUpdate) items.
     StartRun(Call),
+    /// The same for a run that rolls out a job. `options` are arguments of `salt.rollout`.
+    Rollout { spec: TargetSpec, call: Call, options: Map },
     /// Each variant says what.
     Runs(RunRequest),
     /// Each variant says what. The socket does not carry this.

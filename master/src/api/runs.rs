@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use brine_access::{Denied, Principal, Rights};
+use brine_matchers::TargetSpec;
 use brine_orchestration::Host;
+use brine_orchestration::rollout::rollout_request;
 use brine_runtime::cli::UsageError;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::ipc::{ReplySink, ReplyStream};
 use brine_wire::Call;
 use brine_wire::minion::jobs::Jid;
-use brine_wire::value::{Value, text};
+use brine_wire::value::{Map, Value, text};
 use futures_util::future::BoxFuture;
 
 use super::request::{Request, RunRequest};
@@ -65,12 +67,42 @@ pub(super) async fn start_and_follow(
     ensure!(starts_run(&call.function), UsageError("this function starts no run".into()));
     let jid = master.jobs.new_jid();
     master.audit.record(Entry::of_call((&principal).into(), Kind::Runner, &call).jid(jid)).await?;
-    match master.runs.start(jid, call, principal.clone()).await? {
+    let started = master.runs.start(jid, call, principal.clone()).await?;
+    follow_started(master, (jid, started), &principal, sink).await
+}
+
+/// Like [`start_and_follow`], for the rollout of a job that has been allowed.
+pub(super) async fn roll_out(
+    master: &Master,
+    (spec, call, options): (TargetSpec, Call, Map),
+    principal: Principal,
+    sink: ReplySink,
+) -> Result<()> {
+    let request = rollout_request(&spec, &call, options.clone());
+    let request = request.map_err(|why| UsageError(format!("{why:#}")))?;
+    // The function comes first, as in `salt.cmd`, so that its secrets are masked.
+    let mut shown = Call { function: "salt.rollout".into(), ..call };
+    shown.args.insert(0, Value::from(call.function).into());
+    shown.kwargs.push(("__rollout__".into(), Value::from(options).into()));
+    let jid = master.jobs.new_jid();
+    let entry = Entry::of_call((&principal).into(), Kind::Runner, &shown);
+    master.audit.record(entry.target(&spec.text).jid(jid)).await?;
+    let started = master.runs.start_request(jid, (shown, request), principal.clone()).await?;
+    follow_started(master, (jid, started), &principal, sink).await
+}
+
+async fn follow_started(
+    master: &Master,
+    (jid, started): (Jid, Started),
+    principal: &Principal,
+    sink: ReplySink,
+) -> Result<()> {
+    match started {
         Started::Running { warnings } => {
             for warning in warnings {
                 sink.warn(warning).await?;
             }
-            follow(master, &principal, master.runs.follow(jid, None).await?, &sink).await
+            follow(master, principal, master.runs.follow(jid, None).await?, &sink).await
         }
         Started::NotCompiled { answer, .. } => send_return(&text::encode(&answer), &sink).await,
     }

@@ -16,6 +16,7 @@ use super::connection::{Connection, RemoteFlags};
 use super::job::{self, JobFlags};
 use super::statement;
 use super::target_flags::TargetFlags;
+use super::waves::{self, WaveFlags};
 use crate::api::request::Request;
 use crate::query::fleet::Explanation;
 
@@ -51,6 +52,8 @@ struct Flags {
     #[command(flatten)]
     job: JobFlags,
     #[command(flatten)]
+    waves: WaveFlags,
+    #[command(flatten)]
     remote: RemoteFlags,
 }
 
@@ -63,7 +66,14 @@ pub fn main() -> Result<ExitCode> {
     let call = function.map(|function| flags.call(function)).transpose()?;
     let spec = flags.kind.spec(flags.target);
     match call {
-        Some(call) => return job::run(spec, call, flags.job, (&settings, &master), printer),
+        Some(call) => {
+            return match flags.waves.options(flags.job.timeout) {
+                Some(options) => {
+                    waves::run((spec, call, options), flags.job.detach, &master, printer)
+                }
+                None => job::run(spec, call, flags.job, (&settings, &master), printer),
+            };
+        }
         None if flags.explain => explain(spec, &master, &mut printer)?,
         None => preview(spec, &master, &mut printer)?,
     }

@@ -43,7 +43,7 @@ pub(super) struct JobFlags {
     /// How long a minion has to claim the job, or to reconnect after losing its connection. Running
     /// jobs do not time out [default: the setting timeout]
     #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
-    timeout: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
     /// Print nothing for the targets that do not return. They still count as failures
     #[arg(long)]
     hide_timeout: bool,
@@ -53,7 +53,7 @@ pub(super) struct JobFlags {
     queue: Option<Duration>,
     /// Print the job's id, and do not wait
     #[arg(long = "async")]
-    detach: bool,
+    pub(super) detach: bool,
     /// Print all returns at the end, as one document
     #[arg(short = 's', long = "static")]
     at_once: bool,

@@ -8,6 +8,8 @@ mod job;
 pub mod key;
 pub mod master;
 pub mod run;
+mod run_display;
 mod statement;
 mod stored_run;
 mod target_flags;
+mod waves;

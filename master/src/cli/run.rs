@@ -1,5 +1,6 @@
 //! The `brine-run` command.
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,10 +13,12 @@ use brine_wire::value::{Map, Value, json};
 use clap::Parser;
 
 use super::connection::{Connection, RemoteFlags};
+use super::run_display::RunDisplay;
 use super::{statement, stored_run};
 use crate::api::StartedRunner;
-use crate::api::request::Request;
+use crate::api::request::{Request, RunRequest};
 use crate::api::runners::{RUNNERS, ReplyItem};
+use crate::automation::runs::{Control, RunView};
 use crate::content::python::RunnerOptions;
 
 /// Runs a function on the master
@@ -56,11 +59,25 @@ pub fn main() -> Result<ExitCode> {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
         let started: StartedRunner = master.send(&Request::RunAsync(call))?.only_item()?;
         printer.print(&json!({"jid": started.jid, "tag": started.tag}))?;
-    } else if stored_run::is_followed(&function) {
+    } else if stored_run::is_about_a_run(&function) {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
-        let ended = stored_run::follow(&master, &stored_run::request(call)?, &mut |_| {})?;
+        let mut request = stored_run::request(call)?;
+        if let Request::Runs(RunRequest::Status(jid) | RunRequest::Control(jid, _)) = request {
+            let view: RunView = master.send(&request)?.only_item()?;
+            let is_watched = std::io::stdout().is_terminal() && printer.format().is_none();
+            if !is_watched
+                || !matches!(request, Request::Runs(RunRequest::Control(_, Control::Resume)))
+            {
+                printer.print(&json!(view))?;
+                printer.flush()?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            request = Request::Runs(RunRequest::Follow(jid));
+        }
+        let mut display = RunDisplay::new(&printer);
+        let ended = stored_run::follow(&master, &request, &mut |view| display.show(view));
         printer = flags.output.open(Some("state.sls"), settings.section()?)?;
-        return stored_run::print(&ended.answer, &mut printer);
+        return display.finish(ended, |ended| stored_run::print(&ended.answer, &mut printer));
     } else {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use super::connection::Connection;
 use super::interrupt::INTERRUPTED;
 use crate::api::request::{Request, RunRequest};
-use crate::automation::runs::{RunUpdate, RunView, starts_run};
+use crate::automation::runs::{Control, RunUpdate, RunView, starts_run};
 
 const WATCH: &str = "state.orchestrate_watch";
 
@@ -34,23 +34,34 @@ pub(super) struct Ended {
     pub(super) view: Option<RunView>,
 }
 
-/// Whether `brine-run` follows this function's run.
-pub(super) fn is_followed(function: &str) -> bool {
-    starts_run(function) || function == WATCH
+/// Whether the function starts a run, or names one.
+pub(super) fn is_about_a_run(function: &str) -> bool {
+    starts_run(function) || request_by_jid(function).is_some()
 }
 
-/// The request for a call that [`is_followed`].
+/// The request for a call that [`is_about_a_run`].
 pub(super) fn request(call: Call) -> Result<Request> {
     #[derive(Deserialize)]
-    struct Watch {
+    struct Named {
         jid: String,
     }
 
-    if call.function != WATCH {
-        return Ok(Request::StartRun(call));
-    }
-    let Watch { jid } = bind(&call).map_err(|why| UsageError(format!("{why:#}")))?;
-    Ok(Request::Runs(RunRequest::Follow(jid.parse::<Jid>().map_err(UsageError)?)))
+    let Some(request) = request_by_jid(&call.function) else { return Ok(Request::StartRun(call)) };
+    let Named { jid } = bind(&call).map_err(|why| UsageError(format!("{why:#}")))?;
+    Ok(Request::Runs(request(jid.parse::<Jid>().map_err(UsageError)?)))
+}
+
+/// Unlike the runners, these need no rule, so whoever has started a rollout can control it.
+fn request_by_jid(function: &str) -> Option<fn(Jid) -> RunRequest> {
+    let request: fn(Jid) -> RunRequest = match function {
+        WATCH => RunRequest::Follow,
+        "state.orchestrate_status" => RunRequest::Status,
+        "state.orchestrate_pause" => |jid| RunRequest::Control(jid, Control::Pause),
+        "state.orchestrate_resume" => |jid| RunRequest::Control(jid, Control::Resume),
+        "state.orchestrate_cancel" => |jid| RunRequest::Control(jid, Control::Cancel),
+        _ => return None,
+    };
+    Some(request)
 }
 
 /// Sends a request whose reply is [`RunUpdate`]s, and passes each view to `show`. Call this before

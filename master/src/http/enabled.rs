@@ -14,7 +14,9 @@ pub(super) fn check(settings: &ApiSettings, request: &Request) -> Result<(), Htt
         Local, LocalAsync, LocalBatch, LocalSubset, Runner, RunnerAsync, Wheel, WheelAsync,
     };
     let (name, kinds): (_, &[ClientKind]) = match request {
-        Request::Job { .. } => ("local", &[Local, LocalAsync, LocalBatch, LocalSubset]),
+        Request::Job { .. } | Request::Rollout { .. } => {
+            ("local", &[Local, LocalAsync, LocalBatch, LocalSubset])
+        }
         Request::Run { .. }
         | Request::RunAsync(_)
         | Request::StartRun(_)

@@ -34,6 +34,7 @@ mod reactor;
 mod register_calls;
 mod registration;
 mod resource_states;
+mod rollout;
 mod runs;
 mod salt_api;
 mod salt_package;

@@ -6,6 +6,8 @@ use brine_states::has_slot;
 use brine_wire::value::{Map, Value, json};
 use brine_wire::{Call, codec};
 
+use crate::request::Request;
+
 /// The arguments of `salt.rollout` that the command may give. The others, such as `onlyif`, would
 /// act on the master, for a user who may only run jobs.
 const OPTIONS: &[&str] = &[
@@ -20,8 +22,8 @@ const OPTIONS: &[&str] = &[
     "ignore_quorum",
 ];
 
-/// The call of `state.orchestrate_high` that rolls out `call`.
-pub fn rollout_request(spec: &TargetSpec, call: &Call, mut options: Map) -> Result<Call> {
+/// The request for a run that rolls out `call`.
+pub fn rollout_request(spec: &TargetSpec, call: &Call, mut options: Map) -> Result<Request> {
     for (name, value) in &options {
         ensure!(OPTIONS.contains(&name.as_str()), "a rollout has no option `{name}`");
         ensure!(!has_slot(value), "the option `{name}` cannot have a slot");
@@ -34,7 +36,7 @@ pub fn rollout_request(spec: &TargetSpec, call: &Call, mut options: Map) -> Resu
     options.insert("encoded_job", codec::encode(&(spec, call)).into());
     let arguments = Value::from_iter(options.into_iter().map(|entry| Value::from_iter([entry])));
     let data = json!({"rollout": {"salt.rollout": arguments}});
-    Ok(Call {
+    Request::parse(&Call {
         function: "state.orchestrate_high".into(),
         args: vec![data.into()],
         kwargs: vec![("test".into(), Value::from(is_test).into())],

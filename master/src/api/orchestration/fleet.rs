@@ -8,6 +8,7 @@ use brine_matchers::TargetSpec;
 use brine_orchestration::{Fleet, Hold, PlanUnits};
 use brine_runtime::clock::Timestamp;
 use brine_sls::data;
+use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::reactions::ReactionKey;
 use brine_wire::value::{Value, from_value, text, to_value};
 use brine_wire::{InstanceId, MinionId, ResourceType};
@@ -81,8 +82,14 @@ impl Fleet for RunHost {
     fn other_holds(&self, step: &str) -> Result<Vec<Hold>> {
         let (own, mut others) = (self.holder(step), Vec::new());
         let all = self.runtime.block_on(Box::pin(self.master.raft.read_linearizable(holds)))?;
-        for (_, claim) in all.into_iter().filter(|(_, claim)| claim.event != own) {
-            others.push(from_value(text::decode(&claim.file)?)?);
+        for (key, claim) in all.into_iter().filter(|(_, claim)| claim.event != own) {
+            let jid = claim.event.split(' ').next().unwrap_or_default().parse::<Jid>();
+            let is_active = self.master.runs.is_active(jid.map_err(anyhow::Error::msg)?);
+            if self.runtime.block_on(Box::pin(is_active))? {
+                others.push(from_value(text::decode(&claim.file)?)?);
+            } else {
+                self.commit(ClaimCommand::Finish(key))?;
+            }
         }
         Ok(others)
     }

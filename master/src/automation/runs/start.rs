@@ -49,6 +49,16 @@ impl Runs {
         principal: Principal,
     ) -> Result<Started> {
         let request = Request::parse(&call).map_err(|why| UsageError(format!("{why:#}")))?;
+        self.start_request(jid, (call, request), principal).await
+    }
+
+    /// `call` is only what the run's record shows.
+    pub(crate) async fn start_request(
+        &self,
+        jid: Jid,
+        (call, request): (Call, Request),
+        principal: Principal,
+    ) -> Result<Started> {
         self.reserve(jid, &principal)?;
         let runs = self.clone();
         let started = tokio::spawn(async move {

@@ -1,0 +1,2 @@
+{% from 'app/release.jinja' import install with context %}
+{{ install(pillar.previous) }}
