@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use brine_runtime::clock::Timestamp;
-use brine_runtime::config::{OneOrMany, Seconds};
+use brine_runtime::config::OneOrMany;
 use brine_runtime::python;
 use brine_states::{Context, Outcome, State};
 use brine_wire::value::{Value, json};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::LogEntry;
 use crate::step::Step;
 
-const DEFAULT_TIMEOUT: Seconds = Seconds::new(300);
+const DEFAULT_SECONDS: f64 = 300.0;
 
 /// How often a wait looks whether its run was cancelled.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -23,7 +23,7 @@ pub(super) struct WaitForEvent {
     name: String,
     id_list: OneOrMany<String>,
     event_id: Option<String>,
-    timeout: Option<Seconds>,
+    timeout: Option<f64>,
     node: Option<String>,
 }
 
@@ -44,7 +44,7 @@ impl State<Step> for WaitForEvent {
 
     fn check(&self) -> Result<()> {
         ensure!(self.node.as_deref().is_none_or(|it| it == "master"), "the only `node` is master");
-        Ok(())
+        self.timeout().map(drop)
     }
 
     fn apply(self, context: &Context<'_, Step>) -> Result<Outcome> {
@@ -75,8 +75,14 @@ impl State<Step> for WaitForEvent {
 }
 
 impl WaitForEvent {
+    /// With 0, only the events that are already in the log count.
+    fn timeout(&self) -> Result<Duration> {
+        Duration::try_from_secs_f64(self.timeout.unwrap_or(DEFAULT_SECONDS))
+            .map_err(|_| anyhow!("`timeout` must be a number of seconds"))
+    }
+
     fn wait(&self, step: &Step, start: Timestamp) -> Result<Findings> {
-        let (consumed, timeout) = (step.consumed()?, self.timeout.unwrap_or(DEFAULT_TIMEOUT).0);
+        let (consumed, timeout) = (step.consumed()?, self.timeout()?);
         let mut findings = Findings { missing: self.id_list.0.clone(), ..Findings::default() };
         let mut reader = step.host().events(&self.name)?;
         step.progress(json!({"waiting_for": findings.missing.clone()}));

@@ -72,6 +72,7 @@ deploy:
     - args: [mods: main, pillar: {word: {{ data.data.word }}}]
 ";
     write_tree(&fleet.dir().join("states"), [("rule.sls", rule)]);
+    fleet.write("notes", "");
     write_main(
         &fleet,
         "
