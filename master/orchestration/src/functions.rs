@@ -41,7 +41,7 @@ const READERS: &str = "\
     key.finger key.list key.list_all key.name_match key.print manage.alived manage.down \
     manage.present manage.status manage.up manage.versions mine.get minions.connected \
     pillar.show_pillar plan.list plan.show resource.count resource.list resource.list_grains \
-    resource.query resource.schema resource.show_grains state.orchestrate_status";
+    resource.query resource.schema resource.show_grains state.orchestrate_status test.arg";
 
 /// The arguments of `saltutil.runner` and `saltutil.wheel`.
 #[derive(Deserialize)]

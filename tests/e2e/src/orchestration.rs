@@ -72,7 +72,7 @@ exit: {salt.function: [name: cmd.run, tgt: w1, arg: [exit 3]]}
 after: {test.nop: [require: [exit]]}
 runner: {salt.runner: [name: fileserver.envs]}
 wheel: {salt.wheel: [name: key.name_match, match: w1]}
-both: {salt.parallel_runners: [runners: {a: [name: manage.up], manage.down: null}]}
+both: {salt.parallel_runners: [runners: {a: [name: test.sleep, arg: [0.1]], test.arg: [kwarg: {k: 1}]}]}
 nested: {salt.runner: [name: state.orchestrate, mods: inner, pillar: {n: 1}]}
 "#;
     let run = orchestrate(&fleet, &master, sls, &["pillar={team: {size: 4}}"]).assert_summary(
@@ -99,7 +99,10 @@ nested: {salt.runner: [name: state.orchestrate, mods: inner, pillar: {n: 1}]}
     assert_eq!(given["kwargs"]["team"], json!({"name": "ops", "size": 4}));
     assert_eq!(changes("one")["ret"].as_object().map(|returns| returns.len()), Some(1));
     assert_eq!(changes("wheel"), json!({"return": {"minions": ["w1"]}}));
-    assert_eq!(changes("both"), json!({"ret": {"a": ["w1", "w2"], "manage.down": []}}));
+    assert_eq!(
+        changes("both"),
+        json!({"ret": {"a": true, "test.arg": {"args": [], "kwargs": {"k": 1}}}})
+    );
     let jid = run.result("exit")["__jid__"].as_str().unwrap();
     assert_eq!(master.run(&["--out=json", "jobs.lookup_jid", jid]).json(), json!({"w1": ""}));
     assert_eq!(master.events("salt/run/*/args")[0].1["type"], "state");

@@ -55,6 +55,7 @@ runner_modules! {
     show_orchestration,
     sql,
     state,
+    test,
     token,
     wheel,
 }
