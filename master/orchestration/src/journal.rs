@@ -78,6 +78,8 @@ pub struct JobOutcome {
     pub jid: Jid,
     /// By label, for every target.
     pub verdicts: BTreeMap<String, Verdict>,
+    /// It was cancelled or refused before it reached some targets, through no fault of theirs.
+    pub is_cut_short: bool,
 }
 
 /// The outcome of a runner or a wheel function. One that fails has the retcode 1, and its answer or
@@ -103,7 +105,8 @@ pub trait Journal: Send + Sync {
     /// The result of a step that has ended, and is not to run again.
     fn result(&self, step: &str) -> Option<Value>;
 
-    /// A step without a [`result`](Self::result) starts, or goes on after an interruption.
+    /// A step without a [`result`](Self::result) starts once the run is not paused, or goes on at
+    /// once after an interruption.
     fn begin_step(&self, step: &str) -> Result<()>;
 
     /// Stores a step's result, as the run's return has it. A step that its requisites skip has not

@@ -107,7 +107,9 @@ impl Runtime for MasterRuntime {
 
     fn sleep(&self, length: Duration) -> Result<()> {
         self.step.sleep(&self.step.next_place(), length)?;
-        self.step.journal().wait_while_paused()
+        // A later execution must not wait here for an attempt that has started.
+        let wait = || self.step.journal().wait_while_paused().map(|()| true);
+        self.step.remember(&self.step.next_place(), wait).map(drop)
     }
 
     fn enter_thread(&self) -> Box<dyn ThreadGuard + '_> {
@@ -237,7 +239,6 @@ impl Runtime for MasterRuntime {
     }
 
     fn for_state(&self, key: &str) -> Result<Option<Arc<dyn Runtime>>> {
-        self.step.journal().wait_while_paused()?;
         if !key.ends_with("|probe") {
             self.step.journal().begin_step(key)?;
         }

@@ -180,13 +180,29 @@ pub(crate) enum NoReturn {
     Waiting,
 }
 
+const CANCELLED: &str = "it was cancelled";
+const MASTER_STOPPED: &str = "its deadline passed while the master was stopped";
+const NO_QUORUM: &str = "the cluster had no quorum for too long";
+
 impl NoReturn {
     pub(super) fn after_failhard() -> Self {
         Self::Expired("another target failed, and the job was run with --failhard".into())
     }
 
     pub(super) fn after_cancellation() -> Self {
-        Self::Expired("it was cancelled".into())
+        Self::Expired(CANCELLED.into())
+    }
+
+    pub(super) fn after_downtime() -> Self {
+        Self::Expired(MASTER_STOPPED.into())
+    }
+
+    pub(super) fn after_lost_quorum() -> Self {
+        Self::Expired(NO_QUORUM.into())
+    }
+
+    pub(super) fn is_called_off(&self) -> bool {
+        matches!(self, Self::Expired(why) if [CANCELLED, MASTER_STOPPED, NO_QUORUM].contains(&why.as_str()))
     }
 
     /// The final reason once the job's origin master has left the cluster.

@@ -60,6 +60,11 @@ impl TargetStatus {
         }
     }
 
+    /// Whether the target did not run because of a user or a master.
+    pub(crate) fn is_called_off(&self) -> bool {
+        matches!(self, Self::Missing(why) if why.is_called_off())
+    }
+
     pub(crate) fn state(&self) -> &'static str {
         match self {
             Self::Returned(..) => "returned",

@@ -166,7 +166,7 @@ fn a_run_outlives_its_client_and_its_master_and_is_a_job() {
     let answer = finish(watcher).ok().json();
     assert_eq!(steps.notes(), "s1-a s2-a s3-a s4-a");
     assert_eq!(
-        (&answer["retcode"], answer["data"]["m1_master"].as_object().unwrap().len()),
+        (&answer["retcode"], answer["data"]["m1"].as_object().unwrap().len()),
         (&json!(0), 3)
     );
 
@@ -217,10 +217,9 @@ fn a_run_is_paused_cancelled_and_resumed_only_where_it_did_not_succeed() {
     master.wait_for_answer(&["state.orchestrate_status", jid], |run| run["steps_ended"] == 1);
     master.restart();
     wait_until("the minions", || master.brine(&["*", "test.ping"]).code == 0);
-    assert_eq!(
-        statuses(&wait_for_status(&master, jid, "paused")),
-        "succeeded pending pending pending pending"
-    );
+    master.wait_for_answer(&["state.orchestrate_status", jid], |run| {
+        run["status"] == "paused" && statuses(run) == "succeeded pending pending pending pending"
+    });
 
     master.answer(&["state.orchestrate_resume", jid]);
     steps.wait_for("s2-a");
@@ -278,4 +277,22 @@ fn an_interrupted_runner_is_unknown_and_a_restored_master_repeats_nothing() {
     assert_eq!(statuses(&run), "unknown pending");
     wait_until("the minion", || master.brine(&["a", "test.ping"]).code == 0);
     assert_eq!(steps.notes(), "r1-a s1-a s2-a");
+}
+
+#[test]
+fn only_a_run_that_has_ended_expires() {
+    let fleet = Fleet::new();
+    let steps = Steps::new(&fleet);
+    let mut settings = steps.settings();
+    settings["keep_jobs_seconds"] = 2.into();
+    let master = fleet.master("m1", settings);
+    let wait = json!({"salt.wait_for_event": [{"name": "never"}, {"id_list": ["a"]}]});
+    steps.write("wait", &[("wait", wait)]);
+    let [open, ended] = &["wait", "wait"].map(|file| start(&master, file));
+    master.answer(&["state.orchestrate_cancel", ended]);
+    wait_until("its expiry", || master.run(&["state.orchestrate_status", ended]).code == 1);
+    master.wait_for_answer(&["state.orchestrate_list"], |runs| {
+        runs[1].is_null() && runs[0]["jid"] == *open
+    });
+    assert_eq!(master.answer(&["jobs.list_job", open])["States"]["m1_master"], "running");
 }

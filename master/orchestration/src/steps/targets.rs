@@ -86,7 +86,11 @@ impl Dispatch<'_> {
         let outcome = step.job("job", &job)?;
         step.report_jid(outcome.jid);
         // The targets that a cancelled job did not reach are still to do.
-        let expects = if step.journal().check().is_err() { Some(true) } else { expects };
+        let expects = if outcome.is_cut_short || step.journal().check().is_err() {
+            Some(true)
+        } else {
+            expects
+        };
         let unknown = targets.unknown.into_iter();
         let unknown = unknown.map(|id| (id, Verdict::NotRun("there is no such minion".into())));
         for (label, verdict) in outcome.verdicts.into_iter().chain(unknown) {

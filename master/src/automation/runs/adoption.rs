@@ -68,7 +68,12 @@ impl Runs {
             Some(Stored { record, rows, bytes, version, is_restored, .. })
                 if record.end.is_none() =>
             {
-                let position = Position { rows, bytes, revision: version.1 };
+                // The master may have stopped before its last rows reached the others.
+                let unreplicated = match self.cluster.with_view(View::is_standalone) {
+                    true => Vec::new(),
+                    false => self.store.log(jid, owner.term).await?,
+                };
+                let position = Position { rows, bytes, revision: version.1, unreplicated };
                 self.adopt(Run::new(self, record, position, true).await, is_restored).await
             }
             _ => Ok(()),

@@ -95,7 +95,12 @@ impl Record {
                 unknown.extend(action.undecided());
             }
             let failures = action.verdicts.iter().filter(|(_, verdict)| {
-                matches!(verdict, StoredVerdict::Failed(..) | StoredVerdict::NotRun(_))
+                matches!(
+                    verdict,
+                    StoredVerdict::Failed(..)
+                        | StoredVerdict::NotRun(_)
+                        | StoredVerdict::CalledOff(_)
+                )
             });
             failed.extend(failures.map(|(label, _)| label.as_str()));
         }

@@ -148,7 +148,7 @@ impl Run {
         let rest = match ended {
             Ok(()) => StoredVerdict::Unknown("the job has no outcome for it".into()),
             Err(error) => match self.runs.jobs.cancel(jid).await {
-                Ok(None) if is_new => StoredVerdict::NotRun(format!("{error:#}")),
+                Ok(None) if is_new => StoredVerdict::CalledOff(format!("{error:#}")),
                 _ => StoredVerdict::Unknown(format!("{error:#}")),
             },
         };
@@ -182,6 +182,7 @@ impl Run {
             for (label, status) in outcomes {
                 let verdict = match status.verdict() {
                     Verdict::Returned { retcode, value } => StoredVerdict::returned(retcode, value),
+                    Verdict::NotRun(why) if status.is_called_off() => StoredVerdict::CalledOff(why),
                     Verdict::NotRun(why) => StoredVerdict::NotRun(why),
                     Verdict::Unknown(why) => StoredVerdict::Unknown(why),
                     Verdict::Skipped => StoredVerdict::Skipped,

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::calls::Callee;
 use super::describe::shown;
-use super::record::{Entry, StepEnd};
+use super::record::{Entry, StepEnd, StoredVerdict};
 use super::run::{MAX_COMMENT_CHARS, Mode, Run};
 use super::store::MAX_PROGRESS_BYTES;
 use crate::jobs::TargetsRequest;
@@ -75,7 +75,12 @@ impl Journal for RunJournal {
     }
 
     fn begin_step(&self, step: &str) -> Result<()> {
-        self.run.check()?;
+        let has_started =
+            self.run.state.locked().record.steps.get(step).is_some_and(|it| it.started.is_some());
+        match has_started {
+            true => self.run.check()?,
+            false => self.wait_while_paused()?,
+        }
         self.run.append(Entry::BeginStep(step.into(), Timestamp::now()));
         Ok(())
     }
@@ -132,7 +137,10 @@ impl Journal for RunJournal {
     fn job(&self, key: &ActionKey, job: &Job) -> Result<JobOutcome> {
         let (run, own_key, own_job) = (self.run.clone(), key.clone(), job.clone());
         let action = self.block_on(async move { run.run_job(own_key, own_job).await })?;
-        let mut outcome = JobOutcome { jid: action.jid, verdicts: Default::default() };
+        let is_cut_short =
+            action.verdicts.values().any(|it| matches!(it, StoredVerdict::CalledOff(_)));
+        let mut outcome =
+            JobOutcome { jid: action.jid, verdicts: Default::default(), is_cut_short };
         for target in &job.targets {
             let verdict = match action.verdicts.get(&target.label) {
                 Some(verdict) => verdict.decode()?,

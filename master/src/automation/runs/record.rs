@@ -101,6 +101,8 @@ pub(super) enum StoredVerdict {
     Succeeded(String),
     Failed(i32, String),
     NotRun(String),
+    /// It has not run, because of a user or a master.
+    CalledOff(String),
     Unknown(String),
     Skipped,
 }
@@ -247,7 +249,7 @@ impl StoredVerdict {
             Self::Failed(retcode, json) => {
                 Verdict::Returned { retcode: *retcode, value: text::decode(json)? }
             }
-            Self::NotRun(why) => Verdict::NotRun(why.clone()),
+            Self::NotRun(why) | Self::CalledOff(why) => Verdict::NotRun(why.clone()),
             Self::Unknown(why) => Verdict::Unknown(why.clone()),
             Self::Skipped => Verdict::Skipped,
         })

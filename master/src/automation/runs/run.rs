@@ -86,6 +86,7 @@ pub(super) struct Position {
     pub(super) rows: u32,
     pub(super) bytes: usize,
     pub(super) revision: u64,
+    pub(super) unreplicated: Vec<Change>,
 }
 
 struct Log {
@@ -124,7 +125,7 @@ impl Run {
             mode: watch::Sender::new(mode),
             changed: watch::Sender::default(),
             controlled: Notify::new(),
-            log: Log { rows: at.rows, revision: at.revision, unreplicated: Vec::new() }.into(),
+            log: Log { rows: at.rows, revision: at.revision, unreplicated: at.unreplicated }.into(),
             _pin: pin,
         })
     }

@@ -82,6 +82,22 @@ impl Store {
         blocking(move || bank.read(|snapshot| read(snapshot, jid, earlier))).await
     }
 
+    /// The rows of a term's log, to be written again.
+    pub(super) async fn log(&self, jid: Jid, term: u32) -> Result<Vec<Change>> {
+        let (bank, range) = (self.0.clone(), (log_key(term, 0), log_key(term, u32::MAX)));
+        let read = move || {
+            let mut rows = Vec::new();
+            bank.read(|snapshot| {
+                snapshot.range(&group(jid), (&range.0, &range.1), |key, value| {
+                    rows.push(Change::put(&group(jid), key, value.to_vec()));
+                    Ok(true)
+                })
+            })?;
+            anyhow::Ok(rows)
+        };
+        blocking(read).await
+    }
+
     /// Every run of the cluster, oldest first.
     pub(super) async fn heads(&self) -> Result<Vec<(Jid, Head)>> {
         let (mut heads, mut next) = (Vec::new(), Some(Name::new()));

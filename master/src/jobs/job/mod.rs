@@ -203,8 +203,7 @@ impl Job {
             .queue
             .map_or(is_stale, |queue| age >= queue && (is_stale || job.header.batch.is_none()))
         {
-            job.schedule
-                .stop(NoReturn::Expired("its deadline passed while the master was stopped".into()));
+            job.schedule.stop(NoReturn::after_downtime());
         }
         Ok(job)
     }

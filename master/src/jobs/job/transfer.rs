@@ -60,7 +60,7 @@ impl Job {
     pub(in crate::jobs) fn confirm(&mut self, now: Instant) {
         let idle = now.saturating_duration_since(self.written_at);
         if self.header.run.is_none() && idle > HEARTBEAT + MAX_DOWNTIME {
-            self.schedule.stop(NoReturn::Expired("the cluster had no quorum for too long".into()));
+            self.schedule.stop(NoReturn::after_lost_quorum());
         }
         self.is_dirty |= idle > HEARTBEAT;
         self.schedule.release(now);

@@ -8,7 +8,9 @@ use super::*;
 fn a_run_is_taken_over_from_a_member_that_is_killed_in_a_step() {
     let fleet = Fleet::new();
     let steps = Steps::new(&fleet);
-    let [mut m1, m2, m3] = fleet.cluster(steps.settings());
+    let mut settings = steps.settings();
+    settings["cluster_cache_routing"] = json!({"jobs": "ring"});
+    let [mut m1, m2, m3] = fleet.cluster(settings);
     let _minions = ["a", "b"].map(|id| steps.minion(id, &[&m1, &m2, &m3]));
     let batch = steps.step("s2", json!({"batch": 1}));
     steps.write(

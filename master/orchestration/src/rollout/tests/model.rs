@@ -185,7 +185,7 @@ impl Journal for Model {
                 world.act(action, job.variables.get("target").unwrap_or(&target.id)),
             )
         });
-        let outcome = JobOutcome { jid: Jid(0), verdicts: verdicts.collect() };
+        let outcome = JobOutcome { jid: Jid(0), verdicts: verdicts.collect(), is_cut_short: false };
         world.jobs.insert(key.clone(), outcome.clone());
         Ok(outcome)
     }
