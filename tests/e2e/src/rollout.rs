@@ -2,10 +2,10 @@
 
 mod example;
 
+use std::fs;
 use std::process::{Command, Stdio};
-use std::{fs, thread};
 
-use brine_harness::{Api, Fleet, Master, Minion, Outcome, program, wait_for, wait_until};
+use brine_harness::{Api, Fleet, Master, Minion, Outcome, program, wait_until, write_tree};
 use serde_json::{Value, json};
 
 /// The lines of a file in the fleet's directory.
@@ -28,7 +28,7 @@ fn a_user_who_may_only_run_the_job_rolls_it_out_from_another_host_and_resumes_it
     let sls = format!(
         "'echo {{{{ grains.id }}}} >> {dir}/log; ! cat {dir}/bad-{{{{ grains.id }}}}': cmd.run"
     );
-    fleet.write("states/app.sls", sls);
+    write_tree(&fleet.dir().join("states"), [("app.sls", sls)]);
     let settings = json!({"file_roots": {"base": [fleet.dir().join("states")]}});
     let master = fleet.api_master("m1", json!({"admin": [".*"]}), settings);
     let minion = |(id, rack)| fleet.minion(id, &[&master], json!({"grains": {"rack": rack}}));
@@ -122,7 +122,7 @@ fn a_rollout_is_paused_cancelled_and_restarted_within_its_waves() {
 #[test]
 fn rollouts_on_two_members_keep_a_plans_quorum_and_count_a_unit_that_is_down() {
     let fleet = Fleet::new();
-    let masters = fleet.cluster::<3>(json!({}));
+    let mut masters = fleet.cluster::<3>(json!({}));
     let mut units: [Minion; 3] =
         ["e1", "e2", "e3"].map(|id| fleet.minion(id, &masters.each_ref(), json!({})));
     masters[0].answer(&["plan.set", "etcd", "units=3", "tgt=e*"]);
@@ -133,32 +133,36 @@ fn rollouts_on_two_members_keep_a_plans_quorum_and_count_a_unit_that_is_down() {
     let roll = |master: &Master, target: &str, more: &[&str]| {
         master.brine(&[&[target, "cmd.run", &restart, "--waves=100%"], more].concat())
     };
+    let start = |master: &Master, target: &str| {
+        let started = roll(master, target, &["--async"]).ok().stdout;
+        started.split_whitespace().last().unwrap().to_owned()
+    };
 
-    thread::scope(|scope| {
-        let first = scope.spawn(|| roll(&masters[0], "e[12]", &[]));
-        wait_until("the first unit to go down", || !lines(&fleet, "log").is_empty());
-        let second = roll(&masters[1], "e3", &["--async"]).ok().stdout;
-        let jid = second.split_whitespace().last().unwrap();
-        let waiting = wait_for("the second rollout to wait or act", || {
-            let status = masters[1].answer(&["state.orchestrate_status", jid]);
-            let progress = &status["steps"][0]["progress"];
-            (progress["waiting"].is_string() || progress["waves"][0].is_object())
-                .then(|| progress["waiting"].clone())
-        });
-        fleet.write("go", "");
-        assert_eq!(waiting, "another rollout has units of the same plan out of service");
-        masters[2].run(&["state.orchestrate_watch", jid]).ok();
-        first.join().unwrap().ok();
+    // The first rollout keeps its unit while another member takes it over.
+    let first = start(&masters[0], "e[12]");
+    wait_until("the first unit to go down", || !lines(&fleet, "log").is_empty());
+    masters[0].kill();
+    masters[1].wait_for_answer(&["state.orchestrate_status", &first], |it| it["master"] != "m1");
+    let second = start(&masters[1], "e3");
+    let status = masters[1].wait_for_answer(&["state.orchestrate_status", &second], |status| {
+        let progress = &status["steps"][0]["progress"];
+        progress["waiting"].is_string() || progress["waves"][0].is_object()
     });
+    let waiting = &status["steps"][0]["progress"]["waiting"];
+    assert_eq!(waiting, "another rollout has units of the same plan out of service");
+    fleet.write("go", "");
+    for jid in [first, second] {
+        masters[2].run(&["state.orchestrate_watch", &jid]).ok();
+    }
     assert_eq!(lines(&fleet, "log"), ["down", "up"].repeat(3));
 
     units[2].kill();
-    let refused = roll(&masters[0], "e*", &["-t", "0.5", "--max-failures=1"]);
+    let refused = roll(&masters[1], "e*", &["-t", "0.5", "--max-failures=1"]);
     refused
         .fails(1, "e1: taking it down would cost the plan etcd")
         .fails(1, "e3: it is not connected");
     assert_eq!(lines(&fleet, "log").len(), 6);
-    let forced = roll(&masters[0], "e*", &["-t", "0.5", "--max-failures=34%", "--ignore-quorum"]);
+    let forced = roll(&masters[1], "e*", &["-t", "0.5", "--max-failures=34%", "--ignore-quorum"]);
     assert!(forced.ok().stderr.contains("Rolled out to 2 of 3 targets, in 1 wave."));
 }
 

@@ -2,10 +2,13 @@
 
 use anyhow::{Result, ensure};
 use brine_matchers::TargetSpec;
+use brine_runtime::arguments::bind_named;
+use brine_runtime::python;
 use brine_states::has_slot;
 use brine_wire::value::{Map, Value, json};
 use brine_wire::{Call, codec};
 
+use super::Rollout;
 use crate::request::Request;
 
 /// The arguments of `salt.rollout` that the command may give. The others, such as `onlyif`, would
@@ -30,10 +33,12 @@ pub fn rollout_request(spec: &TargetSpec, call: &Call, mut options: Map) -> Resu
     }
     ensure!(!has_slot(&call.function.as_str().into()), "the function cannot be a slot");
     let is_test = call.function.starts_with("state.")
-        && call.kwargs.iter().any(|(name, it)| name == "test" && it.value == true);
+        && call.kwargs.iter().any(|(name, it)| name == "test" && python::is_true(&it.value));
     options.insert("name", call.function.as_str().into());
     // Encoded, the arguments stay as they were typed, and none is taken for a slot.
     options.insert("encoded_job", codec::encode(&(spec, call)).into());
+    // The compiler would name a file and a step that the user has not written.
+    bind_named::<Rollout>("salt.rollout", &options)?.settings(None)?;
     let arguments = Value::from_iter(options.into_iter().map(|entry| Value::from_iter([entry])));
     let data = json!({"rollout": {"salt.rollout": arguments}});
     Request::parse(&Call {

@@ -148,7 +148,7 @@ impl Report {
         let mut changes = Map::new();
         let lists = [
             ("rolled_back", "Rolled back", self.labels(|it| it.phase == Phase::RolledBack)),
-            ("changed", "Left with the change", self.labels(|it| it.is_touched && !is_success)),
+            ("changed", "May have the change", self.labels(|it| it.is_touched && !is_success)),
             ("out_of_service", "May be out of service", self.labels(|it| it.is_out && self.drains)),
             (
                 "not_reached",

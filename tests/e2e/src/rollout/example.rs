@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use brine_harness::{Server, repo_path, require};
 use nix::sys::signal::{Signal, kill};
@@ -67,7 +68,7 @@ fn a_deploy_fails_no_request_and_a_bad_release_stops_at_the_canary_and_is_rolled
         (repo_path("docs/examples/rollout").canonicalize().unwrap(), fleet.free_address());
     let servers = Value::from_iter(SERVERS.map(|(id, _)| (id, json!(fleet.free_address()))));
     let site = json!({"dir": fleet.dir().join("site"), "listen": listen, "check": fleet.free_address(), "servers": servers});
-    fleet.write("pillar/site.sls", json!({"site": site}).to_string());
+    write_tree(&fleet.dir().join("pillar"), [("site.sls", json!({"site": site}).to_string())]);
     let roots = json!({
         "file_roots": {"base": [example.join("states")]},
         "pillar_roots": {"base": [fleet.dir().join("pillar"), example.join("pillar")]},
