@@ -207,7 +207,7 @@ mod tests {
             let found = self.store.find_in(&overlap, &span.events).unwrap();
             *cursors = overlap.cursors_after(span.until.seq).chain([span.until]).collect();
             let new = span.events.into_iter().zip(found).filter(|(_, is_found)| !is_found);
-            Some(new.map(|(event, _)| event.tag).filter(|tag| tag != "local").collect())
+            Some(new.map(|(event, _)| event.tag).filter(|tag| tag.starts_with("app/")).collect())
         }
     }
 
@@ -264,11 +264,11 @@ mod tests {
             copy(members, 1, 0, true);
             vec![members[0].store.cursor(members[0].end).unwrap()]
         };
-        let mut early = publish(&mut members, "a", false);
-        publish(&mut members, "b", true);
-        let mut late = publish(&mut members, "c", true);
-        publish(&mut members, "d", true);
+        let mut early = publish(&mut members, "app/a", false);
+        publish(&mut members, "app/b", true);
+        let mut late = publish(&mut members, "app/c", true);
+        publish(&mut members, "app/d", true);
         assert_eq!(members[1].read(&mut early, 9), None);
-        assert_eq!(members[1].read(&mut late, 9).unwrap(), ["d"]);
+        assert_eq!(members[1].read(&mut late, 9).unwrap(), ["app/d"]);
     }
 }
