@@ -113,7 +113,20 @@ impl Step {
         call: &Call,
         subset: Option<u64>,
     ) -> Result<Targets> {
-        self.remember(place, || self.journal().targets(spec, call, subset))
+        self.remember(place, || {
+            // A subset is recorded for the whole run, so that a resumed step draws no other hosts.
+            let ActionKey { step, attempt, .. } = self.key(place);
+            let of_run =
+                ActionKey { step: String::new(), attempt, place: format!("{step}/{place}") };
+            if let Some(drawn) = self.journal().recorded(&of_run) {
+                return Ok(from_value(drawn)?);
+            }
+            let targets = self.journal().targets(spec, call, subset)?;
+            if subset.is_some() && !targets.found.is_empty() {
+                self.journal().record(&of_run, to_value(&targets)?)?;
+            }
+            Ok(targets)
+        })
     }
 
     pub fn job(&self, place: &str, job: &Job) -> Result<JobOutcome> {

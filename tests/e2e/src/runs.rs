@@ -241,6 +241,15 @@ fn a_run_is_paused_cancelled_and_resumed_only_where_it_did_not_succeed() {
     master.run(&["state.orchestrate_watch", jid]).ok();
     assert_eq!(steps.notes(), "s1-a s1-b s2-a s2-b s3-a s3-b s3-b s3-b s4-a s4-b undo-b undo-b");
     assert_eq!(master.answer(&["jobs.lookup_jid", jid])["m1_master"]["success"], true);
+
+    steps.write("some", &[("some", steps.step("some", json!({"subset": 1})))]);
+    ["broken-some-a", "broken-some-b"].iter().for_each(|flag| steps.set(flag));
+    let jid = &start(&master, "some");
+    let drawn = wait_for_status(&master, jid, "failed")["steps"][0]["failed"].clone();
+    for _ in 0..6 {
+        master.answer(&["state.orchestrate_resume", jid]);
+        assert_eq!(wait_for_status(&master, jid, "failed")["steps"][0]["failed"], drawn);
+    }
 }
 
 #[test]
