@@ -2,51 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use brine_harness::Fleet;
 use serde_json::{Value, json};
 
 use crate::history::{Observation, Progress};
 use crate::workload::{Client, Workload};
-
-/// Each step appends `TOKEN-STEP` to its targets' runs files. They take long enough to meet faults.
-const STEPS: &str = "
-{% set command = 'sleep 0.2; echo ' ~ pillar.token %}
-first:
-  salt.function:
-    - name: cmd.run
-    - tgt: {{ pillar.targets }}
-    - tgt_type: list
-    - arg: ['{{ command }}-first >> $RUNS']
-second:
-  salt.function:
-    - name: cmd.run
-    - tgt: {{ pillar.targets }}
-    - tgt_type: list
-    - batch: 2
-    - arg: ['{{ command }}-second >> $RUNS']
-third:
-  salt.state:
-    - tgt: {{ pillar.targets }}
-    - tgt_type: list
-    - sls: [note]
-    - queue: True
-    - pillar: {command: '{{ command }}-third >> $RUNS'}
-    - require: [{salt: second}]
-";
-
-const NOTE: &str = "note: {cmd.run: [{name: '{{ pillar.command }}'}]}";
-
-const ENDLESS: &str = "never: {salt.wait_for_event: [{id_list: [nobody]}, {timeout: 3600}]}";
-
-/// Writes the runs' files, and returns their directory.
-pub(crate) fn write_files(fleet: &Fleet) -> std::path::PathBuf {
-    let dir = fleet.dir().join("states");
-    std::fs::create_dir(&dir).expect("the directory is created");
-    for (name, text) in [("steps", STEPS), ("note", NOTE), ("endless", ENDLESS)] {
-        fleet.write(&format!("states/{name}.sls"), text);
-    }
-    dir
-}
 
 impl Workload {
     /// `sls` is `steps`, or `endless` for a run that never ends.

@@ -19,6 +19,36 @@ const REACTION: &str = "note:
     - arg: ['echo event{{ data.data.n }} >> $RUNS']
 ";
 
+/// Each step appends `TOKEN-STEP` to its targets' runs files. They take long enough to meet faults.
+const STEPS: &str = "
+{% set command = 'sleep 0.2; echo ' ~ pillar.token %}
+first:
+  salt.function:
+    - name: cmd.run
+    - tgt: {{ pillar.targets }}
+    - tgt_type: list
+    - arg: ['{{ command }}-first >> $RUNS']
+second:
+  salt.function:
+    - name: cmd.run
+    - tgt: {{ pillar.targets }}
+    - tgt_type: list
+    - batch: 2
+    - arg: ['{{ command }}-second >> $RUNS']
+third:
+  salt.state:
+    - tgt: {{ pillar.targets }}
+    - tgt_type: list
+    - sls: [note]
+    - queue: True
+    - pillar: {command: '{{ command }}-third >> $RUNS'}
+    - require: [{salt: second}]
+";
+
+const NOTE: &str = "note: {cmd.run: [{name: '{{ pillar.command }}'}]}";
+
+const ENDLESS: &str = "never: {salt.wait_for_event: [{id_list: [nobody]}, {timeout: 3600}]}";
+
 pub(crate) const PILLAR_KEYS: [&str; 4] = ["a", "b", "c", "d"];
 
 const DISK_SIZE: &str = "2g";
@@ -40,7 +70,7 @@ impl Testbed {
         let repository = Repository::new(&fleet, "pillar");
         repository.commit(&pillar_files(0, 0));
         let mut masters = fleet.prepare_cluster::<3>(json!({
-            "auto_accept": false, "pillar_roots": {}, "file_roots": {"base": [repository.path(), crate::runs::write_files(&fleet)]},
+            "auto_accept": false, "pillar_roots": {}, "file_roots": {"base": [repository.path(), write_states(&fleet)]},
             "ext_pillar": [{"git": [format!("main {}", repository.url())]}], "git_pillar_base": "main",
             "reactor": [{EVENT_TAG: [fleet.write("react.sls", REACTION)]}],
             "event_log_max_bytes": is_soak.then_some(4 << 20), "keep_jobs_seconds": is_soak.then_some(45),
@@ -102,6 +132,16 @@ impl Testbed {
             fs::copy(it.log_path(), dir.join(format!("{}.log", it.id()))).map(drop)
         })
     }
+}
+
+/// Writes the runs' files, and returns their directory.
+fn write_states(fleet: &Fleet) -> PathBuf {
+    let dir = fleet.dir().join("states");
+    fs::create_dir(&dir).expect("the directory is created");
+    for (name, text) in [("steps", STEPS), ("note", NOTE), ("endless", ENDLESS)] {
+        fleet.write(&format!("states/{name}.sls"), text);
+    }
+    dir
 }
 
 /// The file to which each of a minion's jobs and reactions appends a line. It is outside the
