@@ -69,7 +69,7 @@ pub(crate) use report::{JobHeader, JobOptions, NoReturn};
 pub(crate) use request::{NoTargets, Progress};
 pub(crate) use resource_states::TopFiles;
 use results::ReadMode;
-pub(crate) use results::{Outcome, Results, TargetStatus, Verdict, parse_return};
+pub(crate) use results::{Outcome, Results, TargetStatus, parse_return};
 pub(crate) use runner_jobs::{RunnerJob, has_secret_answer};
 pub(crate) use store::{group, jid as jid_of};
 pub(crate) use targets::{JobTarget, ResolvedTargets, TargetsRequest};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
+use brine_orchestration::Verdict;
 use brine_wire::ResourceType;
 use brine_wire::minion::jobs::{Jid, PartId};
 use brine_wire::value::{Value, text};
@@ -33,20 +34,8 @@ pub(crate) enum TargetStatus {
     Skipped(ResourceType),
 }
 
-/// What a target's last status in a job says about whether it ran.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Verdict {
-    Returned {
-        retcode: i32,
-        value: Value,
-    },
-    NotRun(String),
-    Unknown(String),
-    /// It is a resource that the target did not name, and its type does not have the function.
-    Skipped,
-}
-
 impl TargetStatus {
+    /// What a target's last status in a job says about whether it ran.
     pub(crate) fn verdict(&self) -> Verdict {
         match self {
             Self::Returned(retcode, json) => {

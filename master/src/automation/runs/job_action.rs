@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use brine_access::Denied;
-use brine_orchestration::{ActionKey, Job, Target, Targets};
+use brine_orchestration::{ActionKey, Job, Target, Targets, Verdict};
 use brine_runtime::ipc::{NotFound, Piece};
 use brine_runtime::locked::Locked;
 use brine_wire::minion::jobs::Jid;
@@ -17,7 +17,7 @@ use super::record::{Action, ActionKind, Entry, StoredVerdict, Verdicts};
 use super::run::{Mode, Run};
 use crate::jobs::{
     BatchSize, JobKey, JobOptions, JobTarget, KeyedJob, NoTargets, Outcome, ResolvedTargets,
-    TargetsRequest, Verdict,
+    TargetsRequest,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
