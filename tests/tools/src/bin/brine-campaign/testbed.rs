@@ -25,12 +25,14 @@ const STEPS: &str = "
 first:
   salt.function:
     - name: cmd.run
+    - expect_minions: True
     - tgt: {{ pillar.targets }}
     - tgt_type: list
     - arg: ['{{ command }}-first >> $RUNS']
 second:
   salt.function:
     - name: cmd.run
+    - expect_minions: True
     - tgt: {{ pillar.targets }}
     - tgt_type: list
     - batch: 2
