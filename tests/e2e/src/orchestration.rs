@@ -184,6 +184,8 @@ wait: {{salt.wait_for_event: [name: never, id_list: [w1]]}}"
 
     let single = ["state.orchestrate_single", "salt.function", "test.ping", "tgt=w1"];
     assert!(master.answer(&single).to_string().contains("test.ping ran on w1"));
-    master.answer(&["state.orchestrate_high", "data={a: {salt.state: [tgt: w1, sls: touch]}}"]);
+    let high = ["state.orchestrate_high", "data={a: {salt.state: [tgt: w1, sls: touch]}}"];
+    let shown = master.run(&high).ok().stdout;
+    assert!(shown.contains("\n              Summary for w1\n"), "{shown}");
     assert!(fleet.dir().join("touched").exists());
 }

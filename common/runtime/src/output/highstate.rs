@@ -161,8 +161,17 @@ impl Highstate {
             field("Duration", &duration);
         }
         field("Changes", "  ");
-        if row.has_changes {
-            self.nested().value(buf, MARGIN, "", &row.fields["changes"]);
+        let changes = &row.fields["changes"];
+        if changes["out"] == "highstate" && changes["ret"].is_object() {
+            // An orchestration's step has the state runs of its targets.
+            let mut runs = String::new();
+            self.document(&mut runs, &changes["ret"]);
+            for line in runs.lines() {
+                buf.push_str(format!("{}{line}", " ".repeat(MARGIN)).trim_end());
+                buf.push('\n');
+            }
+        } else if row.has_changes {
+            self.nested().value(buf, MARGIN, "", changes);
             buf.truncate(buf.trim_end().len());
             buf.push('\n');
         }
