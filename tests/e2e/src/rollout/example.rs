@@ -81,7 +81,7 @@ fn a_deploy_fails_no_request_and_a_bad_release_stops_at_the_canary_and_is_rolled
     master.job(&["lb1", "state.apply", "lb"]);
     master.job(&["web*", "state.apply", "app", "pillar={release: 1}"]);
     let mut haproxy = Command::new(HAPROXY);
-    haproxy.args(["-db", "-f"]).arg(fleet.dir().join("site/lb/haproxy.cfg"));
+    haproxy.args(["-db", "-q", "-f"]).arg(fleet.dir().join("site/lb/haproxy.cfg"));
     let _haproxy = Server::start(haproxy, listen);
     let deploy = |pillar: &str| {
         let (outcome, answers) = under_load(listen, || {
