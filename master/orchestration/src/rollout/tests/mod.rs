@@ -122,6 +122,7 @@ fn a_resume_from_any_point_finishes_the_rollout_and_leaves_alone_what_is_done() 
             let (mut stopped, _) = execute(&start, &arguments, Some(cancel));
             let is_last = stopped.writes_left != Some(0);
             for machine in stopped.machines.values_mut() {
+                machine.is_broken &= !machine.faults.contains("unhealthy");
                 (machine.faults, machine.is_absent) = Default::default();
             }
             let (end, outcome) = resume(stopped.clone(), &arguments);
