@@ -6,7 +6,7 @@ use anyhow::Result;
 use brine_matchers::{Entity, Nodegroups, Target, TargetKind, TargetSpec};
 use brine_runtime::{text, yaml};
 use brine_wire::Call;
-use brine_wire::minion::resource_states::StateCall;
+use brine_wire::minion::resource_states::{StateCall, is_in_agent_module};
 
 use crate::references::possible_files;
 use crate::top::DEFAULT_MATCHER;
@@ -38,7 +38,16 @@ pub fn skip_reason(function: &str) -> String {
         Some(_) => format!(
             "which gets {function} only if the target, or for a highstate a top file, names it"
         ),
-        None => format!("which does not have {function}"),
+        None => format!("which does not have {function}{}", naming_hint(function)),
+    }
+}
+
+/// Ends a message that resources lack a function, if naming a roster's host would reach it.
+pub fn naming_hint(function: &str) -> &'static str {
+    // The usual functions of `cmd` need no agent, and so no name.
+    match is_in_agent_module(function) && !function.starts_with("cmd.") {
+        true => "; a roster's host gets it only if the target names it by id or with T@",
+        false => "",
     }
 }
 

@@ -7,6 +7,7 @@ use brine_access::{Principal, Rights};
 use brine_matchers::{Target, TargetKind, TargetSpec, Term, Test};
 use brine_runtime::daemon::blocking;
 use brine_runtime::ipc::{NotFound, ReplySink, TooLarge};
+use brine_sls::top_resources::naming_hint;
 use brine_wire::minion::jobs::Jid;
 use brine_wire::minion::resource_states::StateCall;
 use brine_wire::{Scope, codec};
@@ -130,7 +131,7 @@ impl Jobs {
             1 => format!("the resource that matches does not have {function}"),
             skipped => format!("the {skipped} resources that match do not have {function}"),
         };
-        bail!(NotFound(format!("nothing was run: {why}")))
+        bail!(NotFound(format!("nothing was run: {why}{}", naming_hint(function))))
     }
 }
 

@@ -1,4 +1,5 @@
-//! Decides which resources get a call of `state.*`, or of their pillar.
+//! Decides which resources get a call that must name them: of `state.*`, of their pillar, or of an
+//! agent's function.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use brine_index::Selection;
 use brine_matchers::{Entity, Nodegroups};
 use brine_runtime::reloadable::Reloadable;
 use brine_sls::top_resources::TopTargets;
-use brine_wire::minion::resource_states::{HAS_STATES, StateCall};
+use brine_wire::minion::resource_states::{HAS_AGENT, HAS_STATES, StateCall, is_in_agent_module};
 use brine_wire::{Call, Scope};
 
 use crate::cluster::membership::SyncDigest;
@@ -21,7 +22,7 @@ pub(crate) struct TopFiles {
     pub(crate) nodegroups: Reloadable<Nodegroups>,
 }
 
-/// The rule for one job. It is empty unless the call is a [`StateCall`].
+/// The rule for one job. It is empty for any other call.
 #[derive(Default)]
 pub(super) struct StateRule {
     /// The selected scopes whose minions run the call for their resources.
@@ -38,12 +39,21 @@ impl StateRule {
         sync_digest: &SyncDigest,
         TopFiles { files, nodegroups }: &TopFiles,
     ) -> Result<Self> {
-        let Some(kind) = StateCall::of(call) else { return Ok(Self::default()) };
-        let has_states = |scope: &&Scope| {
-            !scope.rtype.is_minion() && sync_digest.has_function(scope, HAS_STATES) == Some(true)
+        let kind = StateCall::of(call);
+        let marker = match kind {
+            Some(_) => HAS_STATES,
+            None if is_in_agent_module(&call.function) => HAS_AGENT,
+            None => return Ok(Self::default()),
         };
-        let scopes = BTreeSet::from_iter(resolved.scopes().into_iter().filter(has_states).cloned());
-        let top = match kind == StateCall::FromTop && !scopes.is_empty() {
+        let lists = |scope: &Scope, name: &str| sync_digest.has_function(scope, name) == Some(true);
+        // A function that is listed by its own name, as `cmd.run` is, reaches every resource.
+        let is_covered = |scope: &&Scope| {
+            !scope.rtype.is_minion()
+                && lists(scope, marker)
+                && (kind.is_some() || !lists(scope, &call.function))
+        };
+        let scopes = BTreeSet::from_iter(resolved.scopes().into_iter().filter(is_covered).cloned());
+        let top = match kind == Some(StateCall::FromTop) && !scopes.is_empty() {
             true => files.top_targets(nodegroups.get()).await?,
             false => TopTargets::default(),
         };

@@ -8,7 +8,7 @@ use anyhow::Result;
 use brine_runtime::reloadable::Reloadable;
 use brine_system::command::RemoteCommand;
 use brine_wire::minion::register::Functions;
-use brine_wire::minion::resource_states::HAS_STATES;
+use brine_wire::minion::resource_states::{HAS_AGENT, HAS_STATES};
 use brine_wire::{Call, ResourceType};
 use tokio::sync::Semaphore;
 
@@ -16,7 +16,7 @@ use super::builtin;
 use super::driver::Driver;
 use super::resource::{PING, Resource, ReturnSender, Unsupported, is_grains_call};
 use super::sources::{Source, Sources};
-use super::ssh::{AGENT_FUNCTIONS, Ssh};
+use super::ssh::Ssh;
 
 const INVENTORY_THREADS: u16 = 8;
 
@@ -118,7 +118,7 @@ pub(crate) fn functions(source: &Source) -> Option<Functions> {
     let names = match source.driver() {
         Some(driver) => driver.functions.as_ref()?.iter().map(String::as_str).collect(),
         None if source.ssh().is_some() => {
-            RemoteCommand::functions().chain([PING]).chain(AGENT_FUNCTIONS).collect()
+            RemoteCommand::functions().chain([PING, HAS_AGENT]).collect()
         }
         None => vec![PING],
     };

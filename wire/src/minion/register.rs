@@ -47,11 +47,8 @@ impl Functions {
         Vec::from_iter(names).join(" ").try_into().ok()
     }
 
-    /// A name such as `file.*` stands for a whole module.
     pub fn has(&self, function: &str) -> bool {
-        self.0.split(' ').any(|name| {
-            name.strip_suffix('*').map_or(name == function, |module| function.starts_with(module))
-        })
+        self.0.split(' ').any(|name| name == function)
     }
 }
 

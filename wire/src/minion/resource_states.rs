@@ -10,6 +10,18 @@ use crate::{Call, MinionId, ResourceType};
 /// [`StateCall`] for it. An older master does not know the word, and so sends none of them.
 pub const HAS_STATES: &str = "@states";
 
+/// Among a type's functions, says that its hosts also have the rest of each [agent's
+/// module](is_in_agent_module). Only the hosts that a job's target names get those functions, so
+/// that `brine '*' pkg.upgrade` acts on minions alone.
+pub const HAS_AGENT: &str = "@agent";
+
+/// Whether the function is in a module that the agent on a roster's host runs as jobs.
+pub fn is_in_agent_module(function: &str) -> bool {
+    let modules = ["cmd.", "file.", "group.", "pkg.", "service.", "user."];
+    // A list of several functions is only for minions.
+    !function.contains(',') && modules.iter().any(|module| function.starts_with(module))
+}
+
 const FROM_TOP: &str = "state.highstate state.show_highstate state.show_lowstate \
     state.show_state_usage state.show_states state.show_top";
 

@@ -31,6 +31,7 @@ use brine_runtime::function::Return;
 use brine_runtime::locked::Locked;
 use brine_system::command::{Exit, ProcessSpec, Program, RemoteCommand};
 use brine_wire::Call;
+use brine_wire::minion::resource_states::is_in_agent_module;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
@@ -45,10 +46,6 @@ use grains_cache::GrainsCache;
 
 pub(crate) use agent::{Agent, Reply};
 pub(crate) use grains_cache::ReadPurpose;
-
-/// The functions that the agent runs as jobs, unless the shell does.
-pub(super) const AGENT_FUNCTIONS: [&str; 6] =
-    ["cmd.*", "file.*", "group.*", "pkg.*", "service.*", "user.*"];
 
 /// The ssh backend of one roster. Discovery and all jobs share it and its concurrency limits.
 #[derive(Clone)]
@@ -118,8 +115,7 @@ impl Ssh {
 
     /// Whether the function is one that only the agent has.
     pub(crate) fn needs_agent(function: &str) -> bool {
-        AGENT_FUNCTIONS.iter().any(|all| function.starts_with(all.trim_end_matches('*')))
-            && RemoteCommand::functions().all(|name| name != function)
+        is_in_agent_module(function) && RemoteCommand::functions().all(|name| name != function)
     }
 
     pub(super) async fn run(

@@ -31,7 +31,8 @@ pub(crate) struct Targets {
     pub(crate) named: RoaringBitmap,
 }
 
-/// Like [`Backends::run`]. A resource that a state call does not reach gets no return.
+/// Like [`Backends::run`]. A state call or an agent's function reaches only the resources that the
+/// target or, for a highstate, a top file names. The others get no return.
 pub(crate) async fn dispatch(
     ctx: CallContext,
     backends: &Backends,
@@ -44,26 +45,23 @@ pub(crate) async fn dispatch(
         Some(_) => backend.has_states(),
         None => matches!(backend.kind, BackendKind::Ssh(_)) && Ssh::needs_agent(&call.function),
     });
-    let Targets { rtype, mut resources, named } = targets;
+    let Targets { rtype, resources, named } = targets;
     let Some(backend) = backend else {
         return backends.run(&rtype, call, resources, returns).await;
     };
     let count = resources.len();
-    if kind.is_some() {
-        let mut others: Vec<_>;
-        (resources, others) = resources.into_iter().partition(|it| named.contains(it.index));
-        if kind == Some(StateCall::FromTop) && !others.is_empty() {
-            let rtype = rtype.clone();
-            let filter =
-                move |ctx: &BlockingContext| (keep_in_top(ctx, &rtype, &mut others), others);
-            let (outcome, mut kept): (_, Vec<Resource>) = ctx.clone().blocking(filter).await;
-            match outcome {
-                Ok(()) => resources.append(&mut kept),
-                Err(error) => {
-                    let why = format!("ERROR: the top files cannot be read: {error:#}");
-                    for resource in kept {
-                        let _ = returns.send((resource.index, Return::failure(why.clone()))).await;
-                    }
+    let (mut resources, mut others): (Vec<_>, Vec<_>) =
+        resources.into_iter().partition(|it| named.contains(it.index));
+    if kind == Some(StateCall::FromTop) && !others.is_empty() {
+        let rtype = rtype.clone();
+        let filter = move |ctx: &BlockingContext| (keep_in_top(ctx, &rtype, &mut others), others);
+        let (outcome, mut kept): (_, Vec<Resource>) = ctx.clone().blocking(filter).await;
+        match outcome {
+            Ok(()) => resources.append(&mut kept),
+            Err(error) => {
+                let why = format!("ERROR: the top files cannot be read: {error:#}");
+                for resource in kept {
+                    let _ = returns.send((resource.index, Return::failure(why.clone()))).await;
                 }
             }
         }

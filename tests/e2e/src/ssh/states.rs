@@ -70,10 +70,16 @@ fn a_host_applies_its_states_with_only_its_own_files_and_keeps_none() {
     let web = sshd.entry(json!({"sudo": true, "sudo_user": "app", "grains": {"role": "web"}}));
     let mut settings = settings(&fleet, &json!({"web": web, "db": sshd.entry(json!({}))}));
     settings["resource_sources"]["ssh"]["extra_filerefs"] = json!(["salt://shared"]);
-    let _minion = fleet.minion("a", &[&master], settings);
+    let minion = fleet.minion("a", &[&master], settings);
     master.wait_for_count(json!({"ssh": 2}));
 
+    // A target that does not name the hosts reaches only their shell.
     master.brine(&["*", "state.apply", "other"]).ok();
+    assert_eq!(master.job(&["*", "file.directory_exists", "/"]), json!({"a": true}));
+    assert_eq!(master.job(&["w*", "cmd.run", "echo $ON_HOST"]), json!({"web": "yes"}));
+    master.brine(&["w*", "pkg.version", "bash"]).fails(1, "by id or with T@");
+    master.brine(&["w*", "cmd.script", "salt://app/script.sh"]).fails(1, "nothing was run");
+    call(&minion, "w*", &["file.directory_exists", "/"]).fails(1, "by id or with T@");
     assert!(!fleet.dir().join(".cache").exists());
     let tested = by_id(&master.job(&["web", "state.apply", "test=True"])["web"]);
     assert_eq!(tested["conf"]["result"], Value::Null, "{tested}");
