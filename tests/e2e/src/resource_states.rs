@@ -198,7 +198,8 @@ fn a_minion_gains_no_pillar_by_listing_a_resource_under_another_id() {
     let pillar = [
         (
             "top.sls",
-            "base: {'*': [all], db1: [db], 'not T@x': [db], 'T@switch:sw1': [sw], 'db* or T@switch': [id]}",
+            "base: {'*': [all], db1: [db], 'not T@x': [db], 'T@switch:sw1': [sw], \
+             'db* or T@switch': [id], '{{ grains.id }}': [all]}",
         ),
         ("all.sls", "all: 1"),
         ("db.sls", "db: secret"),
@@ -216,7 +217,8 @@ fn a_minion_gains_no_pillar_by_listing_a_resource_under_another_id() {
         fleet.minion(id, &[&master], switches(&fleet, id, records, json!({})))
     };
     let _collectors = [list("a", &["sw1"]), list("b", &["sw1"])];
-    let thief = list("thief", &["db1"]);
+    let quoted = "x': [], 'T@switch': [db], 'y";
+    let thief = list("thief", &["db1", quoted]);
     let status = ["resource.show_grains", "switch", "db1"];
     master.wait_for_answer(&status, |grains| !grains.is_null());
     master.run(&["resource.refresh", "minion=a"]).ok();
@@ -227,6 +229,8 @@ fn a_minion_gains_no_pillar_by_listing_a_resource_under_another_id() {
     );
     let items = |id| thief.call(&["--out=json", "-r", "--tgt", id, "pillar.items", "unmask=True"]);
     assert_eq!(items("db1").ok().json()["local"], json!({}));
+    let listed = master.job(&["-C", "T@switch and M@thief", "pillar.items", "unmask=True"]);
+    assert_eq!(listed, json!({"db1": {}, quoted: {}}));
 
     // `brine-call` reads the source itself, so it asks before and after the daemon has registered.
     fleet.write("thief.json", r#"[{"id": "sw1"}]"#);

@@ -22,6 +22,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use anyhow::Context as _;
 use brine_wire::MinionId;
 use brine_wire::minion::pillar::Span;
 use brine_wire::minion::resource_states::ResourceName;
@@ -79,15 +80,31 @@ impl Subject {
     }
 
     /// Its `id` is `type:id`. Any minion can list a resource under any id, so the plain id would
-    /// get it whatever a file gives to the minion of that id.
+    /// get it whatever a file gives to the minion of that id. Nobody has accepted that id either,
+    /// so it is escaped for the files that put it in YAML, a target or a path.
     pub fn resource(
         name: ResourceName,
         mut grains: Map,
         environment: Option<String>,
     ) -> anyhow::Result<Self> {
         grains.insert("resource_type", name.rtype.as_str().into());
-        Ok(Self { id: name.to_string().parse()?, grains, environment, resource: Some(name) })
+        let id = format!("{}:{}", escaped(name.rtype.as_str()), escaped(&name.id));
+        let id = id.parse::<MinionId>().with_context(|| format!("{name} is too long to have a pillar"))?;
+        Ok(Self { id, grains, environment, resource: Some(name) })
     }
+}
+
+/// Writes each character but letters, digits, `.`, `_` and `-` as a URL would.
+fn escaped(name: &str) -> String {
+    let mut text = String::new();
+    for character in name.chars() {
+        if character.is_alphanumeric() || "._-".contains(character) {
+            text.push(character);
+        } else {
+            text.extend(character.to_string().bytes().map(|byte| format!("%{byte:02X}")));
+        }
+    }
+    text
 }
 
 /// A complete pillar, within the size and depth limits. Only [`compile`] makes one.
