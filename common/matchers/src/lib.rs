@@ -56,7 +56,7 @@ pub struct Entity<'a> {
     pub minion: &'a MinionId,
     /// `None` if they are not known.
     pub grains: Option<&'a Map>,
-    /// `None` if unknown. A resource has no pillar, and fails every pillar test.
+    /// `None` if unknown. A resource then fails every pillar test.
     pub pillar: Option<&'a Map>,
 }
 

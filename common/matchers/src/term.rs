@@ -86,8 +86,11 @@ impl Test {
             Self::Id(pattern) => Some(pattern.matches(entity.id)?),
             Self::Manager(pattern) => Some(pattern.matches(entity.minion.as_str())?),
             Self::Grain(test) => entity.grains.map(|grains| test.matches(grains)).transpose()?,
-            Self::Pillar(_) | Self::PillarResult(..) if !entity.rtype.is_minion() => Some(false),
-            Self::Pillar(test) => entity.pillar.map(|pillar| test.matches(pillar)).transpose()?,
+            Self::Pillar(test) => match entity.pillar {
+                Some(pillar) => Some(test.matches(pillar)?),
+                None => (!entity.rtype.is_minion()).then_some(false),
+            },
+            Self::PillarResult(..) if !entity.rtype.is_minion() => Some(false),
             Self::PillarResult(pillar_matches, index) => pillar_matches.get(entity.minion, *index),
             Self::Subnet(subnet) => entity.grains.map(|grains| subnet.matches(grains)),
         })

@@ -59,8 +59,8 @@ functions! {
     }
 }
 
-/// Matches this minion against the target, under `id` if one is given. Fails if the target needs
-/// pillar and none is available.
+/// Matches this minion or the call's resource against the target, under `id` if one is given. Fails
+/// if the target needs pillar and none is available.
 pub(super) async fn selects(
     ctx: &CallContext,
     spec: TargetSpec,
@@ -69,20 +69,15 @@ pub(super) async fn selects(
     let nodegroups = ctx.nodegroups();
     let target = blocking(move || Target::parse(&spec, &nodegroups)).await?;
     let pillar = if target.needs_pillar() { Some(pillar::current(ctx, None).await?) } else { None };
-    let (grains, resource) = (grains::current(ctx).await?, ctx.resource_name().cloned());
-    let resource = resource.filter(|_| id.is_none());
-    let own = resource.as_ref().map_or(Ok(ctx.settings.id.clone()), |it| it.id.parse())?;
-    let id = id.unwrap_or(own);
+    let resource = ctx.resource_name().filter(|_| id.is_none()).cloned();
+    let (grains, id) = (grains::current(ctx).await?, id.unwrap_or_else(|| ctx.settings.id.clone()));
     blocking(move || {
         let (rtype, pillar) = (ResourceType::minion(), pillar.as_ref().map(|it| &it.values));
-        let entity = Entity { pillar, ..Entity::new(id.as_str(), &rtype, &id, Some(&grains)) };
-        // A resource's entity fails every pillar term, but in its own run it has a pillar.
-        let entity = match resource.as_ref().filter(|_| target.has_type_term() || pillar.is_none())
-        {
-            Some(name) => Entity { rtype: &name.rtype, minion: &name.minion, ..entity },
-            None => entity,
+        let entity = match &resource {
+            Some(name) => Entity::new(&name.id, &name.rtype, &name.minion, Some(&grains)),
+            None => Entity::new(id.as_str(), &rtype, &id, Some(&grains)),
         };
-        Ok(target.matches(&entity)? == Some(true))
+        Ok(target.matches(&Entity { pillar, ..entity })? == Some(true))
     })
     .await
 }

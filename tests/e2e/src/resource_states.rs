@@ -103,6 +103,11 @@ fn a_driver_gets_its_states_with_their_files_and_pillar_and_nothing_runs_on_the_
         ),
         ("py.sls", &format!("#!py\n{python}")),
         ("_states/own.py", &python),
+        (
+            "match.sls",
+            "x: {test.nop: [name: '{{ salt['match.compound']('T@switch and I@ntp:key:k1') }} \
+             {{ salt['match.compound']('M@a and I@other:secret') }}']}",
+        ),
         ("opts.sls", "x: {test.nop: [name: {{ salt['config.get']('private', 'hidden') }}]}"),
     ];
     let pillar = [
@@ -156,6 +161,7 @@ fn a_driver_gets_its_states_with_their_files_and_pillar_and_nothing_runs_on_the_
     master.brine(&["sw1", "state.template", "/etc/passwd"]).fails(1, "not available");
     assert!(!mark.exists());
     assert_eq!(by_id(&apply(&master, "sw1", &["state.apply", "opts"]))["x"]["name"], "hidden");
+    assert_eq!(by_id(&apply(&master, "sw1", &["state.apply", "match"]))["x"]["name"], "True True");
 }
 
 #[test]
