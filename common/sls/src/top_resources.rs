@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use brine_matchers::{Entity, Nodegroups, Target, TargetKind, TargetSpec};
 use brine_runtime::{text, yaml};
-use brine_wire::Call;
 use brine_wire::minion::resource_states::{StateCall, is_in_agent_module};
 
 use crate::references::possible_files;
@@ -34,11 +33,11 @@ pub fn selects(
 
 /// Ends the warning that a job has skipped some resources of one type.
 pub fn skip_reason(function: &str) -> String {
-    match StateCall::of(&Call { function: function.into(), ..Call::default() }) {
-        Some(_) => format!(
+    match StateCall::is_name(function) {
+        true => format!(
             "which gets {function} only if the target, or for a highstate a top file, names it"
         ),
-        None => format!("which does not have {function}{}", naming_hint(function)),
+        false => format!("which does not have {function}{}", naming_hint(function)),
     }
 }
 

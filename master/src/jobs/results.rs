@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use brine_orchestration::Verdict;
 use brine_wire::ResourceType;
 use brine_wire::minion::jobs::{Jid, PartId};
+use brine_wire::minion::resource_states::StateCall;
 use brine_wire::value::{Value, text};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
@@ -254,7 +255,7 @@ impl Results {
             Report::Status(_, PartStatus::Unsupported) if planned.named => failure(format!(
                 "'{}' is not available for resources of type {rtype}.{}",
                 self.function,
-                if self.function.starts_with("state.") { STATES_HINT } else { "" }
+                if StateCall::is_name(&self.function) { STATES_HINT } else { "" }
             )),
             Report::Status(_, PartStatus::Unsupported) => TargetStatus::Skipped(rtype.clone()),
             Report::Returns(_, returns) => {

@@ -158,7 +158,8 @@ fn a_driver_gets_its_states_with_their_files_and_pillar_and_nothing_runs_on_the_
     ] {
         master.brine(&["sw1", "state.apply", sls]).fails(1, why);
     }
-    master.brine(&["sw1", "state.template", "/etc/passwd"]).fails(1, "not available");
+    let refusal = master.brine(&["sw1", "state.template", "/etc/passwd"]).fails(1, "not available");
+    assert!(!refusal.stdout.contains("release"), "{}", refusal.stdout);
     assert!(!mark.exists());
     assert_eq!(by_id(&apply(&master, "sw1", &["state.apply", "opts"]))["x"]["name"], "hidden");
     assert_eq!(by_id(&apply(&master, "sw1", &["state.apply", "match"]))["x"]["name"], "True True");

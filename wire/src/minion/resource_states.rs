@@ -40,6 +40,10 @@ pub enum StateCall {
 }
 
 impl StateCall {
+    pub fn is_name(function: &str) -> bool {
+        Self::of(&Call { function: function.into(), ..Call::default() }).is_some()
+    }
+
     pub fn of(call: &Call) -> Option<Self> {
         let is_in = |names: &str| names.split_whitespace().any(|name| name == call.function);
         if ["state.apply", "state.test"].contains(&&*call.function) {

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use brine_runtime::config::OneOrMany;
-use brine_wire::Call;
 use brine_wire::minion::resource_states::StateCall;
 use serde::Deserialize;
 
@@ -41,9 +40,7 @@ impl DriverSettings {
     /// Whether the minion runs `state.*` for the type. It does not if the driver declares no states
     /// and may implement such a function itself.
     pub(crate) fn has_states(&self) -> bool {
-        let is_state_call = |name: &String| {
-            StateCall::of(&Call { function: name.clone(), ..Call::default() }).is_some()
-        };
+        let is_state_call = |name: &String| StateCall::is_name(name);
         self.states.is_some()
             || self.functions.as_ref().is_some_and(|names| !names.iter().any(is_state_call))
     }
