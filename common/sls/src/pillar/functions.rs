@@ -189,7 +189,9 @@ impl PillarContext {
             Target::parse(&TargetSpec { text: target.into(), kind, delimiter }, &self.nodegroups)?;
         // Without a `T@`, a resource has only its qualified id.
         if let Some(resource) = self.resource().filter(|_| target.has_type_term()) {
-            return Ok(target.matches(&Entity { pillar: Some(&self.pillar), ..resource })? == Some(true));
+            return Ok(
+                target.matches(&Entity { pillar: Some(&self.pillar), ..resource })? == Some(true)
+            );
         }
         let rtype = ResourceType::minion();
         let entity = Entity::new(id.as_str(), &rtype, id, Some(grains));

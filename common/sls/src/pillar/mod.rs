@@ -89,7 +89,9 @@ impl Subject {
     ) -> anyhow::Result<Self> {
         grains.insert("resource_type", name.rtype.as_str().into());
         let id = format!("{}:{}", escaped(name.rtype.as_str()), escaped(&name.id));
-        let id = id.parse::<MinionId>().with_context(|| format!("{name} is too long to have a pillar"))?;
+        let id = id
+            .parse::<MinionId>()
+            .with_context(|| format!("{name} is too long to have a pillar"))?;
         Ok(Self { id, grains, environment, resource: Some(name) })
     }
 }
