@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use brine_runtime::reloadable::Reloadable;
 use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use rustls::ServerConfig;
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -62,7 +61,7 @@ impl Certificate {
     }
 
     pub(crate) fn server_config(&self) -> Result<Arc<ServerConfig>> {
-        let config = ServerConfig::builder_with_provider(default_provider().into())
+        let config = ServerConfig::builder_with_provider(crate::crypto_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(self.clone()));
@@ -104,7 +103,7 @@ fn read_certified_key(files: &CertificateFiles) -> Result<CertifiedKey> {
     // The parser's error may quote a line of the key.
     let key = PrivateKeyDer::from_pem_slice(&read_pem(&files.key)?).ok();
     let key = key.with_context(|| format!("{key_path} has no unencrypted key in PEM form"))?;
-    CertifiedKey::from_der(chain, key, &default_provider())
+    CertifiedKey::from_der(chain, key, &crate::crypto_provider())
         .with_context(|| format!("cannot use the key {key_path} for {certificate_path}"))
 }
 

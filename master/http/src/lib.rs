@@ -9,3 +9,8 @@ pub use certificate::{Certificate, CertificateFiles};
 pub use client::{Trust, agent, certificate_problem, client_config};
 pub use connections::{Connection, network_of};
 pub use server::{Limits, Server};
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange; aws-lc is slow to build")]
+fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}

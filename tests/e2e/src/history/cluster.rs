@@ -41,7 +41,8 @@ fn a_member_that_was_down_or_wiped_has_every_change_and_outlives_the_one_that_to
     for master in [&m1, &m3] {
         let rows = wait_for_changes(master, &rows[3], 2);
         assert_eq!(summary(&rows), "removed vm-0 grey>, removed vm-1 red>");
-        assert!(changes(master, &["type=vm", &since(&removed[1])]).is_empty());
+        let later = changes(master, &["type=vm", &since(&removed[1])]);
+        assert!(later.is_empty(), "{later:?} after {removed:?}");
     }
 }
 
