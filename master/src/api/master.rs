@@ -17,7 +17,6 @@ use crate::automation::reactor::Reactor;
 use crate::automation::runs::Runs;
 use crate::cluster::banks::Banks;
 use crate::cluster::membership::{Cluster, SyncDigest};
-use crate::cluster::ownership::Ownership;
 use crate::cluster::raft::RaftHandle;
 use crate::content::files::Files;
 use crate::content::git::Git;
@@ -62,7 +61,6 @@ pub(crate) struct Master {
     pub(crate) audit: Audit,
     pub(crate) cluster: Cluster,
     pub(crate) raft: RaftHandle,
-    pub(crate) ownership: Ownership,
     pub(crate) sync_digest: SyncDigest,
     pub(crate) banks: Banks,
     pub(crate) jobs: Jobs,

@@ -151,7 +151,7 @@ impl Jobs {
                 continue;
             }
             let seen = viewer.header(jid, header).await?;
-            if !seen.is_some_and(|seen| matches(&target, &seen.header.meta.tgt)) {
+            if !seen.is_some_and(|seen| matches(&target, &seen.meta.tgt)) {
                 continue;
             }
             let job = match viewer.look_up(jid).await {

@@ -38,12 +38,6 @@ pub(crate) enum Sight {
     Among(Hosts),
 }
 
-pub(crate) struct SeenHeader {
-    pub(crate) header: JobHeader,
-    /// If false, the header describes only the targets that the user sees.
-    pub(crate) is_whole: bool,
-}
-
 impl JobViewer {
     pub(crate) fn new(
         principal: &Principal,
@@ -75,15 +69,14 @@ impl JobViewer {
         }
     }
 
-    /// `None` if the user does not see the job.
-    pub(crate) async fn header(&self, jid: Jid, header: JobHeader) -> Result<Option<SeenHeader>> {
+    /// Describes only the targets that the user sees. `None` if they do not see the job.
+    pub(crate) async fn header(&self, jid: Jid, header: JobHeader) -> Result<Option<JobHeader>> {
         Ok(match self.sight(&header) {
-            Sight::Whole => Some(SeenHeader { header, is_whole: true }),
+            Sight::Whole => Some(header),
             Sight::Hidden => None,
             Sight::Among(hosts) => {
                 let labels = self.labels(jid, &hosts).await?;
-                (!labels.is_empty())
-                    .then(|| SeenHeader { header: narrowed(header, &labels), is_whole: false })
+                (!labels.is_empty()).then(|| narrowed(header, &labels))
             }
         })
     }

@@ -193,7 +193,6 @@ pub(crate) async fn run(config: Config, reloads: Reloader, systemd: Systemd) -> 
         audit,
         cluster,
         raft,
-        ownership,
         sync_digest,
         banks,
         reactor,

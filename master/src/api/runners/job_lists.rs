@@ -58,7 +58,7 @@ impl Search {
         if !is_match {
             return Ok(None);
         }
-        let header = self.viewer.header(jid, header).await?.map(|seen| seen.header);
+        let header = self.viewer.header(jid, header).await?;
         Ok(header.filter(|JobHeader { meta, .. }| {
             let mut ids = meta.tgt.split(',').filter(|_| meta.tgt_type == "list");
             matches_any(&self.target, &meta.tgt) || ids.any(|id| matches_any(&self.target, id))
@@ -140,7 +140,7 @@ impl Function<RunnerContext, ()> for ListJobsFilter {
                 continue;
             }
             if let Some(seen) = viewer.header(jid, header).await? {
-                let mut job = describe(jid, &seen.header);
+                let mut job = describe(jid, &seen);
                 job["JID"] = jid.to_string().into();
                 found.push(job);
             }

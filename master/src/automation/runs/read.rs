@@ -100,7 +100,7 @@ impl Runs {
     pub(crate) async fn answer(&self, jid: Jid) -> Result<Value> {
         let mut follower = self.follow(jid, None).await?;
         while !follower.next().await?.summary.status.has_ended() {}
-        Ok(text::decode(&follower.answer())?)
+        Ok(text::decode(follower.answer())?)
     }
 
     /// Whether the run exists and has not ended.

@@ -50,7 +50,7 @@ const DISK_FULL_RETRY_DELAY: Duration = Duration::from_secs(5);
 const MAX_FAILURE_AGE: Duration = Duration::from_secs(5 * 24 * 60 * 60);
 
 pub(super) enum InventoryOrigin {
-    Source(Source),
+    Source(Box<Source>),
     /// The minion's own grains, as a scope of one record.
     Grains(grains::StaticGrains),
     /// A configuration reload removed the type's source.

@@ -91,7 +91,8 @@ impl Inventories {
 
     /// Sets a type's source and triggers a read. With `None`, its inventory becomes empty.
     pub(crate) fn set(&self, rtype: &ResourceType, source: Option<&Source>) {
-        let origin = source.cloned().map_or(InventoryOrigin::Removed, InventoryOrigin::Source);
+        let origin =
+            source.cloned().map(Box::new).map_or(InventoryOrigin::Removed, InventoryOrigin::Source);
         match self.by_type.get().get(rtype) {
             Some(inventory) => {
                 inventory.origin.replace(origin);

@@ -120,7 +120,7 @@ impl State {
             let engine = python::text(&arguments["template"]);
             ensure!(engine == "jinja", "a resource's `template` must be jinja, and is {engine}");
             let maps = ["defaults", "context"].map(|name| arguments[name].as_object());
-            let variables = Map::from_iter(maps.into_iter().flatten().cloned().flatten());
+            let variables = Map::from_iter(maps.into_iter().flatten().flat_map(Map::clone));
             return Ok(json!({"text": context.render(url, &variables)?.with_context(missing)?}));
         }
         let content = context.file(url)?.with_context(missing)?;
