@@ -85,6 +85,8 @@ pub fn compile(request: &Request, host: Arc<dyn Host>) -> Result<Orchestration> 
         for (kind, call) in steps::actions(chunk, request.options.test) {
             host.admit(kind, &call)?;
         }
+        steps::ensure_files(chunk, &*host)
+            .map_err(|error| CompileError(vec![format!("{}: {error:#}", chunk.location())]))?;
     }
     if !trust.sees_pillar && inputs.has_read_data() {
         warnings.push(

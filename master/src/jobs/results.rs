@@ -42,9 +42,8 @@ impl TargetStatus {
             Self::Returned(retcode, json) => {
                 Verdict::Returned { retcode: *retcode, value: parse_return(json) }
             }
-            Self::Missing(why @ (NoReturn::NotConnected | NoReturn::Expired(_))) => {
-                Verdict::NotRun(why.to_string())
-            }
+            Self::Missing(NoReturn::NotConnected) => Verdict::NotRun("it is not connected".into()),
+            Self::Missing(NoReturn::Expired(why)) => Verdict::NotRun(why.clone()),
             Self::Missing(why) => Verdict::Unknown(why.to_string()),
             Self::Skipped(_) => Verdict::Skipped,
         }

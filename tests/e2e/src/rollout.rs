@@ -184,3 +184,32 @@ fn resources_are_rolled_out_with_hooks_on_a_minion() {
     );
     assert_eq!(lines(&fleet, "log"), [1, 2, 3].map(|n| format!("in dummy-000000{n}")));
 }
+
+#[test]
+fn a_missing_rollback_starts_nothing_and_a_failure_is_shown_plainly() {
+    let fleet = Fleet::new();
+    let step = |name: &str, arguments: &str| format!("a: {{{name}: [tgt: 'w*', {arguments}]}}");
+    let files = [
+        ("app/init.sls", "new: test.fail_with_changes".to_owned()),
+        ("app/old.sls", "old: test.succeed_with_changes".to_owned()),
+        ("roll.sls", step("salt.rollout", "sls: app, rollback: app.old")),
+        ("typo.sls", step("salt.rollout", "sls: app, rollback: app.olf")),
+        ("hard.sls", step("salt.state", "sls: app, batch: 1, failhard: true")),
+    ];
+    write_tree(&fleet.dir().join("states"), files);
+    let master = fleet.master("m1", json!({"file_roots": {"base": [fleet.dir().join("states")]}}));
+    let _minions = ["w1", "w2"].map(|id| fleet.minion(id, &[&master], json!({})));
+
+    let missing = "`rollback` names the SLS `app.olf`, which the file server does not have";
+    master.run(&["state.orchestrate", "typo"]).fails(1, missing);
+    let waves = ["w*", "state.apply", "app", "--waves=1", "--rollback=app.olf"];
+    master.brine(&waves).fails(2, missing);
+    let jobs = master.answer(&["jobs.list_jobs", "search_function=state.apply"]);
+    assert_eq!(jobs, json!({}));
+
+    let shown = master.run(&["state.orchestrate", "roll"]).fails(1, "Not reached: w2").stdout;
+    let (change, rollback) = shown.split_once("              rollback:\n").expect(&shown);
+    assert!(change.contains("ID: new\n") && rollback.contains("ID: old\n"), "{shown}");
+
+    master.run(&["state.orchestrate", "hard"]).fails(1, "It did not run on w2: another target");
+}

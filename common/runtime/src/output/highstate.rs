@@ -164,18 +164,43 @@ impl Highstate {
         let changes = &row.fields["changes"];
         if changes["out"] == "highstate" && changes["ret"].is_object() {
             // An orchestration's step has the state runs of its targets.
-            let mut runs = String::new();
-            self.document(&mut runs, &changes["ret"]);
-            for line in runs.lines() {
-                buf.push_str(format!("{}{line}", " ".repeat(MARGIN)).trim_end());
-                buf.push('\n');
-            }
+            self.state_runs(buf, MARGIN, &changes["ret"]);
+        } else if row.has_changes && row.function == "salt.rollout" {
+            self.rollout_changes(buf, changes);
         } else if row.has_changes {
-            self.nested().value(buf, MARGIN, "", changes);
-            buf.truncate(buf.trim_end().len());
-            buf.push('\n');
+            self.plain_changes(buf, changes);
         }
         self.warnings(buf, row);
+    }
+
+    fn plain_changes(&self, buf: &mut String, changes: &Value) {
+        self.nested().value(buf, MARGIN, "", changes);
+        buf.truncate(buf.trim_end().len());
+        buf.push('\n');
+    }
+
+    fn state_runs(&self, buf: &mut String, indent: usize, by_target: &Value) {
+        let mut runs = String::new();
+        self.document(&mut runs, by_target);
+        for line in runs.lines() {
+            buf.push_str(format!("{}{line}", " ".repeat(indent)).trim_end());
+            buf.push('\n');
+        }
+    }
+
+    /// Shows the returns of the change and of the rollback last, if they are state runs.
+    fn rollout_changes(&self, buf: &mut String, changes: &Value) {
+        let is_run = |it: &Value| it.as_object().and_then(rows).is_some_and(|it| !it.is_empty());
+        let has_runs =
+            |key: &&str| changes[*key].as_object().is_some_and(|it| it.values().any(is_run));
+        let keys = Vec::from_iter(["ret", "rollback"].into_iter().filter(has_runs));
+        let mut others = changes.as_object().cloned().unwrap_or_default();
+        others.retain(|key, _| !keys.contains(&key.as_str()));
+        self.plain_changes(buf, &Value::from(others));
+        for key in keys {
+            self.put(buf, CYAN, &format!("{}{key}:", " ".repeat(MARGIN)));
+            self.state_runs(buf, MARGIN + 4, &changes[key]);
+        }
     }
 
     fn warnings(&self, buf: &mut String, row: &StateResult<'_>) {

@@ -22,6 +22,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail, ensure};
 use brine_matchers::{TargetKind, TargetSpec};
 use brine_runtime::config::{OneOrMany, Seconds};
+use brine_sls::render::sls_paths;
 use brine_states::{Chunk, Context, Outcome, State};
 use brine_wire::value::{Map, Value};
 use brine_wire::{Call, codec};
@@ -33,6 +34,7 @@ use self::driver::{Driver, Settings};
 pub use self::ledger::Phase;
 pub use self::progress::{Problem, RolloutProgress, TargetProgress, WaveProgress};
 use self::waves::Size;
+use crate::host::Host;
 use crate::salt_arguments;
 use crate::step::Step;
 
@@ -93,6 +95,19 @@ impl Rollout {
     pub(crate) fn calls(&self, chunk: &Chunk) -> Vec<Call> {
         let Ok(settings) = self.settings(Some(chunk)) else { return Vec::new() };
         settings.actions().filter_map(Action::fixed_call).cloned().collect()
+    }
+
+    /// Fails if no environment has a file of the rollback. Nothing else would show that until a bad
+    /// release needs it. The targets' settings may choose the environment, and expand a glob.
+    pub(crate) fn ensure_rollback_exists(&self, host: &dyn Host) -> Result<()> {
+        let names = self.rollback.iter().flat_map(|it| &it.0).flat_map(|it| it.split(','));
+        for name in names.map(str::trim).filter(|it| !it.contains(['*', '?', '['])) {
+            ensure!(
+                has_sls(host, name)?,
+                "`rollback` names the SLS `{name}`, which the file server does not have"
+            );
+        }
+        Ok(())
     }
 
     fn settings(&self, chunk: Option<&Chunk>) -> Result<Settings> {
@@ -186,4 +201,16 @@ impl Rollout {
         ensure!(!sizes.iter().any(|size| size.is_zero()), "a wave cannot have the size 0");
         Ok(sizes)
     }
+}
+
+fn has_sls(host: &dyn Host, name: &str) -> Result<bool> {
+    for (environment, _) in host.environments()? {
+        let files = host.files(&environment)?;
+        for path in sls_paths(name)? {
+            if files.read(&path)?.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }

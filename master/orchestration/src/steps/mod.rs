@@ -13,7 +13,7 @@ use brine_states::{Chunk, StateDef, StateFunction, StateTable, has_slot, test_st
 use brine_wire::Call;
 use serde::de::DeserializeOwned;
 
-use crate::host::ActionKind;
+use crate::host::{ActionKind, Host};
 use crate::rollout::Rollout;
 use crate::step::Step;
 
@@ -65,6 +65,16 @@ pub(crate) fn actions(chunk: &Chunk, test: bool) -> Vec<(ActionKind, Call)> {
         _ => return Vec::new(),
     };
     calls.into_iter().map(|call| (kind, call)).collect()
+}
+
+/// Fails if a step names a file that the file server does not have, and that it needs only later.
+pub(crate) fn ensure_files(chunk: &Chunk, host: &dyn Host) -> Result<()> {
+    if chunk.full_function() != "salt.rollout"
+        || chunk.arguments.get("rollback").is_some_and(has_slot)
+    {
+        return Ok(());
+    }
+    own_arguments::<Rollout>(chunk).map_or(Ok(()), |it| it.ensure_rollback_exists(host))
 }
 
 fn own_arguments<S: DeserializeOwned>(chunk: &Chunk) -> Option<S> {
