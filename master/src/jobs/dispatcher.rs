@@ -341,17 +341,19 @@ impl Dispatcher {
         Some(Reply::Acknowledgement(acknowledgement))
     }
 
-    /// Timeouts of a job that can be taken over apply only here. A member that is cut off would
+    /// Timeouts of a job that has a term to confirm apply only here. A member that is cut off would
     /// otherwise give up on the minions that it can no longer reach.
     fn handle_quorum(&mut self, has_quorum: bool, now: Instant) {
         for job in self.jobs.values_mut() {
             let Some(owner) = job.owner(self.deps.store_id) else { continue };
             job.has_moved = self.deps.ownership.is_superseded(job.jid, owner);
-            if has_quorum && !job.has_moved {
+            if job.has_moved {
+                job.schedule.hold();
+            } else if has_quorum {
                 job.confirm(now);
                 job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
             } else {
-                job.schedule.hold();
+                job.handle_no_quorum(now);
             }
         }
     }
@@ -520,7 +522,7 @@ impl Dispatcher {
             self.pending_events.extend(update.event);
         }
         for job in self.jobs.values_mut() {
-            if is_tick && job.owner(self.deps.store_id).is_none() {
+            if is_tick && job.term_to_confirm(self.deps.store_id).is_none() {
                 job.schedule.handle_tick(now, |minion, epoch| self.deps.presence(minion, epoch));
             }
             job.flush(
@@ -552,7 +554,10 @@ impl Dispatcher {
                         .and_then(|claimed| claimed.map(|it| self.load_parts(it)).transpose());
                     let terms =
                         dispatches.iter().flatten().flatten().filter_map(|it: &JobDispatch| {
-                            Some((it.jid, self.jobs.get(&it.jid)?.owner(self.deps.store_id)?))
+                            Some((
+                                it.jid,
+                                self.jobs.get(&it.jid)?.term_to_confirm(self.deps.store_id)?,
+                            ))
                         });
                     let terms = Vec::from_iter(terms);
                     match terms.is_empty() {

@@ -182,7 +182,6 @@ pub(crate) enum NoReturn {
 
 const CANCELLED: &str = "it was cancelled";
 const MASTER_STOPPED: &str = "its deadline passed while the master was stopped";
-const NO_QUORUM: &str = "the cluster had no quorum for too long";
 
 impl NoReturn {
     pub(super) fn after_failhard() -> Self {
@@ -197,12 +196,8 @@ impl NoReturn {
         Self::Expired(MASTER_STOPPED.into())
     }
 
-    pub(super) fn after_lost_quorum() -> Self {
-        Self::Expired(NO_QUORUM.into())
-    }
-
     pub(super) fn is_called_off(&self) -> bool {
-        matches!(self, Self::Expired(why) if [CANCELLED, MASTER_STOPPED, NO_QUORUM].contains(&why.as_str()))
+        matches!(self, Self::Expired(why) if [CANCELLED, MASTER_STOPPED].contains(&why.as_str()))
     }
 
     /// The final reason once the job's origin master has left the cluster.

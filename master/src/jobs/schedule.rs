@@ -231,14 +231,14 @@ impl Schedule {
         self.is_held
     }
 
-    /// Ends a hold. Minions get their whole timeout again, and are asked about their parts.
-    pub(super) fn release(&mut self, now: Instant) {
+    /// Ends a hold. Minions get their whole timeout from `start`, and are asked about their parts.
+    pub(super) fn release(&mut self, start: Instant) {
         if !std::mem::take(&mut self.is_held) {
             return;
         }
         for &lane in &self.open {
             let lane = &mut self.lanes[lane];
-            lane.deadline = lane.deadline.max(Some(now + self.options.timeout));
+            lane.deadline = lane.deadline.max(Some(start + self.options.timeout));
             self.effects.notify.extend((!lane.in_flight.is_empty()).then(|| lane.minion.clone()));
         }
         self.ticks_to_skip = 0;

@@ -13,6 +13,7 @@ use brine_wire::minion::reactions::MAX_EVENT_AGE;
 use brine_wire::{MinionId, ResourceType, StoreId, codec};
 use roaring::RoaringBitmap;
 
+use self::transfer::Confirmation;
 use super::budget::{Budget, cache_full_return};
 use super::cancel::Ticket;
 use super::job_events::PendingEvent;
@@ -60,6 +61,7 @@ pub(super) struct Job {
     unsaved: Vec<Write>,
     /// Present if another member may take the job over.
     tenure: Option<Tenure>,
+    confirmation: Confirmation,
     /// When it was last written while it could go on.
     written_at: Instant,
     /// Another member has taken it over, so it is dropped once its writes are stored.
@@ -345,6 +347,7 @@ impl Job {
         let Effects { notify, statuses, claims } = self.schedule.take_effects();
         to_notify.extend(notify);
         for (number, part_status) in statuses {
+            let part_status = self.allow_for_other_owner(part_status);
             if let (PartStatus::Missing(reason), Some(_)) =
                 (&part_status, self.header.meta.reaction())
                 && *reason != NoReturn::Queued
@@ -416,6 +419,7 @@ impl Job {
             incomplete: HashSet::new(),
             unsaved: Vec::new(),
             tenure,
+            confirmation: Confirmation::Confirmed,
             written_at: Instant::now(),
             has_moved: false,
             _pin,

@@ -114,26 +114,49 @@ fn a_dead_masters_batches_go_on_with_their_size_failhard_and_cancellation() {
 }
 
 #[test]
-fn a_master_that_is_cut_off_starts_no_target_and_its_client_gets_the_successors_returns() {
+fn a_master_that_is_cut_off_and_its_successor_run_each_target_once_and_the_client_gets_all() {
     let fleet = Fleet::new();
     let mut masters = fleet.prepare_cluster::<3>(json!({}));
     let mesh = Mesh::start(&fleet, &mut masters);
-    let [m1, m2, _m3] = &masters;
-    // The first master can still reach a and b, and would give up on c.
+    let [m1, m2, m3] = &masters;
+    // Both sides can reach a and b, and only the successor can reach c.
     let _both = ["a", "b"].map(|id| minion(&fleet, id, &[m1, m2], false));
     let _c = minion(&fleet, "c", &[m2], false);
     wait_until("the relay", || m1.brine(&["c", "test.ping"]).code == 0);
     let gates = Gates::new(&fleet, "gates");
-    let flags = ["--static", "--out=json", "-t2", "-b1", "--batch-wait=4", "*", "cmd.run"];
+    let flags = ["--static", "--out=json", "-t10", "-b1", "--batch-wait=4", "*", "cmd.run"];
     let client = spawn(m1, &[&flags[..], &[gates.command().as_str()]].concat());
     gates.wait_for("a");
 
     mesh.isolate(m1);
     ["a", "b"].iter().for_each(|id| gates.open(id, 0));
     wait_until("the end of b", || gates.notes().len() >= 4);
+    wait_until("the takeover", || (m2.log() + &m3.log()).contains("has taken over job"));
     mesh.heal();
     gates.open("c", 0);
     assert_eq!(finish(client).ok().json(), json!({"a": "a", "b": "b", "c": "c"}));
     assert_eq!(gates.notes(), ["+a", "-a", "+b", "-b", "+c", "-c"]);
     assert!(gates.ended_at("b") - gates.ended_at("a") > 3.9);
+}
+
+#[test]
+fn a_batch_goes_on_without_a_quorum_even_after_a_restart() {
+    let fleet = Fleet::new();
+    let [mut m1, mut m2, mut m3] = fleet.cluster::<3>(json!({}));
+    let _minions = ["a", "b", "c"].map(|id| minion(&fleet, id, &[&m1], false));
+    let gates = Gates::new(&fleet, "gates");
+    let jid = &start(&m1, &["-b1", "*", "cmd.run", &gates.command()]);
+    gates.wait_for("a");
+
+    m2.kill();
+    m3.kill();
+    m1.kill();
+    m1.start();
+    gates.open("a", 0);
+    gates.wait_for("ab");
+    m1.run(&["jobs.cancel", jid]).ok();
+    gates.open("b", 0);
+    // Without a quorum it cannot know that no other member has started c.
+    wait_for_states(&m1, jid, json!({"a": "returned", "b": "returned", "c": "lost"}));
+    assert_eq!(gates.notes(), ["+a", "-a", "+b", "-b"]);
 }
