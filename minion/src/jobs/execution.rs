@@ -79,11 +79,14 @@ impl Execution {
     ) -> (RoaringBitmap, Option<&'static str>) {
         let (mut new, mut unknown) = (RoaringBitmap::new(), None);
         let is_reaction = self.job.meta.reaction().is_some();
-        let statuses = match guard.begin().await {
+        let statuses = match is_reaction {
+            true => guard.begin().await,
+            false => Ok(guard.begin_despite_disk().await),
+        };
+        let statuses = match statuses {
             Ok(statuses) => statuses,
             Err(why) => {
-                let what = if is_reaction { "reaction" } else { "job" };
-                let why = format!("ERROR: the {what} was not run: {why:#}");
+                let why = format!("ERROR: the reaction was not run: {why:#}");
                 self.fail(&targets, why, None).await;
                 return (new, None);
             }
@@ -91,6 +94,11 @@ impl Execution {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         for (index, status) in (0..).zip(statuses) {
             let (retcode, json) = match status {
+                // A run would take the text for the function's return.
+                ReactionStatus::Returned(_, None) if !is_reaction => {
+                    unknown = Some(RETURN_EVICTED);
+                    continue;
+                }
                 ReactionStatus::Returned(retcode, json) => {
                     (retcode, json.unwrap_or(json_of(&RETURN_EVICTED.into())))
                 }

@@ -10,6 +10,7 @@ mod reaction_store;
 mod reactions;
 mod returns;
 mod routes;
+mod unwritten_keys;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};

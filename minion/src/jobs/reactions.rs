@@ -17,6 +17,7 @@ use brine_wire::minion::reactions::ReactionKey;
 use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
 
 use super::reaction_store::{LIMITS, ReactionStatus, ReactionStore, RunOutcome, StoreOp};
+use super::unwritten_keys::UnwrittenKeys;
 
 /// The most requests that share one fsync. Further requests wait for channel capacity.
 const MAX_GROUP_COMMIT: usize = 1024;
@@ -30,6 +31,7 @@ type Request = (StoreOp, oneshot::Sender<Result<Vec<ReactionStatus>>>);
 pub(super) struct Reactions {
     locks: Arc<Mutex<HashMap<ReactionKey, Weak<tokio::sync::Mutex<()>>>>>,
     store: mpsc::Sender<Request>,
+    unwritten: Arc<Mutex<UnwrittenKeys>>,
 }
 
 /// Exclusive access to one reaction on the targets of one resource type.
@@ -52,7 +54,8 @@ impl Reactions {
             ReactionStore::new(path, LIMITS).ignore_before_install(installed_at),
             requests,
         ));
-        Self { locks: Arc::default(), store }
+        let unwritten = UnwrittenKeys::new(Duration::from_micros(Timestamp::now().0));
+        Self { locks: Arc::default(), store, unwritten: Arc::new(Mutex::new(unwritten)) }
     }
 
     /// Locks the reaction, waiting while another master's job is running it.
@@ -87,6 +90,13 @@ impl ReactionGuard {
         self.reactions.apply(StoreOp::Begin(self.keys.clone())).await
     }
 
+    /// Like [`begin`](Self::begin), but keeps in memory the keys that cannot be written.
+    pub(super) async fn begin_despite_disk(&self) -> Vec<ReactionStatus> {
+        let mut stored = self.begin().await.unwrap_or_default().into_iter();
+        let mut unwritten = self.reactions.unwritten.locked();
+        self.keys.iter().map(|key| unwritten.begin(*key, stored.next())).collect()
+    }
+
     /// Records the return of a new target.
     pub(super) fn record_return(&mut self, index: u32, retcode: i32, json: &[u8]) {
         let json = (self.bytes + json.len() <= MAX_PART_BYTES).then(|| json.to_vec());
@@ -102,6 +112,9 @@ impl ReactionGuard {
     /// Stores the recorded outcomes and releases the lock.
     pub(super) async fn end(self) {
         let Self { reactions, scope, outcomes, guard, .. } = self;
+        for (key, outcome) in &outcomes {
+            reactions.unwritten.locked().end(*key, outcome);
+        }
         if !outcomes.is_empty() {
             // The store's task logs any failure. Later jobs then report that the outcome is
             // unknown.

@@ -120,7 +120,9 @@ fn a_master_that_is_cut_off_and_its_successor_run_each_target_once_and_the_clien
     let mesh = Mesh::start(&fleet, &mut masters);
     let [m1, m2, m3] = &masters;
     // Both sides can reach a and b, and only the successor can reach c.
-    let _both = ["a", "b"].map(|id| minion(&fleet, id, &[m1, m2], false));
+    let [_a, b] = ["a", "b"].map(|id| minion(&fleet, id, &[m1, m2], false));
+    // As if its disk were full, b can keep the job's key only in memory.
+    fs::create_dir(b.data_dir().join("reactions.redb")).unwrap();
     let _c = minion(&fleet, "c", &[m2], false);
     wait_until("the relay", || m1.brine(&["c", "test.ping"]).code == 0);
     let gates = Gates::new(&fleet, "gates");
