@@ -18,6 +18,10 @@ pub struct Principal {
     pub token: Option<TokenRef>,
     /// The `perms` of a program's token or a hook. Each must admit a request too.
     pub limits: Vec<Perms>,
+    /// The length of the chain of reactions that led to the request. Its events carry it on, so that
+    /// the reactor can end a loop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reaction_depth: Option<u8>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -80,7 +84,7 @@ pub struct TokenRef {
 
 impl Principal {
     pub fn new(who: Who, via: Via, from: Origin) -> Self {
-        Self { who, via, from, token: None, limits: Vec::new() }
+        Self { who, via, from, token: None, limits: Vec::new(), reaction_depth: None }
     }
 
     pub fn reactor(rule: String) -> Self {

@@ -285,7 +285,12 @@ fn user_principal(eauth: &str, identity: Identity, via: Via, from: IpAddr) -> Pr
 }
 
 fn presented(token: &Token, via: Via, from: IpAddr) -> Principal {
-    Principal { via, from: Origin::Address(from), ..token.grant.principal.clone() }
+    Principal {
+        via,
+        from: Origin::Address(from),
+        reaction_depth: None,
+        ..token.grant.principal.clone()
+    }
 }
 
 fn denied(message: &str) -> ApiError {

@@ -49,8 +49,6 @@ pub(crate) struct WheelCall {
     /// Match ids literally, not as globs. An unauthenticated client chooses the id in a `salt/auth`
     /// event, and may choose `*`.
     pub(crate) is_exact: bool,
-    /// For a reaction, the length of the chain of reactions that led to it.
-    pub(crate) reaction_depth: Option<u8>,
 }
 
 pub(crate) enum Operation {
@@ -122,7 +120,7 @@ struct NoArguments {}
 
 impl WheelCall {
     pub(crate) fn new(call: Call) -> Self {
-        Self { call, jid: Jid(Timestamp::now().0), is_exact: false, reaction_depth: None }
+        Self { call, jid: Jid(Timestamp::now().0), is_exact: false }
     }
 
     pub(crate) fn parse(&self) -> Result<Operation> {

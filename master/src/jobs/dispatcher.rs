@@ -414,7 +414,7 @@ impl Dispatcher {
             };
             let numbers = schedule.handle_claim((minion, *epoch, *instance), &holding, fits, now);
             if !numbers.is_empty() {
-                let ((call, context), meta) = (header.dispatched(), header.meta.clone());
+                let ((call, context), meta) = (header.dispatched(), header.dispatched_meta());
                 let valid_ms = header.options.timeout.as_millis() as u64;
                 dispatches.push((
                     JobDispatch { jid: *jid, call, meta, valid_ms, parts: Vec::new(), context },

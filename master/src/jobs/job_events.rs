@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use brine_wire::minion::events::EventKey;
-use brine_wire::minion::jobs::{Jid, JobMeta, PartId, TargetReturn};
+use brine_wire::minion::jobs::{Jid, PartId, TargetReturn};
 use brine_wire::value::{Map, Value, json};
 use brine_wire::{Call, MinionId};
 use roaring::RoaringBitmap;
@@ -44,7 +44,7 @@ pub(super) fn new_job(jid: Jid, Plan { header, parts, .. }: &Plan) -> PendingEve
         "jid": jid.to_string(), "tgt_type": header.meta.tgt_type, "tgt": header.meta.tgt, "user": header.meta.user,
         "fun": header.call.function, "arg": shown_arguments(&header.call), "minions": minions, "missing": header.unknown, "resources": resources,
     });
-    PendingEvent::New(jid, with_reaction_fields(body, &header.meta))
+    PendingEvent::New(jid, with_reaction_fields(body, header))
 }
 
 pub(super) fn returns(part: PartId, returns: &[TargetReturn]) -> PendingEvent {
@@ -104,10 +104,12 @@ pub(super) fn publish_orphaned(
 
 /// Adds the key and depth to the events of a reaction's job. The reactor uses them to detect loops,
 /// and to recognise the same run on two masters.
-fn with_reaction_fields(mut body: Value, meta: &JobMeta) -> Value {
-    if let Some(dedup) = meta.dedup {
+fn with_reaction_fields(mut body: Value, header: &JobHeader) -> Value {
+    if let Some(dedup) = header.meta.dedup {
         body["reaction_key"] = dedup.key.to_string().into();
-        body["reaction_depth"] = dedup.depth.into();
+    }
+    if let Some(depth) = header.reaction_depth.or(header.meta.reaction().map(|it| it.depth)) {
+        body["reaction_depth"] = depth.into();
     }
     body
 }
@@ -145,16 +147,14 @@ impl PendingEvent {
             Err(reason) => {
                 let body =
                     json!({"id": minion, "jid": jid, "fun": function, "why": reason.to_string()});
-                events.publish(
-                    "brine/reactor/unfinished".into(),
-                    with_reaction_fields(body, &header.meta),
-                );
+                events
+                    .publish("brine/reactor/unfinished".into(), with_reaction_fields(body, header));
                 return Ok(());
             }
         };
         if let Some((_, retcode, value)) = returns.pop_if(|_| planned.part.rtype.is_minion()) {
             let (tag, body) = minion_return(part.0, minion, &header.call, retcode, value);
-            events.publish_to_cluster(tag, with_reaction_fields(body, &header.meta), None);
+            events.publish_to_cluster(tag, with_reaction_fields(body, header), None);
             return Ok(());
         }
         let ids: Vec<_> = planned.part.ids.lines().collect();
@@ -170,7 +170,7 @@ impl PendingEvent {
         )
         .into();
         let tag = format!("brine/job/{jid}/resources/{minion}");
-        events.publish_to_cluster(tag, with_reaction_fields(body, &header.meta), None);
+        events.publish_to_cluster(tag, with_reaction_fields(body, header), None);
         Ok(())
     }
 }

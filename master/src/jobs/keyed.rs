@@ -79,6 +79,7 @@ impl KeyedJob {
             has_spares: false,
             options,
             run: Some(RunContext { commits, variables }),
+            reaction_depth: None,
         };
         header.meta.dedup = Some(key.dedup());
         check_size(&header)?;

@@ -106,6 +106,7 @@ pub(super) fn single_target_header(call: Call, meta: JobMeta) -> JobHeader {
         has_spares: false,
         options: JobOptions::default(),
         run: None,
+        reaction_depth: None,
     }
 }
 

@@ -101,6 +101,7 @@ impl Plan {
         let detail = format!("{}: {}", meta.tgt_type, counted(*targets, "target"));
         self.entry = Some(entry.target(&meta.tgt).detail(detail));
         self.header.account = Some(principal.account());
+        self.header.reaction_depth = principal.reaction_depth;
     }
 }
 
@@ -302,6 +303,7 @@ pub(super) fn plan(
         has_spares: !spares.is_empty(),
         options: request.options,
         run: None,
+        reaction_depth: None,
     };
     Ok(Plan { spares, idempotency: request.idempotency, ..Plan::new(header, parts) })
 }

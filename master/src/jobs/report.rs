@@ -45,6 +45,9 @@ pub(crate) struct JobHeader {
     /// Present in a keyed job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) run: Option<RunContext>,
+    /// Present if a reaction has caused the job, also through a runner or a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) reaction_depth: Option<u8>,
 }
 
 /// What a run gives to one of its jobs.
@@ -67,6 +70,15 @@ impl JobHeader {
             JobContext { function, has_commits: !commits.is_empty(), variables: variables.clone() }
         });
         (call, context)
+    }
+
+    /// A minion puts the depth in the events that the job sends.
+    pub(super) fn dispatched_meta(&self) -> JobMeta {
+        let mut meta = self.meta.clone();
+        if let (Some(dedup), Some(depth)) = (&mut meta.dedup, self.reaction_depth) {
+            dedup.depth = depth;
+        }
+        meta
     }
 }
 

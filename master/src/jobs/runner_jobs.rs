@@ -78,10 +78,13 @@ impl Jobs {
             (call.args, call.kwargs) = (vec![Value::from(TRIMMED).into()], Vec::new());
         }
         let user = principal.user().into_owned();
-        let body = json!({
+        let mut body = json!({
             "fun": call.function, "jid": jid.to_string(), "user": user,
             "account": principal.account(), "fun_args": call.as_list(),
         });
+        if let Some(depth) = principal.reaction_depth {
+            body["reaction_depth"] = depth.into();
+        }
         let meta =
             JobMeta { tgt: target.to_string(), tgt_type: TARGET_TYPE.into(), user, dedup: None };
         let mut header = single_target_header(call, meta);

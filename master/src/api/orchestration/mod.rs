@@ -75,7 +75,14 @@ impl RunHost {
 
     fn publish(&self, tag: String, mut body: Value) {
         secrets::mask(&mut body);
-        self.master.events.publish(tag, body);
+        self.master.events.publish(tag, self.with_depth(body));
+    }
+
+    fn with_depth(&self, mut body: Value) -> Value {
+        if let Some(depth) = self.principal.reaction_depth {
+            body["reaction_depth"] = depth.into();
+        }
+        body
     }
 
     fn start_tag(&self) -> String {
@@ -181,7 +188,7 @@ impl Host for RunHost {
     }
 
     fn mark_start(&self) -> Result<()> {
-        let body = json!({"jid": self.jid.to_string()});
+        let body = self.with_depth(json!({"jid": self.jid.to_string()}));
         self.master.events.publish_to_cluster(self.start_tag(), body, None);
         self.runtime.block_on(self.master.events.flush())
     }

@@ -51,7 +51,7 @@ pub(super) async fn run(
     let mut event = wheel.header(&principal.user());
     event["account"] = principal.account().into();
     event["fun_args"] = masked_arguments(&wheel.call).into_iter().collect();
-    if let Some(depth) = wheel.reaction_depth {
+    if let Some(depth) = principal.reaction_depth {
         event["reaction_depth"] = u64::from(depth).into();
     }
     master.events.publish(format!("{}/new", wheel.tag()), event.clone());

@@ -206,7 +206,9 @@ impl Rule {
 
     /// Whose rights the rule's reactions to an event have.
     pub(super) fn principal(&self, trigger: &Trigger) -> Principal {
-        trigger.hook_principal.clone().unwrap_or_else(|| Principal::reactor(self.file.clone()))
+        let principal =
+            trigger.hook_principal.clone().unwrap_or_else(|| Principal::reactor(self.file.clone()));
+        Principal { reaction_depth: Some(trigger.depth.saturating_add(1)), ..principal }
     }
 
     /// A row of `reactor.list`.

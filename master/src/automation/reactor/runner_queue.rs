@@ -240,8 +240,7 @@ impl RunnerReaction {
         let max_bytes = (!has_secret_answer(call)).then_some(MAX_RETURN_BYTES);
         match kind {
             ReactionKind::Wheel(WheelCall { is_exact, .. }) => {
-                let (is_exact, reaction_depth) = (*is_exact, Some(self.dedup.depth));
-                let wheel = WheelCall { call: call.clone(), jid, is_exact, reaction_depth };
+                let wheel = WheelCall { call: call.clone(), jid, is_exact: *is_exact };
                 deps.client.wheel(principal, wheel).await
             }
             _ => deps.client.runner(principal, (call.clone(), Some(jid)), max_bytes).await,

@@ -111,3 +111,29 @@ note:
     assert_eq!(read(&fleet, "notes"), "plain\n");
     assert_eq!(masters[0].events("brine/run/*/start").len(), 1);
 }
+
+#[test]
+fn a_rule_that_reacts_to_its_own_runs_stops_at_the_greatest_depth() {
+    let fleet = Fleet::new();
+    let loops = [
+        ("salt/run/*/ret", "'by_run' in data.fun_args | json", "by_run", "test.true"),
+        ("salt/job/*/ret/*", "data.fun == 'test.version'", "by_job", "test.version"),
+        ("app/again", "true", "by_event", "event.send, arg: [app/again]"),
+    ];
+    let mut rules = Vec::new();
+    for (tag, condition, name, call) in loops {
+        let start = format!("r: {{runner.state.orchestrate: [args: [mods: {name}]]}}");
+        let rule = format!("{{% if {condition} %}}\n{start}\n{{% endif %}}");
+        let step = format!("s: {{salt.function: [tgt: w1, name: {call}]}}");
+        let files = [(format!("rule_{name}.sls"), rule), (format!("{name}.sls"), step)];
+        write_tree(&fleet.dir().join("states"), files);
+        rules.push(json!({tag: [format!("salt://rule_{name}.sls")]}));
+    }
+    let master = master(&fleet, json!({"reactor": rules, "reactor_max_depth": 2}));
+    let _minion = fleet.minion("w1", &[&master], json!({}));
+    for (.., name, _) in loops {
+        master.run(&["state.orchestrate", &format!("mods={name}")]).ok();
+    }
+    wait_until("three loops", || master.events("brine/reactor/loop").len() == 3);
+    assert_eq!(master.answer(&["state.orchestrate_list"]).as_array().unwrap().len(), 9);
+}
