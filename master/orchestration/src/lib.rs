@@ -22,6 +22,6 @@ mod steps;
 pub use fleet::{Fleet, Hold, PlanUnits};
 pub use host::{ActionKind, EventReader, Host, LogEntry, OrchestrationSettings, Trust};
 pub use journal::{ActionKey, CallOutcome, Job, JobOutcome, Journal, Target, Targets, Verdict};
-pub use orchestration::{CompileError, Orchestration, StepInfo, answer, compile, show};
-pub use request::{Request, STARTERS, starts_run};
+pub use orchestration::{CompileError, Orchestration, StepInfo, answer, compile, return_of, show};
+pub use request::{Request, STARTERS, starts_run, takes_files};
 pub use step::Step;

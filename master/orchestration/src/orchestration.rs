@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::Host;
 use crate::inputs::Inputs;
 use crate::journal::Journal;
-use crate::request::{Request, RunOptions};
+use crate::request::{Request, RunOptions, takes_files};
 use crate::runtime::MasterRuntime;
 use crate::step::{Execution, Step};
 use crate::steps;
@@ -119,6 +119,12 @@ pub fn show(request: &Request, host: Arc<dyn Host>) -> Result<Value> {
 pub fn answer(master_id: &str, results: Value, succeeded: bool) -> Value {
     let data = Value::from_iter([(master_id, results)]);
     json!({"data": data, "outputter": "highstate", "retcode": i32::from(!succeeded)})
+}
+
+/// What a starter returns, given the run's [`answer`]. As in Salt, those that take no files return
+/// only its `data`.
+pub fn return_of(starter: &str, mut answer: Value) -> Value {
+    if takes_files(starter) { answer } else { answer["data"].take() }
 }
 
 impl Orchestration {

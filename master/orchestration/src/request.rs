@@ -27,6 +27,10 @@ pub fn starts_run(runner: &str) -> bool {
     STARTERS.iter().any(|(name, _)| *name == runner)
 }
 
+pub fn takes_files(starter: &str) -> bool {
+    !matches!(starter, "state.orchestrate_single" | "state.orchestrate_high")
+}
+
 /// What to compile, and how.
 #[derive(Clone)]
 pub struct Request {
@@ -110,6 +114,12 @@ impl Request {
                     kwargs.0.into_iter().map(|(name, it)| Value::from_iter([(name, it.value)]));
                 let mut lines = Vec::from_iter(arguments);
                 lines.extend([json!({"name": name.as_str()}), Value::from(function)]);
+                // As in Salt, `pillar` is also an argument of the step.
+                if ["salt.state", "salt.rollout", "salt.runner"].contains(&fun.as_str()) {
+                    lines.extend(
+                        pillar.clone().map(|it| Value::from_iter([("pillar", Value::from(it))])),
+                    );
+                }
                 let step = Value::from_iter([(module, Value::from(lines))]);
                 Ok(Self::of_data(Value::from_iter([(name, step)]), test, pillar))
             }

@@ -77,7 +77,8 @@ pub fn main() -> Result<ExitCode> {
         let mut display = RunDisplay::new(&printer);
         let ended = stored_run::follow(&master, &request, &mut |view| display.show(view));
         printer = flags.output.open(Some("state.sls"), settings.section()?)?;
-        return display.finish(ended, |ended| stored_run::print(&ended.answer, &mut printer));
+        return display
+            .finish(ended, |ended| stored_run::print(&function, &ended.answer, &mut printer));
     } else {
         let call = statement::runner_call(&flags.parsing, &function, &flags.arguments)?;
         let wants_json = printer.format() == Some(Format::Json);

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use brine_orchestration::return_of;
 use brine_runtime::arguments::bind;
 use brine_runtime::cli::UsageError;
 use brine_runtime::ipc::Replies;
@@ -96,11 +97,12 @@ pub(super) fn follow(
     }
 }
 
-/// Prints the return, and gives the exit status. `printer` must have been opened for a state function.
-pub(super) fn print(answer: &Value, printer: &mut Printer) -> Result<ExitCode> {
+/// Prints the function's return, and gives the exit status. `printer` must have been opened for a state
+/// function.
+pub(super) fn print(function: &str, answer: &Value, printer: &mut Printer) -> Result<ExitCode> {
     match printer.format() {
         None | Some(Format::Highstate) => printer.print(&answer["data"])?,
-        Some(_) => printer.print(answer)?,
+        Some(_) => printer.print(&return_of(function, answer.clone()))?,
     }
     printer.flush()?;
     Ok(if answer["retcode"].as_u64() == Some(0) { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -183,7 +183,15 @@ wait: {{salt.wait_for_event: [name: never, id_list: [w1]]}}"
     assert!(!fleet.dir().join("touched").exists());
 
     let single = ["state.orchestrate_single", "salt.function", "test.ping", "tgt=w1"];
-    assert!(master.answer(&single).to_string().contains("test.ping ran on w1"));
+    assert!(master.answer(&single)["m1"].to_string().contains("test.ping ran on w1"));
+    fleet.write("states/word.sls", "{{ pillar.word }}: test.succeed_with_changes");
+    let single = ["state.orchestrate_single", "salt.state", "x", "tgt=w1", "sls=word"];
+    master.run(&[&single[..], &["pillar={word: hi}"]].concat()).ok();
+    let nested = "{name: state.orchestrate_high}, {data: {a: test.fail_without_changes}}";
+    let nested = format!("data={{outer: {{salt.runner: [{nested}]}}}}");
+    let failed = master.run(&["--out=json", "state.orchestrate_high", &nested]);
+    let outer = failed.json()["m1"].as_object().unwrap().values().next().unwrap().clone();
+    assert!(failed.code == 1 && outer["changes"]["return"]["m1"].is_object(), "{failed:?}");
     let high = ["state.orchestrate_high", "data={a: {salt.state: [tgt: w1, sls: touch]}}"];
     let shown = master.run(&high).ok().stdout;
     assert!(shown.contains("\n              Summary for w1\n"), "{shown}");

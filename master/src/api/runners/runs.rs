@@ -1,7 +1,7 @@
 //! The runners that start, show and control runs of an orchestration.
 
 use anyhow::Result;
-use brine_orchestration::STARTERS;
+use brine_orchestration::{STARTERS, return_of};
 use brine_runtime::arguments::{Keywords, Rest};
 use brine_runtime::cli::UsageError;
 use brine_runtime::function::Function;
@@ -86,6 +86,7 @@ impl<const INDEX: usize> Function<RunnerContext, ()> for Start<INDEX> {
 }
 
 async fn start(call: Call, run: RunnerContext) -> Result<()> {
+    let starter = call.function.clone();
     let answer = match run.master.runs.start(run.jid, call, run.principal.clone()).await? {
         Started::Running { warnings } => {
             for warning in warnings {
@@ -95,7 +96,7 @@ async fn start(call: Call, run: RunnerContext) -> Result<()> {
         }
         Started::NotCompiled { answer, .. } => answer,
     };
-    run.reply_with_answer(answer).await
+    run.reply_with_answer(return_of(&starter, answer)).await
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use brine_access::Denied;
-use brine_orchestration::ActionKey;
+use brine_orchestration::{ActionKey, return_of};
 use brine_runtime::locked::Locked;
 use brine_wire::Call;
 use brine_wire::minion::jobs::Jid;
@@ -112,6 +112,8 @@ impl Run {
     /// Another run is stored too, so it is waited for again after a restart, and is resumed with this
     /// one.
     async fn run_nested(&self, jid: Jid, call: Call, is_new: bool) -> StoredVerdict {
+        let starter = call.function.clone();
+        // The starter's return, and whether the run has succeeded.
         let answer = async {
             if self.runs.find(jid).await?.is_none() {
                 let (value, outcome) = self
@@ -119,21 +121,24 @@ impl Run {
                     .client()
                     .call(self.principal.clone(), Callee::Runner, call, jid)
                     .await;
-                return outcome.map(|()| value);
-            }
-            if is_new {
+                outcome?;
+                // Files that do not compile leave no run.
+                if self.runs.find(jid).await?.is_none() {
+                    return Ok((value, false));
+                }
+            } else if is_new {
                 self.runs.reopen(jid, &self.principal).await?;
             }
-            self.runs.answer(jid).await
+            let answer = self.runs.answer(jid).await?;
+            let has_succeeded = answer["retcode"].as_u64() == Some(0);
+            Ok((return_of(&starter, answer), has_succeeded))
         };
-        let answer: Result<Value> = answer.await;
+        let answer: Result<(Value, bool)> = answer.await;
         if !self.runs.find(jid).await.is_ok_and(|found| found.is_none_or(|it| !it.has_secrets)) {
             self.append(Entry::HasSecrets);
         }
         match answer {
-            Ok(value) => {
-                StoredVerdict::returned(i32::from(value["retcode"].as_u64() != Some(0)), value)
-            }
+            Ok((value, has_succeeded)) => StoredVerdict::returned(i32::from(!has_succeeded), value),
             Err(error) => StoredVerdict::returned(1, format!("{error:#}").into()),
         }
     }

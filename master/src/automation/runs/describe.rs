@@ -26,10 +26,7 @@ pub(super) fn shown(text: &str, max_chars: usize) -> String {
 impl Record {
     pub(super) fn summary(&self) -> RunSummary {
         let keyword = self.call.kwargs.iter().find(|(name, _)| name == "mods").map(|it| &it.1);
-        let takes_files = !matches!(
-            self.call.function.as_str(),
-            "state.orchestrate_single" | "state.orchestrate_high"
-        );
+        let takes_files = brine_orchestration::takes_files(&self.call.function);
         let name = match keyword.or(self.call.args.first()).map(|it| &it.value) {
             Some(Value::String(files)) if takes_files => files.clone(),
             Some(Value::Array(files)) if takes_files => {

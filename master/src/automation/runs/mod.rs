@@ -23,7 +23,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use brine_access::Principal;
-use brine_orchestration::{Host, STARTERS};
+use brine_orchestration::Host;
+pub(crate) use brine_orchestration::starts_run;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::ipc::ReplyStream;
 use brine_runtime::locked::Locked;
@@ -97,11 +98,6 @@ struct Shared {
     unfinished: Mutex<Vec<(Jid, Owner, Pin)>>,
     /// Why a run could not be taken up.
     failure: Mutex<Option<String>>,
-}
-
-/// Whether a runner starts a stored run.
-pub(crate) fn starts_run(function: &str) -> bool {
-    STARTERS.iter().any(|(name, _)| *name == function)
 }
 
 impl Runs {

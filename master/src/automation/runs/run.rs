@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use brine_access::{Principal, Via};
-use brine_orchestration::answer;
+use brine_orchestration::{answer, return_of};
 use brine_runtime::clock::Timestamp;
 use brine_runtime::function::Return;
 use brine_runtime::locked::Locked;
@@ -338,7 +338,9 @@ impl Run {
         let value = answer(master_id, results, succeeded);
         let json = text::encode(&value);
         let is_cached = json.len() <= MAX_CACHED_BYTES && !self.state.locked().record.has_secrets;
-        let value = if is_cached { value } else { Value::from("VALUE_TRIMMED") };
+        let starter = self.state.locked().record.call.function.clone();
+        let value =
+            if is_cached { return_of(&starter, value) } else { Value::from("VALUE_TRIMMED") };
         if let Err(error) = self.job()?.finish(value, succeeded).await {
             tracing::warn!("the job cache lacks the return of run {}: {error:#}", self.jid);
         }

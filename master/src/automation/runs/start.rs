@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brine_access::Principal;
-use brine_orchestration::{CompileError, Host, Orchestration, Request, answer, compile};
+use brine_orchestration::{CompileError, Host, Orchestration, Request, answer, compile, return_of};
 use brine_runtime::cli::UsageError;
 use brine_runtime::clock::Timestamp;
 use brine_runtime::ipc::{OverLimit, Unavailable};
@@ -111,7 +111,7 @@ impl Runs {
                 let job = self.jobs.runner_job(jid, &call, &principal, true)?;
                 drop(job.start(false));
                 // The caller gets the errors, even if the job cache cannot store them.
-                let _ = job.finish(answer.clone(), false).await;
+                let _ = job.finish(return_of(&call.function, answer.clone()), false).await;
                 return Ok(Started::NotCompiled { errors, answer });
             }
         };
