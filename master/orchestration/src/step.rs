@@ -114,10 +114,8 @@ impl Step {
         subset: Option<u64>,
     ) -> Result<Targets> {
         self.remember(place, || {
-            // A subset is recorded for the whole run, so that a resumed step draws no other hosts.
-            let ActionKey { step, attempt, .. } = self.key(place);
-            let of_run =
-                ActionKey { step: String::new(), attempt, place: format!("{step}/{place}") };
+            // A subset is recorded for the whole run, so that no retry or resume draws other hosts.
+            let of_run = kept("", &format!("{}/{place}", self.0.tag));
             if let Some(drawn) = self.journal().recorded(&of_run) {
                 return Ok(from_value(drawn)?);
             }

@@ -203,7 +203,7 @@ fn a_run_is_paused_cancelled_and_resumed_only_where_it_did_not_succeed() {
         "deploy",
         &[
             ("s1", steps.step("s1", json!({}))),
-            ("s2", steps.step("s2", json!({"batch": 1}))),
+            ("s2", steps.step("s2", json!({"batch": 1, "allow_fail": 2}))),
             ("s3", steps.step("s3", json!({}))),
             ("undo", steps.step("undo", json!({"tgt": "b", "onfail": ["s3"]}))),
             ("s4", steps.step("s4", json!({}))),
@@ -242,7 +242,8 @@ fn a_run_is_paused_cancelled_and_resumed_only_where_it_did_not_succeed() {
     assert_eq!(steps.notes(), "s1-a s1-b s2-a s2-b s3-a s3-b s3-b s3-b s4-a s4-b undo-b undo-b");
     assert_eq!(master.answer(&["jobs.lookup_jid", jid])["m1_master"]["success"], true);
 
-    steps.write("some", &[("some", steps.step("some", json!({"subset": 1})))]);
+    let retried = json!({"subset": 1, "retry": {"attempts": 3, "interval": 0}});
+    steps.write("some", &[("some", steps.step("some", retried))]);
     ["broken-some-a", "broken-some-b"].iter().for_each(|flag| steps.set(flag));
     let jid = &start(&master, "some");
     let drawn = wait_for_status(&master, jid, "failed")["steps"][0]["failed"].clone();
@@ -250,6 +251,7 @@ fn a_run_is_paused_cancelled_and_resumed_only_where_it_did_not_succeed() {
         master.answer(&["state.orchestrate_resume", jid]);
         assert_eq!(wait_for_status(&master, jid, "failed")["steps"][0]["failed"], drawn);
     }
+    assert_ne!(steps.notes().contains("some-a"), steps.notes().contains("some-b"));
 }
 
 #[test]

@@ -61,6 +61,7 @@ impl State<Step> for RunFunction {
         if let Some(failure) = tally.nobody("No minions responded") {
             return Ok(failure);
         }
+        let allowed = tally.allowed_failures(self.allow_fail);
         let (mut returns, mut failures) = (Map::new(), BTreeMap::<String, Option<String>>::new());
         for (label, (value, retcode)) in tally.returns {
             if retcode != 0 || value == false || !self.passes(context.host, &label, &value)? {
@@ -76,7 +77,7 @@ impl State<Step> for RunFunction {
         failures.retain(|label, _| !may_fail(&self.fail_minions, label));
 
         let mut outcome = Outcome::unchanged("Function ran successfully.");
-        if failures.len() > self.allow_fail {
+        if failures.len() > allowed {
             let failed = listed(failures.keys().map(String::as_str));
             outcome =
                 Outcome::failed(format!("Running function {name} failed on minions: {failed}"));

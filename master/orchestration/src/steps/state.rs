@@ -59,6 +59,7 @@ impl State<Step> for ApplyStates {
         if let Some(failure) = tally.nobody("No minions returned") {
             return Ok(failure);
         }
+        let allowed = tally.allowed_failures(self.allow_fail);
         let (mut changes, mut unchanged) = (Map::new(), Vec::new());
         let mut failures = BTreeMap::<String, Option<String>>::new();
         for (label, (value, retcode)) in tally.returns {
@@ -83,7 +84,7 @@ impl State<Step> for ApplyStates {
         failures.retain(|label, _| !may_fail(&self.fail_minions, label));
 
         let mut outcome = Outcome::unchanged("States ran successfully.");
-        if failures.len() > self.allow_fail {
+        if failures.len() > allowed {
             let failed = listed(failures.keys().map(String::as_str));
             let mut lines = vec![format!("Run failed on minions: {failed}")];
             lines.extend(failures.into_values().flatten());

@@ -33,6 +33,8 @@ pub(super) struct Tally {
     /// The targets without a return that count as failures, each with a sentence that says why.
     pub(super) missing: BTreeMap<String, String>,
     pub(super) warnings: Vec<String>,
+    /// The job or the run was cancelled, so the missing targets are still to do.
+    is_cut_short: bool,
 }
 
 impl Dispatch<'_> {
@@ -85,12 +87,8 @@ impl Dispatch<'_> {
         };
         let outcome = step.job("job", &job)?;
         step.report_jid(outcome.jid);
-        // The targets that a cancelled job did not reach are still to do.
-        let expects = if outcome.is_cut_short || step.journal().check().is_err() {
-            Some(true)
-        } else {
-            expects
-        };
+        tally.is_cut_short = outcome.is_cut_short || step.journal().check().is_err();
+        let expects = if tally.is_cut_short { Some(true) } else { expects };
         let unknown = targets.unknown.into_iter();
         let unknown = unknown.map(|id| (id, Verdict::NotRun("there is no such minion".into())));
         for (label, verdict) in outcome.verdicts.into_iter().chain(unknown) {
@@ -117,6 +115,11 @@ impl Dispatch<'_> {
 }
 
 impl Tally {
+    /// How many targets may fail. A resume would skip a step that had been cut short and succeeded.
+    pub(super) fn allowed_failures(&self, allow_fail: usize) -> usize {
+        if self.is_cut_short && !self.missing.is_empty() { 0 } else { allow_fail }
+    }
+
     /// The failure of a step on which no target has anything to report.
     pub(super) fn nobody(&self, comment: &str) -> Option<Outcome> {
         let is_empty = self.returns.is_empty() && self.missing.is_empty();
