@@ -18,6 +18,7 @@ mod runtime;
 pub mod salt_arguments;
 mod step;
 mod steps;
+mod untrusted_pillar;
 
 pub use fleet::{Fleet, Hold, PlanUnits};
 pub use host::{ActionKind, EventReader, Host, LogEntry, OrchestrationSettings, Trust};

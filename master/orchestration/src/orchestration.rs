@@ -17,7 +17,7 @@ use crate::journal::Journal;
 use crate::request::{Request, RunOptions, takes_files};
 use crate::runtime::MasterRuntime;
 use crate::step::{Execution, Step};
-use crate::steps;
+use crate::{steps, untrusted_pillar};
 
 /// Salt ignores an unknown argument. A step that lost one of these to a typing error would act on
 /// more hosts or sooner than its author meant.
@@ -72,7 +72,8 @@ pub fn compile(request: &Request, host: Arc<dyn Host>) -> Result<Orchestration> 
     let runtime = Arc::new(MasterRuntime::new(Execution::new(inputs.clone(), None), ""));
     let states = compile_states(request, &*host, runtime.clone())?;
     if trust.has_untrusted_arguments {
-        ensure_pillar_is_data(request, &host, &runtime, &states)?;
+        let again = |pillar| compile_again(request, &host, &runtime, pillar);
+        untrusted_pillar::ensure_data(&request.options.pillar, &states, &again)?;
     }
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
     for (chunk, _) in states.with_requisites() {
@@ -190,67 +191,17 @@ fn check(chunk: &Chunk, runtime: &MasterRuntime, inputs: &Inputs) -> Result<()> 
     Ok(())
 }
 
-/// A template prints `pillar=` into YAML, where a line break can start a step or an argument that the
-/// author never wrote. So the files must give the same steps without those line breaks.
-fn ensure_pillar_is_data(
+/// Compiles the request with another `pillar=`. Templates get the `first` compilation's answers, so no
+/// call is made twice.
+fn compile_again(
     request: &Request,
     host: &Arc<dyn Host>,
     first: &MasterRuntime,
-    states: &CompiledRun,
-) -> Result<()> {
-    let given = Value::from(request.options.pillar.clone());
-    let (mut options, flat) = (request.options.clone(), on_one_line(&given)?);
-    if flat == given {
-        return Ok(());
-    }
-    options.pillar = flat.as_object().cloned().unwrap_or_default();
+    pillar: Map,
+) -> Result<CompiledRun> {
+    let options = RunOptions { pillar, ..request.options.clone() };
     let mut runtime =
         MasterRuntime::new(Execution::new(Inputs::new(host.clone(), options)?, None), "");
     (runtime.repeats_answers, runtime.answers) = (true, first.answers.locked().clone().into());
-    let outline = |states: &CompiledRun| -> Vec<Value> {
-        states.chunks().map(|chunk| shape(&chunk.to_low_data())).collect()
-    };
-    let without = compile_states(request, &**host, Arc::new(runtime));
-    let why = "a line break in `pillar` changes the steps or their arguments; print the value with \
-        the filter `json`";
-    ensure!(
-        without.is_ok_and(|it| outline(&it) == outline(states)),
-        CompileError(vec![why.into()])
-    );
-    Ok(())
-}
-
-/// Replaces each line break of YAML with a space. Fails if a text could become a slot.
-fn on_one_line(value: &Value) -> Result<Value> {
-    let flatten = |text: &str| -> Result<String> {
-        let why = "a text in `pillar` has `__slot__:`, which would call a function on the master";
-        ensure!(!text.contains("__slot__:"), CompileError(vec![why.into()]));
-        Ok(text.replace(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'], " "))
-    };
-    Ok(match value {
-        Value::String(text) => flatten(text)?.into(),
-        Value::Array(items) => Value::Array(items.iter().map(on_one_line).collect::<Result<_>>()?),
-        Value::Object(entries) => {
-            let mut map = Map::new();
-            for (key, value) in entries {
-                let key = if key.is_text() { flatten(key.as_str())?.into() } else { key.clone() };
-                map.insert(key, on_one_line(value)?);
-            }
-            map.into()
-        }
-        other => other.clone(),
-    })
-}
-
-/// The value without the white space and the escaped line breaks in its texts.
-fn shape(value: &Value) -> Value {
-    let squeezed = |text: &str| String::from_iter(text.replace("\\n", "").split_whitespace());
-    match value {
-        Value::String(text) => squeezed(text).into(),
-        Value::Array(items) => Value::Array(items.iter().map(shape).collect()),
-        Value::Object(entries) => {
-            Value::from_iter(entries.iter().map(|(key, it)| (squeezed(key.as_str()), shape(it))))
-        }
-        other => other.clone(),
-    }
+    compile_states(request, &**host, Arc::new(runtime))
 }

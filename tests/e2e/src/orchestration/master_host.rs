@@ -92,12 +92,13 @@ note:
     }));
     let minion = fleet.minion("w1", &masters.each_ref(), json!({}));
     let added = "x\nadded:\n  salt.function: [name: test.ping, tgt: '*']";
-    for word in [added, "__slot__:salt:saltutil.runner(manage.up)", "plain"] {
+    let escaped = r#""\x5f_slot__:salt:saltutil.runner(manage.up)""#;
+    for word in [added, "__slot__:salt:saltutil.runner(manage.up)", escaped, "plain"] {
         minion.call(&["event.send", "app/deploy", &json!({"word": word}).to_string()]).ok();
     }
     let errors = || Vec::from_iter(masters.iter().flat_map(|it| it.events("brine/reactor/error")));
-    wait_until("the run and two refusals", || {
-        masters[0].events("brine/run/*/start").len() == 1 && errors().len() == 2
+    wait_until("the run and three refusals", || {
+        masters[0].events("brine/run/*/start").len() == 1 && errors().len() == 3
     });
     let errors = format!("{:?}", errors());
     assert!(errors.contains("line break") && errors.contains("__slot__"), "{errors}");
