@@ -252,6 +252,16 @@ fn a_run_is_paused_cancelled_and_resumed_only_where_it_did_not_succeed() {
         assert_eq!(wait_for_status(&master, jid, "failed")["steps"][0]["failed"], drawn);
     }
     assert_ne!(steps.notes().contains("some-a"), steps.notes().contains("some-b"));
+
+    let command = format!("sh {}/step.sh roll-$MINION", fleet.dir().display());
+    let rollout =
+        json!([{"tgt": "*"}, {"fun": "cmd.run"}, {"arg": [command]}, {"max_failures": 1}]);
+    steps.write("roll", &[("roll", json!({"salt.rollout": rollout}))]);
+    steps.set("hold-roll-b");
+    let jid = &start(&master, "roll");
+    steps.wait_for("roll-b-b");
+    assert_eq!(master.answer(&["state.orchestrate_cancel", jid])["status"], "cancelled");
+    steps.clear("hold-roll-b");
 }
 
 #[test]

@@ -114,11 +114,13 @@ impl<'a> Driver<'a> {
     fn roll(&mut self) -> Result<Ending> {
         let settings = self.settings;
         self.survey(settings.timeout)?;
-        if self.pass(&settings.change)? {
-            return Ok(Ending::Finished);
+        let is_within_budget = self.pass(&settings.change)?;
+        // Targets that a cancellation has cut off are still to do, whatever the budget.
+        if self.report.failures > 0 {
+            self.jobs.step.journal().check()?;
         }
-        self.jobs.step.journal().check()?;
         Ok(match &settings.rollback {
+            _ if is_within_budget => Ending::Finished,
             Some(rollback) if !self.pass(rollback)? => Ending::RollbackStopped,
             _ => Ending::Stopped,
         })
