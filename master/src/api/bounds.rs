@@ -5,6 +5,7 @@ use std::time::Duration;
 use brine_access::{Principal, Rights, Via};
 use brine_runtime::cli::UsageError;
 use brine_runtime::ipc::OverLimit;
+use brine_wire::value::Value;
 use brine_wire::{Call, limits};
 
 use super::request::Request;
@@ -45,6 +46,10 @@ pub(super) fn check(request: &Request) -> Result<(), UsageError> {
             arguments(call)
         }
         Request::StartRun(call) => arguments(call),
+        Request::Rollout { call, options, .. } => arguments(call).and(nesting(options.values())),
+        // A step's arguments come from its user's `pillar=`, or from a slot.
+        Request::Targets(targets) => arguments(&targets.call),
+        Request::KeyedJob(keyed) => arguments(&keyed.call),
         Request::Wheel(wheel) => arguments(&wheel.call),
         _ => Ok(()),
     }
@@ -62,8 +67,12 @@ fn job(request: &JobRequest) -> Result<(), UsageError> {
 }
 
 fn arguments(call: &Call) -> Result<(), UsageError> {
-    let mut all = call.args.iter().chain(call.kwargs.iter().map(|(_, argument)| argument));
-    match all.any(|argument| argument.value.depth() > MAX_DEPTH) {
+    let all = call.args.iter().chain(call.kwargs.iter().map(|(_, argument)| argument));
+    nesting(all.map(|argument| &argument.value))
+}
+
+fn nesting<'a>(mut values: impl Iterator<Item = &'a Value>) -> Result<(), UsageError> {
+    match values.any(|value| value.depth() > MAX_DEPTH) {
         true => Err(UsageError(format!("an argument is nested more than {} deep", limits::DEPTH))),
         false => Ok(()),
     }

@@ -13,23 +13,30 @@ fn a_limited_users_bad_request_is_refused_as_such_and_harms_nothing() {
     let _minion = fleet.minion("web1", &[&master], json!({}));
     let junior = Api::of(&master).login("junior");
 
-    let by_hand = |depth: usize, change: &dyn Fn(&mut Value)| {
+    let spec = json!({"text": "web1", "kind": "glob"});
+    let send = |request: Value| {
+        let client = junior.with_header("Brine-Release", brine_runtime::RELEASE);
+        client.request("POST", "/v1/cli", &codec::encode(&request)).ok().body
+    };
+    let nested_call = |depth: usize| {
         let nested = format!("{}{}", "[".repeat(depth), "]".repeat(depth));
         let argument =
             Argument::from(serde_json::from_str::<brine_wire::value::Value>(&nested).unwrap());
-        let call = Call { function: "test.arg".into(), args: vec![argument], kwargs: Vec::new() };
+        Call { function: "test.arg".into(), args: vec![argument], kwargs: Vec::new() }
+    };
+    let by_hand = |depth: usize, change: &dyn Fn(&mut Value)| {
         let meta = JobMeta { tgt: "".into(), tgt_type: "".into(), user: "".into(), dedup: None };
         let seconds = json!({"secs": 5, "nanos": 0});
         let pace =
             json!({"timeout": seconds, "queue": seconds, "batch_wait": seconds, "failhard": false});
-        let mut job = json!({"call": call, "about": meta, "pace": pace});
+        let mut job = json!({"call": nested_call(depth), "about": meta, "pace": pace});
         change(&mut job);
-        let request = json!({"Job": {"spec": {"text": "web1", "kind": "glob"}, "wish": job}});
-        let client = junior.with_header("Brine-Release", brine_runtime::RELEASE);
-        client.request("POST", "/v1/cli", &codec::encode(&request)).ok().body
+        send(json!({"Job": {"spec": spec, "wish": job}}))
     };
     assert!(by_hand(66, &|_| {}).contains("Started"));
     assert!(by_hand(72, &|_| {}).contains("nested more than 64 deep"));
+    let rollout = send(json!({"Rollout": {"spec": spec, "call": nested_call(72), "options": {}}}));
+    assert!(rollout.contains("nested more than 64 deep"), "{rollout}");
     assert!(
         by_hand(1, &|job| job["batch"] = json!({"Targets": 0})).contains("at least one target")
     );
