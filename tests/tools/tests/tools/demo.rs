@@ -134,7 +134,7 @@ fn the_benchmark_gets_right_answers_in_every_group() {
     let arguments = ["--small", "--chart", "chart.svg"];
     let mut bench = fixture.command(env!("CARGO_BIN_EXE_brine-bench"), &arguments);
     let report = Outcome::of(bench.env_remove("BRINE_BENCH_SALT")).ok().stdout;
-    assert_eq!(report.matches("\n## ").count(), 14, "{report}");
+    assert_eq!(report.matches("\n## ").count(), 15, "{report}");
     assert!(report.contains("Salt is left out"), "{report}");
     fixture.assert_nothing_is_left();
     require!(!report.contains("SQLite is left out"), "sqlite3");
