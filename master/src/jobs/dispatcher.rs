@@ -30,6 +30,7 @@ use super::report::{Report, is_within_limit};
 use super::runner_jobs::{self, Update};
 use super::schedule::Presence;
 use super::store::{Store, group};
+use super::wakeups::Wakeups;
 use crate::cluster::banks::{Copies, Pin, Receipt};
 use crate::cluster::ownership::{Owner, Ownership};
 use crate::events::EventLog;
@@ -141,7 +142,7 @@ pub(super) struct Dispatcher {
     store: Store,
     deps: JobDeps,
     retention: Option<Duration>,
-    committed: watch::Sender<()>,
+    wakeups: Wakeups,
     /// The open jobs. During a group it also holds closed jobs that received a late return.
     jobs: BTreeMap<Jid, Job>,
     /// Closed jobs that stay pinned on this master because a late return may arrive, with the time
@@ -172,7 +173,7 @@ impl Dispatcher {
         store: Store,
         deps: JobDeps,
         retention: Option<Duration>,
-        committed: watch::Sender<()>,
+        wakeups: Wakeups,
         is_restored: bool,
     ) -> Result<Self> {
         let now = Instant::now();
@@ -181,7 +182,7 @@ impl Dispatcher {
             store,
             deps,
             retention,
-            committed,
+            wakeups,
             jobs,
             is_loaded: false,
             is_resumed: false,
@@ -535,9 +536,11 @@ impl Dispatcher {
         if writes.is_empty() {
             return Ok(None);
         }
+        let mut written = Vec::from_iter(writes.iter().filter_map(Write::job_with_news));
+        written.dedup();
         let receipt = self.store.write(writes)?;
         self.warning.clear();
-        self.committed.send_replace(());
+        written.into_iter().for_each(|jid| self.wakeups.wake(jid));
         Ok(Some(receipt))
     }
 

@@ -35,9 +35,9 @@ impl Jobs {
 impl Follower {
     /// `None` once each target has had its outcome.
     pub(crate) async fn next_page(&mut self) -> Result<Option<Vec<Outcome>>> {
-        let (jid, mut committed) = (self.jid, self.jobs.committed.clone());
+        let jid = self.jid;
         while let Some(mut results) = self.results.take().filter(|it| !it.is_complete()) {
-            committed.mark_unchanged();
+            let written = self.jobs.wakeups.next_write(jid);
             let store = self.jobs.store.clone();
             let read = move || {
                 let page = results.next_page()?;
@@ -66,7 +66,7 @@ impl Follower {
                     found?;
                 }
             } else if !self.has_ended {
-                let _ = timeout(POLL_INTERVAL, committed.changed()).await;
+                let _ = timeout(POLL_INTERVAL, written).await;
             }
             self.results = Some(results);
         }

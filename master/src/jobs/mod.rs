@@ -38,6 +38,7 @@ mod subset;
 mod takeover;
 mod targets;
 mod visibility;
+mod wakeups;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -76,6 +77,7 @@ pub(crate) use targets::{JobTarget, ResolvedTargets, TargetsRequest};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 pub(crate) use visibility::{JobViewer, Sight, listed_target};
+use wakeups::Wakeups;
 
 use crate::audit::Audit;
 use crate::cluster::banks::{Bank, Pin};
@@ -123,7 +125,7 @@ pub(crate) struct Jobs {
     events: EventLog,
     audit: Audit,
     jids: Jids,
-    committed: watch::Receiver<()>,
+    wakeups: Wakeups,
     eviction: Eviction,
     open_reactions: watch::Sender<OpenReactions>,
     top_files: TopFiles,
@@ -158,9 +160,14 @@ impl Jobs {
             open_reactions: open_reactions.clone(),
             eviction: eviction.clone(),
         };
-        let (commits, committed) = watch::channel(());
-        let mut dispatcher =
-            Dispatcher::new(store.clone(), deps, settings.retention(), commits, is_restored)?;
+        let wakeups = Wakeups::default();
+        let mut dispatcher = Dispatcher::new(
+            store.clone(),
+            deps,
+            settings.retention(),
+            wakeups.clone(),
+            is_restored,
+        )?;
         let jobs = Self {
             worker: Worker::spawn("jobs", dispatcher::TICK, move |group| dispatcher.handle(group))?,
             store_id,
@@ -175,7 +182,7 @@ impl Jobs {
             events: events.clone(),
             audit: audit.clone(),
             jids,
-            committed,
+            wakeups,
             open_reactions,
             eviction,
             top_files,
@@ -248,15 +255,14 @@ impl Jobs {
     ) -> Result<()> {
         let jid = job.0;
         let mut results = Results::new(self.store.clone(), job, &header, ReadMode::Live);
-        let mut committed = self.committed.clone();
         while !results.is_complete() {
-            committed.mark_unchanged();
+            let written = self.wakeups.next_write(jid);
             let page;
             (page, results) = blocking(move || (results.next_page(), results)).await;
             match page? {
                 outcomes if !outcomes.is_empty() => sink.send(Progress::Outcomes(outcomes)).await?,
                 _ if self.ownership.is_superseded(jid, self.ownership.first()) => break,
-                _ => timeout(follow::POLL_INTERVAL, committed.changed()).await.unwrap_or(Ok(()))?,
+                _ => timeout(follow::POLL_INTERVAL, written).await.unwrap_or(()),
             }
         }
         // Any outcomes that are left come from the member that has taken the job over.

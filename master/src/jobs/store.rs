@@ -294,6 +294,15 @@ impl View<'_> {
 }
 
 impl Write {
+    /// The job whose readers may find a new outcome, or its end, after this write.
+    pub(super) fn job_with_news(&self) -> Option<Jid> {
+        match self {
+            Self::State(jid, _) | Self::Report(jid, ..) | Self::Copy(jid, _) => Some(*jid),
+            Self::Fenced(_, write) => write.job_with_news(),
+            _ => None,
+        }
+    }
+
     fn into_change(self, tenure: Option<Tenure>) -> Change {
         let is_owners = matches!(
             self,
