@@ -29,7 +29,7 @@ use super::relay::copy_writes;
 use super::report::{Report, is_within_limit};
 use super::runner_jobs::{self, Update};
 use super::schedule::Presence;
-use super::store::{Store, group};
+use super::store::{Store, Write, group};
 use super::wakeups::Wakeups;
 use crate::cluster::banks::{Copies, Pin, Receipt};
 use crate::cluster::ownership::{Owner, Ownership};
