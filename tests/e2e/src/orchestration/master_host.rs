@@ -121,16 +121,15 @@ fn a_rule_that_reacts_to_its_own_runs_stops_at_the_greatest_depth() {
         ("salt/job/*/ret/*", "data.fun == 'test.version'", "by_job", "test.version"),
         ("app/again", "true", "by_event", "event.send, arg: [app/again]"),
     ];
-    let mut rules = Vec::new();
-    for (tag, condition, name, call) in loops {
+    let rules = loops.map(|(tag, _, name, _)| json!({tag: [format!("salt://rule_{name}.sls")]}));
+    let master = master(&fleet, json!({"reactor": rules, "reactor_max_depth": 2}));
+    for (_, condition, name, call) in loops {
         let start = format!("r: {{runner.state.orchestrate: [args: [mods: {name}]]}}");
         let rule = format!("{{% if {condition} %}}\n{start}\n{{% endif %}}");
         let step = format!("s: {{salt.function: [tgt: w1, name: {call}]}}");
-        let files = [(format!("rule_{name}.sls"), rule), (format!("{name}.sls"), step)];
-        write_tree(&fleet.dir().join("states"), files);
-        rules.push(json!({tag: [format!("salt://rule_{name}.sls")]}));
+        fleet.write(&format!("states/rule_{name}.sls"), rule);
+        fleet.write(&format!("states/{name}.sls"), step);
     }
-    let master = master(&fleet, json!({"reactor": rules, "reactor_max_depth": 2}));
     let _minion = fleet.minion("w1", &[&master], json!({}));
     for (.., name, _) in loops {
         master.run(&["state.orchestrate", &format!("mods={name}")]).ok();
