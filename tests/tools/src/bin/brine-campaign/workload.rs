@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use brine_harness::{Daemon, Outcome, Repository, program, wait_until};
+use brine_harness::{Daemon, Outcome, Repository, program, wait_for, wait_until};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -79,6 +79,10 @@ impl Workload {
                 workload.register(minion, version, &workload.masters[0])
             });
         }
+        // Accepting needs a quorum, which faults can deny for most of a short campaign.
+        let guests =
+            (0..3).map(|master| (wait_for("a guest", || workload.admit_guest(master)), false));
+        *workload.guests.lock().expect("no step has run") = guests.collect();
         workload
     }
 
