@@ -267,9 +267,10 @@ fn a_change_of_members_moves_only_their_share_and_answers_stay_whole() {
         assert_eq!(masters.each_ref().map(chunks_received), before);
 
         m2.answer(&["cluster.remove", "m1"]);
-        wait_until_formed(&[m2, m3, &new]);
         settle([m2, m3, &new], 6000);
     });
+    // Each query is a job, so the job caches agree only once the queries have stopped.
+    wait_until_formed(&[m2, m3, &new]);
     assert_eq!(answers, [json!({"red": 3000})]);
     m1.run(&["resource.count"]).fails(1, "does not know the whole inventory");
 }
