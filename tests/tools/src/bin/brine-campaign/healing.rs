@@ -50,7 +50,7 @@ pub(crate) fn wait(workload: &Workload, timeout: Duration) -> bool {
 
 pub(crate) fn record(testbed: &mut Testbed, workload: &Workload, is_soak: bool) {
     testbed.restart_dead(&workload.history);
-    let digests = Vec::from_iter(workload.masters.iter().map(digests));
+    let digests = settled_digests(&workload.masters);
     for ((master, client), digests) in testbed.masters.iter().zip(&workload.masters).zip(digests) {
         client.run("brine-run", &["git_pillar.update"]);
         let mut events = BTreeMap::<_, Vec<_>>::new();
@@ -90,6 +90,18 @@ fn returned(master: &Master, jid: &str, token: &str) -> Vec<String> {
     let returns = returns.unwrap_or_default();
     let matching = returns.as_object().into_iter().flatten().filter(|(_, it)| *it == token);
     matching.map(|(minion, _)| minion.clone()).collect()
+}
+
+/// Each master's digests. The queries of [`wait`] are jobs, so this gives them time to replicate.
+fn settled_digests(masters: &[Client]) -> Vec<Value> {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    loop {
+        let all = Vec::from_iter(masters.iter().map(digests));
+        if all.iter().all(|it| *it == all[0]) || Instant::now() >= deadline {
+            return all;
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
 }
 
 fn digests(master: &Client) -> Value {
