@@ -52,7 +52,7 @@ const MAX_FAILURE_AGE: Duration = Duration::from_secs(5 * 24 * 60 * 60);
 pub(super) enum InventoryOrigin {
     Source(Box<Source>),
     /// The minion's own grains, as a scope of one record.
-    Grains(grains::StaticGrains),
+    Grains(Box<grains::StaticGrains>),
     /// A configuration reload removed the type's source.
     Removed,
 }

@@ -85,7 +85,7 @@ impl Inventories {
         storage::private_dir(&inventories.dir)?;
         file::remove(&inventories.dir, sources.keys().chain([&ResourceType::minion()]))?;
         sources.iter().for_each(|(rtype, source)| inventories.set(rtype, Some(source)));
-        inventories.add(&ResourceType::minion(), InventoryOrigin::Grains(grains.clone()));
+        inventories.add(&ResourceType::minion(), InventoryOrigin::Grains(Box::new(grains.clone())));
         Ok(inventories)
     }
 
