@@ -4,6 +4,7 @@
 //! supplies. Executing it calls the `steps`, each of which acts through its `step` handle on the
 //! `journal`. Executing it again over the same journal continues the run.
 
+mod compile_error;
 mod earlier_steps;
 mod fleet;
 mod functions;
@@ -20,9 +21,10 @@ mod step;
 mod steps;
 mod untrusted_pillar;
 
+pub use compile_error::CompileError;
 pub use fleet::{Fleet, Hold, PlanUnits};
 pub use host::{ActionKind, EventReader, Host, LogEntry, OrchestrationSettings, Trust};
 pub use journal::{ActionKey, CallOutcome, Job, JobOutcome, Journal, Target, Targets, Verdict};
-pub use orchestration::{CompileError, Orchestration, StepInfo, answer, compile, return_of, show};
+pub use orchestration::{Orchestration, StepInfo, answer, compile, return_of, show};
 pub use request::{Request, STARTERS, starts_run, takes_files};
 pub use step::Step;

@@ -11,6 +11,7 @@ use brine_states::{Chunk, CompiledRun, Options, StateCommand, StateError, StateS
 use brine_wire::value::{Map, Value, json};
 use serde::{Deserialize, Serialize};
 
+use crate::compile_error::CompileError;
 use crate::host::Host;
 use crate::inputs::Inputs;
 use crate::journal::Journal;
@@ -34,11 +35,6 @@ const LIMITING: &[&str] = &[
     "tgt_type",
     "unless",
 ];
-
-/// Every reason why a request does not compile.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.join("\n"))]
-pub struct CompileError(pub Vec<String>);
 
 /// A compiled run. It may hold secrets.
 #[derive(Serialize, Deserialize)]

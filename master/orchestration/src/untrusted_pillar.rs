@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use brine_states::CompiledRun;
 use brine_wire::value::{Map, Value, text};
 
-use crate::orchestration::CompileError;
+use crate::compile_error::CompileError;
 
 const SLOT: &str = "__slot__:";
 
