@@ -69,6 +69,8 @@ fn the_wheel_manages_keys_and_shows_no_secret() {
     let connected = |api| wheel(api, "minions.connected", json!({}));
     wait_until("all three", || connected(&admin) == json!(["db1", "web1", "web2"]));
     wait_until("the user's two", || connected(&porter) == json!(["web1", "web2"]));
+    // Otherwise it could be pending again before the answer lists what remains.
+    seeded.kill();
     assert_eq!(wheel(&admin, "key.delete", json!({"match": "web2"})), json!({}));
 
     let values = wheel(&admin, "config.values", json!({}));
